@@ -1,0 +1,125 @@
+"""The builds and the project's checks as nox sessions. A build's options follow `--`."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+from kernsmith import matrix as cells
+from kernsmith.errors import KernsmithError
+from kernsmith.frontdoors import run_in_session
+
+ROOT = Path(__file__).parent
+TORCH = "torch==2.16.*" if sys.version_info >= (3, 11) else "torch==2.14.*"
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "types", "tests"]
+
+
+@nox.session
+def build_ex(session: nox.Session) -> None:
+    """Build the EX engine and declared libraries."""
+    run_in_session(session, "build_ex")
+
+
+@nox.session
+def xllm_kernels(session: nox.Session) -> None:
+    """Build xllm's module and declared torch extensions."""
+    run_in_session(session, "xllm_kernels")
+
+
+@nox.session
+def flashinfer_wheel(session: nox.Session) -> None:
+    """Build FlashInfer wheels with prebuilt kernels."""
+    run_in_session(session, "flashinfer_wheel")
+
+
+@nox.session
+def fastvideo_kernel(session: nox.Session) -> None:
+    """Build and install FastVideo's kernels."""
+    run_in_session(session, "fastvideo_kernel")
+
+
+@nox.session
+def kernels_wheel(session: nox.Session) -> None:
+    """Build a wheel of torch ops with CMake."""
+    run_in_session(session, "kernels_wheel")
+
+
+@nox.session
+def pytorch_cccl(session: nox.Session) -> None:
+    """Check whether a CCCL change breaks PyTorch."""
+    run_in_session(session, "pytorch_cccl")
+
+
+try:
+    CELLS = [nox.param(cell, id=cell.name) for cell in cells.possible_cells(ROOT)]
+except KernsmithError as error:
+    sys.exit(f"error: {error.message}\n  fix: {error.fix}")
+
+
+@nox.session
+@nox.parametrize("cell", CELLS)
+def matrix(session: nox.Session, cell: cells.Cell) -> None:
+    """One cell of [tool.kernsmith.matrix]."""
+    run_in_session(session, cell.build, cell.arguments(ROOT))
+
+
+def install(session: nox.Session, group: str, *more: str) -> None:
+    session.install("--quiet", "--compile-bytecode", "--editable", ".", "--group", group, *more)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests that need no GPU."""
+    install(session, "tests", TORCH)
+    session.run("pytest", "-n", "auto", "--maxprocesses=8", "--dist=loadgroup", *session.posargs)
+
+
+@nox.session
+def tests_upstream(session: nox.Session) -> None:
+    """Build real FastVideo and FlashInfer 0.3.1, and use older torches. Takes half an hour."""
+    install(session, "tests", TORCH)
+    session.run("pytest", "-m", "upstream", *session.posargs)
+
+
+@nox.session
+def tests_cluster(session: nox.Session) -> None:
+    """Build through an sccache-dist cluster on 127.0.0.1. Needs root and bubblewrap."""
+    install(session, "tests", "sccache==0.16.0")
+    session.run("pytest", "-m", "cluster", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def tests_gpu(session: nox.Session) -> None:
+    """Run the GPU tests with this machine's torch. This Python must have it, and pytest."""
+    session.run(sys.executable, "-m", "pytest", "-m", "gpu", "tests/gpu", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def bench_kernels(session: nox.Session) -> None:
+    """Check and time the kernels on a GPU, with this Python's torch."""
+    session.run(sys.executable, "benchmarks/kernels.py", *session.posargs)
+
+
+@nox.session
+def bench_build(session: nox.Session) -> None:
+    """Time kernsmith's builds beside the usual ways."""
+    install(session, "tests", TORCH, "cmake")
+    session.run("python", "benchmarks/build.py", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all the code."""
+    install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Run strict mypy on the source."""
+    install(session, "types")
+    session.run("mypy")

@@ -1,0 +1,1 @@
+"""Checked, incremental builds of GPU kernels, torch extensions and their wheels."""

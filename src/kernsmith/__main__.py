@@ -1,0 +1,5 @@
+import sys
+
+from kernsmith.cli import main
+
+sys.exit(main())

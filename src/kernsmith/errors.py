@@ -1,0 +1,50 @@
+"""What went wrong, and what to do about it."""
+
+from __future__ import annotations
+
+import difflib
+import errno
+from collections.abc import Iterable
+
+
+class KernsmithError(Exception):
+    """A failure that is shown without a traceback. `details` quotes the evidence."""
+
+    def __init__(self, message: str, fix: str = "", *, cause: str = "", details: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+        self.cause = cause
+        self.details = details
+
+
+class SettingError(KernsmithError):
+    """The request is wrong on any machine, so a dry run fails too."""
+
+
+class MachineError(KernsmithError):
+    """This machine lacks something. A dry run only warns."""
+
+
+class CheckError(KernsmithError):
+    """A file is not what was asked for."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The fix for a name that isn't one of `known`."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names)}."
+
+
+def from_os_error(error: OSError) -> MachineError:
+    elsewhere = "choose another place with --output-dir or --work-dir."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        fix = f"Free some disk space, or {elsewhere}"
+    elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+        fix = f"Check its permissions and that it isn't mounted read-only, or {elsewhere}"
+    else:
+        fix = "Check the path, and run again."
+    path = error.filename2 or error.filename
+    return MachineError(f"{path}: {error.strerror}" if path else str(error), fix)

@@ -1,0 +1,72 @@
+"""The cells of `[tool.kernsmith.matrix]`: builds by CUDA version, torch and Python."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith import config, torches
+from kernsmith.arch import Version
+from kernsmith.errors import SettingError, suggestion
+from kernsmith.options import read_config
+from kernsmith.recipes import OPTIONS
+
+_WHERE = "tool.kernsmith.matrix"
+_AXES = {"cuda": "--cuda-version", "torch": "--torch", "python": "--python"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    build: str
+    cuda: Version | None
+    torch: Version | None
+    python: Version | None
+
+    @property
+    def values(self) -> dict[str, str]:
+        return {axis: str(value) for axis in _AXES if (value := getattr(self, axis))}
+
+    @property
+    def name(self) -> str:
+        return "-".join([self.build, *(f"{axis}{value}" for axis, value in self.values.items())])
+
+    @property
+    def output_dir(self) -> str:
+        return f"dist/{self.name}"
+
+    def arguments(self, root: Path) -> list[str]:
+        """Flags that give this cell its versions, and folders that no other cell uses."""
+        flags = {_AXES[axis]: value for axis, value in self.values.items()}
+        flags["--root"] = str(root)
+        flags["--output-dir"] = str(root / self.output_dir)
+        flags["--report"] = str(root / self.output_dir / "report.json")
+        flags["--work-dir"] = str(root / ".kernsmith" / self.name)
+        return [f"{flag}={value}" for flag, value in flags.items()]
+
+    @property
+    def conflict(self) -> str | None:
+        return torches.conflict(self.torch, self.cuda, self.python) if self.torch else None
+
+
+def cells(root: Path) -> list[Cell]:
+    """Every combination, the impossible ones too."""
+    table = config.table(read_config(root, OPTIONS).get("matrix", {}), _WHERE, ["builds", *_AXES])
+    builds = [name.replace("-", "_") for name in config.strings(table, "builds", _WHERE)]
+    for name in builds:
+        if name not in OPTIONS:
+            raise SettingError(f"[{_WHERE}] names no build: {name!r}", suggestion(name, OPTIONS))
+
+    def axis(key: str) -> list[Version | None]:
+        texts = config.strings(table, key, _WHERE)
+        try:
+            return [*map(Version.parse, texts)] or [None]
+        except SettingError as error:
+            raise SettingError(f"{key} in [{_WHERE}]: {error.message}", error.fix) from None
+
+    product = itertools.product(builds, axis("cuda"), axis("torch"), axis("python"))
+    return list(dict.fromkeys(Cell(*values) for values in product))
+
+
+def possible_cells(root: Path) -> list[Cell]:
+    return [cell for cell in cells(root) if not cell.conflict]

@@ -1,0 +1,7 @@
+"""Files that run or compile outside kernsmith's own process. The scripts import nothing of it."""
+
+from pathlib import Path
+
+
+def path(name: str) -> Path:
+    return Path(__file__).with_name(name)

@@ -1,0 +1,75 @@
+"""Print one JSON line about this Python and its torch.
+
+torch is imported only with --abi or --gpus, since that takes seconds.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import re
+import runpy
+import site
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+
+def describe_torch() -> dict[str, Any] | None:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return None
+    folder = Path(spec.origin).parent
+    facts = runpy.run_path(str(folder / "version.py"))
+    return {
+        "folder": str(folder),
+        "version": facts["__version__"],
+        "commit": facts.get("git_version"),
+        "cuda": facts.get("cuda"),
+        "hip": facts.get("hip"),
+    }
+
+
+def describe_python() -> dict[str, Any]:
+    in_venv = sys.prefix != sys.base_prefix
+    managed = not in_venv and Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists()
+    packages = sysconfig.get_path("purelib")
+    sites = [*site.getsitepackages(), site.getusersitepackages()]
+    return {
+        "executable": sys.executable,
+        "version": sys.version_info[:2],
+        "include": sysconfig.get_path("include"),
+        "packages": packages,
+        "sites": [path for path in sys.path if path in sites or path.endswith("-packages")],
+        "managed": managed,
+        "writable": os.access(packages, os.W_OK) or not os.path.exists(packages),
+        "torch": describe_torch(),
+    }
+
+
+def describe_abi() -> dict[str, Any]:
+    """The flags that torch.utils.cpp_extension would use."""
+    import torch
+
+    builder = Path(torch.__file__).parent / "utils/cpp_extension.py"
+    defines = [f"_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}"]
+    for name in ("PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI"):
+        if (value := getattr(torch._C, f"_{name}", None)) is not None:
+            defines.append(f'{name}="{value}"')
+    standards = re.findall(r"-std=c\+\+(\d\d)", builder.read_text(encoding="utf-8"))
+    return {"standard": max(standards, default="17"), "defines": defines}
+
+
+def describe_gpus() -> dict[str, Any]:
+    import torch
+
+    devices = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    return {"capabilities": [torch.cuda.get_device_capability(index) for index in devices]}
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    questions = {"--python": describe_python, "--abi": describe_abi, "--gpus": describe_gpus}
+    print("\nkernsmith-answer " + json.dumps(questions[sys.argv[1]]()))

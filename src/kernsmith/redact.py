@@ -1,0 +1,16 @@
+"""Keep credentials out of the console, the log and the report."""
+
+from __future__ import annotations
+
+import re
+
+_USERINFO = re.compile(r"://[^/\s]+@")
+_QUERY_SECRET = re.compile(
+    r"([?&][\w-]{0,40}(?:token|key|secret|password|signature)=)[^&\s'\"]+", re.I
+)
+
+
+def redact(text: str) -> str:
+    if "://" not in text:
+        return text
+    return _QUERY_SECRET.sub(r"\1***", _USERINFO.sub("://***@", text))
