@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 import urllib.request
@@ -49,7 +50,7 @@ def unpack_sdist(name, version, folder):
         stated = f'[[tool.uv.dependency-metadata]]\nname = "{name}"\nversion = "{version}"\n'
         Path(scratch, "pyproject.toml").write_text(stated)
         command = [own_tool("uv"), "pip", "compile", "--format=pylock.toml", "--no-deps", "-"]
-        command += ["--python-version=3.12", "--no-binary=:all:"]
+        command += ["--python-version=3.12", "--no-binary=:all:", "--no-python-downloads"]
         lock = subprocess.check_output(command, input=f"{name}=={version}", text=True, cwd=scratch)
         url = re.search(r'sdist = \{ url = "([^"]+)"', lock)[1]
         with urllib.request.urlopen(url) as download, tarfile.open(None, "r|gz", download) as tar:
@@ -62,7 +63,7 @@ def wheel(requirement):
 
     def make(folder):
         command = [own_tool("uv"), "pip", "install", "-q", "--no-deps", "--target", folder]
-        subprocess.run([*command, requirement], check=True)
+        subprocess.run([*command, "--python", sys.executable, requirement], check=True)
 
     return cached(requirement.replace("==", "-"), make)
 

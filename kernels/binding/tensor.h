@@ -1,0 +1,160 @@
+// torch tensors, read through Python's stable API. With no torch header, a binding compiles in a
+// second and one binary serves every torch.
+#pragma once
+
+#ifndef Py_LIMITED_API
+#define Py_LIMITED_API 0x030A0000
+#endif
+#include <Python.h>
+
+#include <initializer_list>
+
+#include "../csrc/kernels.h"
+
+#pragma GCC visibility push(hidden)
+namespace kernsmith {
+
+struct PythonError {};  // Thrown once a Python exception is set.
+
+template <class... Values>
+[[noreturn]] void fail(PyObject* kind, const char* format, Values... values) {
+  PyErr_Format(kind, format, values...);
+  throw PythonError{};
+}
+
+// Owns the result of a Python call.
+class Object {
+ public:
+  explicit Object(PyObject* result) : object_(result) {
+    if (!result) throw PythonError{};
+  }
+  Object(const Object&) = delete;
+  ~Object() { Py_DECREF(object_); }
+  operator PyObject*() const { return object_; }
+
+ private:
+  PyObject* object_;
+};
+
+inline Object attribute(PyObject* of, const char* name) {
+  return Object(PyObject_GetAttrString(of, name));
+}
+
+inline Object call(PyObject* on, const char* method) {
+  return Object(PyObject_CallMethod(on, method, nullptr));
+}
+
+inline PyObject* torch() {
+  static PyObject* module = nullptr;
+  if (!module && !(module = PyImport_ImportModule("torch"))) throw PythonError{};
+  return module;
+}
+
+// An argument. Each check raises an error that names it.
+class Tensor {
+ public:
+  Tensor(PyObject* object, const char* name, int dims) : object_(object), name_(name), dims_(dims) {
+    if (PyObject_IsInstance(object, attribute(torch(), "Tensor")) != 1) {
+      fail(PyExc_TypeError, "%s must be a torch.Tensor, not %R", name, Py_TYPE(object));
+    }
+    const Object shape = attribute(object, "shape"), steps = call(object, "stride");
+    if (PyTuple_Size(shape) != dims) {
+      fail(PyExc_ValueError, "%s must have %d dimension(s), not shape %S", name, dims, +shape);
+    }
+    for (int i = 0; i < dims; ++i) {
+      sizes[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+      strides[i] = PyLong_AsLongLong(PyTuple_GetItem(steps, i));
+    }
+  }
+
+  // The index of its dtype among `names`.
+  int dtype(std::initializer_list<const char*> names, const char* wanted) const {
+    const Object own = attribute(object_, "dtype");
+    for (const char* const& name : names) {
+      if (+own == +attribute(torch(), name)) return &name - names.begin();
+    }
+    fail(PyExc_TypeError, "%s must be %s, not %S", name_, wanted, +own);
+  }
+  Dtype half_dtype() const { return Dtype(dtype({"float16", "bfloat16"}, "float16 or bfloat16")); }
+  void require_dtype(const char* name) const { dtype({name}, name); }
+  void require_dtype(Dtype half) const { require_dtype(half == kBf16 ? "bfloat16" : "float16"); }
+
+  // With `any_row_stride`, rows may lie further apart than their length.
+  void require_shape(std::initializer_list<int64_t> shape, bool any_row_stride = false) const {
+    bool is_empty = false;
+    for (int i = 0; i < dims_; ++i) {
+      if (sizes[i] != shape.begin()[i]) {
+        fail(PyExc_ValueError, "%s must have size %lld in dimension %d, not %lld", name_,
+             (long long)shape.begin()[i], i, (long long)sizes[i]);
+      }
+      is_empty |= sizes[i] == 0;
+    }
+    int64_t dense = 1;
+    for (int i = dims_ - 1; i >= 0 && !is_empty; dense *= sizes[i--]) {
+      if (sizes[i] > 1 && (i == 0 && any_row_stride ? strides[i] < dense : strides[i] != dense)) {
+        fail(PyExc_ValueError, "%s must be contiguous, but its stride in dimension %d is %lld",
+             name_, i, (long long)strides[i]);
+      }
+    }
+  }
+
+  // torch's current stream on this tensor's GPU.
+  Stream stream() const {
+    const int index = device();
+    const Object handle(
+        PyObject_CallMethod(attribute(torch(), "_C"), "_cuda_getCurrentRawStream", "i", index));
+    return {PyLong_AsVoidPtr(handle), index};
+  }
+
+  template <class Element>
+  Element* data(Stream stream, size_t alignment = 1) const {
+    if (device() != stream.device) {
+      fail(PyExc_ValueError, "%s must be on cuda:%d with the other tensors", name_, stream.device);
+    }
+    void* pointer = PyLong_AsVoidPtr(call(object_, "data_ptr"));
+    if (PyErr_Occurred()) throw PythonError{};
+    if (reinterpret_cast<uintptr_t>(pointer) % alignment) {
+      fail(PyExc_ValueError, "%s must start on a multiple of %zu bytes", name_, alignment);
+    }
+    return static_cast<Element*>(pointer);
+  }
+
+  int64_t sizes[3], strides[3];
+
+ private:
+  int device() const {
+    if (+attribute(object_, "is_cuda") != Py_True) {
+      fail(PyExc_ValueError, "%s must be on a GPU, not %S", name_, +attribute(object_, "device"));
+    }
+    return PyLong_AsLong(call(object_, "get_device"));
+  }
+
+  PyObject* object_;
+  const char* name_;
+  int dims_;
+};
+
+inline void require_launched(Status status) {
+  if (status == kBadArgument) fail(PyExc_ValueError, "%s", "a size is beyond the kernel's limits");
+  if (status != kOk) {
+    fail(PyExc_RuntimeError, "%s",
+         "the kernel didn't launch. `kernsmith inspect` shows whether it was built for this GPU");
+  }
+}
+
+// The method table's entry for a function that may throw PythonError.
+template <void (*Function)(PyObject*, PyObject*)>
+PyMethodDef method(const char* name, const char* doc) {
+  const PyCFunctionWithKeywords guarded = [](PyObject*, PyObject* args, PyObject* keywords) {
+    try {
+      Function(args, keywords);
+      return Py_NewRef(Py_None);
+    } catch (const PythonError&) {
+      return static_cast<PyObject*>(nullptr);
+    }
+  };
+  return {name, reinterpret_cast<PyCFunction>(guarded), METH_VARARGS | METH_KEYWORDS, doc};
+}
+
+}  // namespace kernsmith
+#pragma GCC visibility pop

@@ -1,0 +1,65 @@
+// Sort the (token, expert) pairs by expert before the grouped products, and sum them back after.
+#pragma once
+
+#include "experts_common.cuh"
+
+namespace kernsmith {
+namespace experts_sort {
+
+constexpr int kSortThreads = 512;
+constexpr int kSumThreads = 128;
+
+struct Order {
+  int* starts;  // (experts + 1): each expert's first sorted row.
+  int* tokens;  // For each sorted row.
+  int* rows;    // For each pair.
+};
+
+// One block for each expert. The order of its rows varies, but no result depends on that.
+static __global__ void __launch_bounds__(kSortThreads) sort(Experts args, Order order) {
+  __shared__ int cursor;
+  const uint32_t expert = blockIdx.x;  // Unsigned, so that a negative id is not an earlier one.
+  const int pairs = args.tokens * args.top_k, top_k = args.top_k;
+  if (threadIdx.x == 0) cursor = 0;
+  __syncthreads();
+  int earlier = 0;
+#pragma unroll 8
+  for (int pair = threadIdx.x; pair < pairs; pair += kSortThreads) {
+    earlier += uint32_t(args.ids[pair]) < expert;
+  }
+  if (earlier) atomicAdd(&cursor, earlier);
+  __syncthreads();
+  if (threadIdx.x == 0) order.starts[expert] = cursor;
+  __syncthreads();
+#pragma unroll 8
+  for (int pair = threadIdx.x; pair < pairs; pair += kSortThreads) {
+    if (uint32_t(__ldg(args.ids + pair)) == expert) {
+      const int row = atomicAdd(&cursor, 1);
+      order.tokens[row] = pair / top_k;
+      order.rows[pair] = row;
+    }
+  }
+  __syncthreads();
+  if (threadIdx.x == 0 && expert == gridDim.x - 1) order.starts[gridDim.x] = cursor;
+}
+
+// Adds each token's results in the order of its experts, so that every run rounds alike.
+template <class T>
+__global__ void __launch_bounds__(kSumThreads) sum(Experts args, Order order, const uint16_t* results) {
+  const int column = (blockIdx.y * kSumThreads + threadIdx.x) * 8;
+  if (column >= args.hidden) return;
+  float sums[8] = {};
+#pragma unroll 4
+  for (int k = 0; k < args.top_k; ++k) {
+    const int64_t pair = blockIdx.x * args.top_k + k;
+    if (!is_expert(args, args.ids[pair])) continue;
+    float values[8];
+    widen8<T>(load8(results + order.rows[pair] * args.hidden + column), values);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums[i] += args.weights[pair] * values[i];
+  }
+  store8<T>(args.out + blockIdx.x * args.hidden + column, sums);
+}
+
+}  // namespace experts_sort
+}  // namespace kernsmith

@@ -1,0 +1,60 @@
+// The three kernels, as plain C++ with no CUDA or torch type. Each launch runs on the given
+// stream, never waits for the GPU, and returns a Status.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(hidden)
+namespace kernsmith {
+
+enum Status { kOk = 0, kBadArgument = -1, kLaunchFailed = -2 };
+enum Dtype { kFp16 = 0, kBf16 = 1, kFp32 = 2 };
+
+struct Stream {
+  void* handle;
+  int device = -1;  // -1 is the calling thread's current device.
+};
+
+constexpr int kMaxExperts = 1024;
+constexpr int kMaxTopK = 32;
+
+struct Routing {
+  const float* logits;   // (tokens, experts)
+  float* weights;        // (tokens, top_k)
+  int32_t* ids;          // (tokens, top_k)
+  int32_t* source_rows;  // (tokens, top_k), holding k * tokens + t. May be null.
+  int64_t tokens, experts, top_k;
+};
+Status launch(const Routing& args, Stream stream);
+
+struct Experts {
+  const uint16_t* x;     // (tokens, hidden)
+  const uint16_t* w13;   // (experts, 2 * inner, hidden)
+  const uint16_t* w2;    // (experts, hidden, inner)
+  const float* weights;  // (tokens, top_k)
+  const int32_t* ids;    // (tokens, top_k). An id out of range adds nothing.
+  uint16_t* out;         // (tokens, hidden)
+  int64_t tokens, hidden, experts, inner, top_k;
+  Dtype dtype;
+  void* scratch;  // scratch_bytes() long. If null, it comes from a stream-ordered pool.
+};
+size_t scratch_bytes(const Experts& args);
+Status launch(const Experts& args, Stream stream);
+
+struct QkNormRope {
+  uint16_t* qkv;  // (tokens, row_stride), starting with the Q heads and then the K heads.
+  const uint16_t* q_weight;
+  const uint16_t* k_weight;
+  const void* cos_sin;          // (positions, rotary)
+  const int64_t* position_ids;  // A token whose position is outside cos_sin stays as it is.
+  int64_t tokens, row_stride, positions;
+  int q_heads, k_heads, head_dim, rotary;
+  float eps;
+  bool interleaved;
+  Dtype dtype, cos_sin_dtype;
+};
+Status launch(const QkNormRope& args, Stream stream);
+
+}  // namespace kernsmith
+#pragma GCC visibility pop
