@@ -64,7 +64,9 @@ class Case:
     operations: float = 0
 
 
-def microseconds(function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]], graph: bool = True) -> float:
+def microseconds(
+    function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]], graph: bool = True
+) -> float:
     def call_all() -> None:
         for arguments in inputs:
             function(*arguments)
@@ -129,7 +131,17 @@ def rope_cases(rope: Callable[..., None]) -> Iterator[Case]:
             error = reference.relative_error(first["qkv"][:, : want.shape[1]], want)
             assert error < reference.tolerance(dtype), (model, tokens, error)
             moved = want.numel() * 2 * 2
-            yield Case("QK-norm + RoPE", model, tokens, sets, lambda given: rope(**given), in_torch, in_torch, error, moved)
+            yield Case(
+                "QK-norm + RoPE",
+                model,
+                tokens,
+                sets,
+                lambda given: rope(**given),
+                in_torch,
+                in_torch,
+                error,
+                moved,
+            )
 
 
 def routing_cases(engine: Engine) -> Iterator[Case]:
@@ -148,7 +160,17 @@ def routing_cases(engine: Engine) -> Iterator[Case]:
             error = reference.relative_error(weights, want[0])
             assert torch.equal(ids, want[1]) and error < 1e-6, (model, tokens, error)
             moved = tokens * (experts + 2 * top_k) * 4
-            yield Case("Routing", model, tokens, sets, engine.moe_topk_softmax, plain, top_first, error, moved)
+            yield Case(
+                "Routing",
+                model,
+                tokens,
+                sets,
+                engine.moe_topk_softmax,
+                plain,
+                top_first,
+                error,
+                moved,
+            )
 
 
 def grouped_experts(x: Any, w13: Any, w2: Any, weights: Any, ids: Any) -> Any:
@@ -182,7 +204,18 @@ def experts_cases(engine: Engine) -> Iterator[Case]:
             used = statistics.mean(len(each[4].unique()) for each in sets)
             moved = (used * 3 * inner + 2 * tokens) * hidden * 2
             operations = tokens * top_k * 6 * inner * hidden
-            yield Case("Experts", model, tokens, sets, engine.moe_experts, loop, grouped_experts, error, moved, operations)
+            yield Case(
+                "Experts",
+                model,
+                tokens,
+                sets,
+                engine.moe_experts,
+                loop,
+                grouped_experts,
+                error,
+                moved,
+                operations,
+            )
 
 
 def time_torch(case: Case) -> tuple[float, float]:
@@ -225,7 +258,9 @@ def main() -> None:
     bandwidth, rate = ceilings()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}:", end=" ")
     print(f"{bandwidth / 1e6:.2f} TB/s, {rate / 1e6:.0f} TFLOP/s. Times in microseconds.")
-    print("| Kernel | Shape | T | Ours | Eager | Best torch | Floor | Torch / ours | Ours / floor |")
+    print(
+        "| Kernel | Shape | T | Ours | Eager | Best torch | Floor | Torch / ours | Ours / floor |"
+    )
     print("|---|---|" + "--:|" * 7)
     rows = []
     for cases in (rope_cases(rope), routing_cases(engine), experts_cases(engine)):
@@ -243,7 +278,16 @@ def main() -> None:
                 flush=True,
             )
             names = {"kernel": case.kernel, "model": case.model, "tokens": case.tokens}
-            rows.append({**names, "ours": ours, "eager": eager, "best": best, "floor": floor, "error": case.error})
+            rows.append(
+                {
+                    **names,
+                    "ours": ours,
+                    "eager": eager,
+                    "best": best,
+                    "floor": floor,
+                    "error": case.error,
+                }
+            )
     if flags.json:
         flags.json.write_text(json.dumps(rows, indent=1))
 

@@ -195,8 +195,9 @@ def check(
     """Refuse what nvcc would refuse."""
     for arch in archs:
         if arch.name not in available:
+            toolkit = f"CUDA {cuda}" if cuda else "CUDA"
             raise SettingError(
-                f"CUDA{f' {cuda}' if cuda else ''} can't compile for {arch.dotted} (sm_{arch.name}), from {source}",
+                f"{toolkit} can't compile for {arch.dotted} (sm_{arch.name}), from {source}",
                 _unsupported_fix(arch, available),
             )
         if (

@@ -48,7 +48,7 @@ class Binary:
 
 
 def parse_fatbins(data: bytes | mmap.mmap, start: int, end: int) -> Iterator[list[Arch]]:
-    """The images of each fat binary in a section. Only headers are read, so any compression works."""
+    """The images of each fat binary in a section. Only their headers are read."""
     while (start := data.find(_FATBIN_MAGIC, start, end)) >= 0:
         header, size = _FATBIN.unpack_from(data, start)
         offset, stop = start + header, start + header + size

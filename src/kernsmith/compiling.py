@@ -86,7 +86,7 @@ def compile(build: Build, toolchain: Toolchain, work: Work) -> None:
                     raise
                 budget = smaller
                 build.warn(
-                    f"{MEMORY.text} Retrying with {budget.jobs} job(s) of {budget.threads} thread(s)"
+                    f"{MEMORY.text} Retrying with {budget.jobs} job(s), {budget.threads} thread(s)"
                 )
     finally:
         _record_edges(build, work, log_before)
@@ -108,8 +108,8 @@ def _blame_launcher(toolchain: Toolchain, env: run.Env, error: CommandError) -> 
         return
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "empty.cu").touch()
-        nvcc = [toolchain.compiler, "-ccbin", toolchain.cxx.path, "-MD", "-MF", "empty.d"]
-        nvcc += ["-c", "empty.cu", "-o", "empty.o"]
+        nvcc = [str(toolchain.compiler), "-ccbin", str(toolchain.cxx.path)]
+        nvcc += ["-MD", "-MF", "empty.d", "-c", "empty.cu", "-o", "empty.o"]
         quiet = {**env, "CCACHE_STATSLOG": os.devnull}
         broken = run.capture([*launcher, *nvcc], quiet, Path(folder)).status != 0
         if broken and run.capture(nvcc, env, Path(folder)).status == 0:

@@ -99,8 +99,8 @@ _ERROR = re.compile(
 )
 _FAILED_EDGE = re.compile(r"^\s*FAILED: (?:\[code=\d+\] )?(.+?)\s*$")
 # Output with none of these is skipped unread, which keeps gigabytes cheap.
-_HINTS = ("rror", "fatal", "FAILED", "illed", "signal", "undefined", "cannot find", "Exception")
-_HINTS += ("No s", "quota", "memory", "critical")
+_HINTS = ["rror", "fatal", "FAILED", "illed", "signal", "undefined", "cannot find", "Exception"]
+_HINTS += ["No s", "quota", "memory", "critical"]
 _CONTEXT_LINES = 4
 
 
@@ -113,10 +113,11 @@ class Findings:
         self.exhausted: Cause | None = None
         self.tail = ""
         self._edge: str | None = None
+        self._command_follows = False
 
     def feed(self, text: str) -> None:
         self.tail = (self.tail + text[-2000:])[-2000:]
-        if self._wants_context or any(hint in text for hint in _HINTS):
+        if self._wants_context or self._command_follows or any(hint in text for hint in _HINTS):
             for line in text.splitlines():
                 self._read(line[:1000])
 
@@ -125,6 +126,9 @@ class Findings:
         return 0 < len(self.first_error) <= _CONTEXT_LINES
 
     def _read(self, line: str) -> None:
+        if self._command_follows:  # ninja repeats a failed command, which may say anything.
+            self._command_follows = False
+            return
         for cause in (MEMORY, DISK):
             if re.search(cause.pattern, line):
                 self.exhausted = cause
@@ -132,7 +136,7 @@ class Findings:
             ended = re.match(r"\s*(\[\d+/\d+\]|ninja: |FAILED: )", line)
             self.first_error += [""] * _CONTEXT_LINES if ended else [line]
         if failed := _FAILED_EDGE.match(line):
-            self._edge = failed[1]
+            self._edge, self._command_follows = failed[1], True
             self.by_output[failed[1]] = ""
         elif _ERROR.search(line):
             self.first_error = self.first_error or [line]

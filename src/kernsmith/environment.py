@@ -186,7 +186,7 @@ def _leave_torch(build: Build) -> list[str]:
 
 
 def torch_in(build: Build, venv: Venv) -> tuple[str, list[Path]]:
-    """The identity of the virtualenv's torch, and the site-packages folders with NVIDIA's wheels."""
+    """The identity of the virtualenv's torch, and the folders that may hold NVIDIA's wheels."""
     if build.dry_run:
         return "", []
     inside = python.describe(venv.python)
@@ -198,7 +198,7 @@ def torch_in(build: Build, venv: Venv) -> tuple[str, list[Path]]:
 
 def build_wheel(build: Build, venv: Venv, project: Path, dist: Path) -> list[str | Path]:
     """The command that builds a project's wheel with what the virtualenv holds."""
-    isolation = ["--no-build-isolation", "--python", venv.python]
+    isolation = ["--no-build-isolation", "--python", str(venv.python)]
     return uv(build, "build", "--wheel", *isolation, "--out-dir", dist, project)
 
 

@@ -84,7 +84,7 @@ def _signals_as_interrupts() -> Iterator[None]:
 
 @contextmanager
 def _workspace(build: Build) -> Iterator[None]:
-    """The work folder and the virtualenv, ours alone, with a log, and with no process left after."""
+    """Lock the work folder and the virtualenv, keep a log, and leave no process behind."""
 
     def wait() -> None:
         build.say(f"Waiting for another {build.report.command} build to finish...")

@@ -14,8 +14,8 @@ from kernsmith.options import dashed, declared
 from kernsmith.recipes import RECIPES
 
 if TYPE_CHECKING:
-    import invoke
     import nox
+    from invoke.tasks import Task
 
 
 def run_in_session(session: nox.Session, build: str, preset: Sequence[str] = ()) -> None:
@@ -39,9 +39,11 @@ def run_in_session(session: nox.Session, build: str, preset: Sequence[str] = ())
         session.error(f"{build} failed")
 
 
-def task(build: str) -> invoke.Task[Any]:
+def task(build: str) -> Task[Any]:
     """An invoke task with the build's options as its flags."""
-    from invoke import Context, Exit, Task
+    from invoke.context import Context
+    from invoke.exceptions import Exit
+    from invoke.tasks import Task
 
     recipe, options = RECIPES[build], declared(RECIPES[build].options)
     defaults: dict[str, Any] = {}

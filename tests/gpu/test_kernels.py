@@ -115,8 +115,14 @@ def test_indices_past_two_to_the_31(kernels):
     _, ids = kernels.moe_topk_softmax(logits, 2)
     assert torch.equal(ids[tail], reference.routing(logits[tail], 2)[1])
 
-    for tokens, hidden, experts, inner in ((530_000, 4096, 2, 8), (1, 4096, 530, 1024), (9, 4096, 530, 1024)):
-        x, w13, w2, weights, ids = reference.experts_inputs(tokens, hidden, experts, inner, 2, torch.bfloat16)
+    for tokens, hidden, experts, inner in (
+        (530_000, 4096, 2, 8),
+        (1, 4096, 530, 1024),
+        (9, 4096, 530, 1024),
+    ):
+        x, w13, w2, weights, ids = reference.experts_inputs(
+            tokens, hidden, experts, inner, 2, torch.bfloat16
+        )
         ids[-1, 0] = experts - 1
         want = reference.experts(x[tail], w13, w2, weights[tail], ids[tail])
         assert relative_error(kernels.moe_experts(x, w13, w2, weights, ids)[tail], want) < 8e-3

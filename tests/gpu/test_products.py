@@ -35,7 +35,9 @@ def test_compute_sanitizer_is_clean(folders, path, tool):
 
 
 @pytest.mark.skipif(not IS_HOPPER, reason="needs a Hopper GPU")
-@pytest.mark.parametrize(("path", "kernel"), [("tuned", "grouped_product"), ("portable", "whole_token")])
+@pytest.mark.parametrize(
+    ("path", "kernel"), [("tuned", "grouped_product"), ("portable", "whole_token")]
+)
 def test_a_hopper_host_gets_the_path_that_was_asked_for(folders, path, kernel):
     assert binary.read(folders[path] / "ex_factor_2.so").codes == ["sm_90a"]
     inputs = reference.experts_inputs(64, 128, 4, 64, 2, torch.float16)
@@ -80,7 +82,9 @@ def test_the_wheels_ops_compile_into_one_graph(package):
         return package.moe_experts(x * 2, w13, w2, *package.moe_topk_softmax(logits[:, :4] * 2, 2))
 
     eager_qkv = qkv.clone()
-    assert torch.equal(torch.compile(layer, fullgraph=True)(qkv, x, logits), layer(eager_qkv, x, logits))
+    assert torch.equal(
+        torch.compile(layer, fullgraph=True)(qkv, x, logits), layer(eager_qkv, x, logits)
+    )
     assert torch.equal(qkv, eager_qkv)
 
 

@@ -119,7 +119,7 @@ class NativeBuild:
         return [command[0], f"-I{self.flags.near(folder)}", *command[1:]]
 
     def _ask_ninja(self, *arguments: str) -> str:
-        argv = [self.ninja, "-f", self.build.work / "build.ninja", *arguments]
+        argv = [self.ninja, "-f", str(self.build.work / "build.ninja"), *arguments]
         result = run.capture(argv, {"NINJA_STATUS": "> "}, self.flags.root)
         if result.status != 0:
             fix = "Run `kernsmith clean --keep-artifacts`, and build again."

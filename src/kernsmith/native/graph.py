@@ -7,11 +7,12 @@ import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, cast
 
 from kernsmith import storage
 from kernsmith.errors import SettingError
 
-# ninja holds a command's whole output in memory, so it is shown only this much of it.
+# ninja holds a command's whole output in memory, so it is shown only this much, and the end.
 SHOWN_BYTES = 1 << 20
 
 
@@ -31,7 +32,7 @@ class Graph:
 
         self._escape = ninja_syntax.escape
         self._text = io.StringIO()
-        self._ninja = ninja_syntax.Writer(self._text, width=1 << 30)
+        self._ninja = ninja_syntax.Writer(cast(Any, self._text), width=1 << 30)
         self._ninja.variable("builddir", self._escape(builddir))
         self._ninja.rule("run", "$script", description="$what")
         self._ninja.rule("compile", "$script", description="$what", deps="gcc")
@@ -46,7 +47,7 @@ class Graph:
         *,
         compiles: bool = False,
     ) -> None:
-        """One edge. `argv` lacks its `-o`. What `compiles` also tracks the headers that it reads."""
+        """One edge. `argv` lacks its `-o`. An edge that `compiles` also tracks its headers."""
         for path in (output, *inputs):
             if letter := next((letter for letter in "|\n\r" if letter in path), None):
                 raise SettingError(
@@ -61,8 +62,9 @@ class Graph:
             f"rm -f {out} {new}",
             f"{{ {shlex.join(argv)}; }} >{log} 2>&1",
             f"status=$?; head -c {SHOWN_BYTES} {log}",
+            f"tail -c +{SHOWN_BYTES + 1} {log} | tail -c 8192",
             "[ $status = 0 ] || exit $status",
-            f"[ -s {new} ] || {{ echo error: the compiler exited 0 and wrote nothing to {out}; exit 1; }}",
+            f"[ -s {new} ] || {{ echo error: the compiler wrote nothing to {out}; exit 1; }}",
             *([] if compiles else [f"mv {new} {out}"]),
         ]
         variables = {"script": "; ".join(script), "what": what}

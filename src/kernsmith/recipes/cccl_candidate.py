@@ -1,4 +1,4 @@
-"""The CCCL under test: get its headers, put them in a private toolkit, and prove that they are used."""
+"""The CCCL under test: get its headers, overlay them on a toolkit, and prove that they are used."""
 
 from __future__ import annotations
 

@@ -261,9 +261,11 @@ def _check_and_publish(
     if modules:
         with build.stage("Import the wheel's modules"):
             site = environment.unpack(build, venv, [wheel])
-            script = [venv.python, "-B", payload.path("import_module.py")]
+            script = payload.path("import_module.py")
             env = overlay.import_env(build.work / "cuda" if found.toolkit else None)
-            build.run("Import", [*script, *(site / name for name in modules)], env)
+            build.run(
+                "Import", [venv.python, "-B", script, *(site / name for name in modules)], env
+            )
             storage.remove(site)
     with artifact.Publisher(build, folder) as publisher:
         return publisher.publish(wheel, artifact.codes(inside))

@@ -167,7 +167,7 @@ class _Aot:
 
     def _command(self, ops: list[str] | None) -> list[str | Path]:
         work = self.build.work
-        request = {"ops": ops, "listing": work / "ops.json", "aliases": {}}
+        request: dict[str, Any] = {"ops": ops, "listing": work / "ops.json", "aliases": {}}
         request["launcher"] = " ".join(self.found.cache.launcher)
         if not self.build.dry_run:
             storage.kept_for(self.objects, storage.digest(self.found.identity, self.torch))
@@ -232,14 +232,22 @@ class _Aot:
                 version = next(dist.glob("*.whl")).name.split("-")[1]
                 version += "" if "+" in version else f"+{self.local_version}"
                 flashinfer_tree.stage_jit_cache(staging, self.kernels, version)
-            pack = [self.venv.python, "-m", "wheel", "pack", "--dest-dir", dist, staging]
+            pack: list[str | Path] = [
+                self.venv.python,
+                "-m",
+                "wheel",
+                "pack",
+                "--dest-dir",
+                dist,
+                staging,
+            ]
             build.run("Build the flashinfer-jit-cache wheel", pack)
         return [dist / "WHEELS.whl"] if build.dry_run else sorted(dist.glob("*.whl"))
 
     def check_found_at_run_time(self, wheels: list[Path], ops: dict[str, Any]) -> None:
         with self.build.stage("Check that FlashInfer finds the kernels"):
             site = environment.unpack(self.build, self.venv, wheels)
-            check = [self.venv.python, "-c", _FIND_OPS, *ops]
+            check = [str(self.venv.python), "-c", _FIND_OPS, *ops]
             self.build.run("Import FlashInfer", check, {**self.env, "PYTHONPATH": str(site)}, site)
             storage.remove(site)
 

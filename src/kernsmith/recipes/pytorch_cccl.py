@@ -161,7 +161,8 @@ def _configure(trial: Trial, options: CcclOptions, venv: Venv, tools: str) -> li
     arguments = cmake.combine(ours | found.cache.cmake_defines(), options.cmake_args)
     if not build.dry_run:
         cmake.keep_folder(trial.folder, tools, [arguments, os.environ.get("CUDAFLAGS")])
-    command = [venv.tool("cmake"), "-S", build.work / "pytorch", "-B", trial.folder, "-G", "Ninja"]
+    command = [venv.tool("cmake"), "-S", str(build.work / "pytorch"), "-B", str(trial.folder)]
+    command += ["-G", "Ninja"]
     build.run(
         "Configure PyTorch", [*command, *arguments], {**trial.env, "SCCACHE_NO_DIST_COMPILE": "1"}
     )

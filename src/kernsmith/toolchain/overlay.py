@@ -107,8 +107,8 @@ def _build_driver_stub(build: Build, cc: Path, header: Path, stubs: Path) -> Non
     functions = sorted(set(re.findall(r"\bcu[A-Z]\w+", header.read_text(errors="replace"))))
     source = stubs / "libcuda.c"
     source.write_text("".join(f"int {name}() {{ return {_STUB_ERROR}; }}\n" for name in functions))
-    link = [cc, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", stubs / "libcuda.so"]
-    build.run("Build a stub of the driver library", link)
+    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    build.run("Build a stub of libcuda", [cc, *flags, source, "-o", stubs / "libcuda.so"])
 
 
 def import_env(home: Path | None, library_dirs: Sequence[Path] = ()) -> dict[str, str]:

@@ -68,7 +68,10 @@ def toolkit(build: Build, wanted: Toolkit) -> Toolkit:
             f"{missing}, and downloading it takes micromamba", f"Install that. Or: {yourself}"
         )
     origin = "conda-forge" if version.major == 12 else "NVIDIA's wheels on PyPI"
-    build.say(f"{missing}: provisioning it from {origin} into {home}.")
+    if build.dry_run:
+        build.warn(f"{missing}: it would be provisioned from {origin}")
+    else:
+        build.say(f"{missing}: provisioning it from {origin} into {home}.")
 
     def download() -> None:
         packages = home / "packages"

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import pytest
+from support import User, clean_env, ex_tree, script
+
+from kernsmith.toolchain import cuda
+
+
+@pytest.fixture(scope="session")
+def toolkit_of(tmp_path_factory):
+    """A real toolkit of any version: the machine's, or one that kernsmith downloads."""
+    known = {}
+
+    def find(version):
+        if version not in known:
+            folder = ex_tree(tmp_path_factory.mktemp("toolkit") / "tree")
+            built = User(folder, clean_env())(
+                "build-ex", "--nvcc", f"--cuda-version={version}"
+            ).ok()
+            known[version] = cuda.probe(Path(built.setting("cuda_home"), "bin/nvcc"))
+        return known[version]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def toolkit(toolkit_of):
+    return toolkit_of("13.0")
+
+
+@pytest.fixture(scope="session")
+def user_in(toolkit):
+    def make(folder):
+        (folder / "work").mkdir()
+        own = {"CUDA_HOME": toolkit.home, "COREX_ROOT": folder / "no-corex"}
+        return User(folder / "work", clean_env() | own | {"CCACHE_DIR": folder / "ccache"})
+
+    return make
+
+
+@pytest.fixture
+def user(user_in, tmp_path):
+    return user_in(tmp_path)
+
+
+@pytest.fixture
+def tree(user):
+    return ex_tree(user.cwd)
+
+
+@pytest.fixture
+def wrap_nvcc(user, toolkit):
+    """Put a wrapper around the real nvcc. `before` is shell code that runs ahead of each compile."""
+
+    def wrap(before):
+        user.env["CUDA_HOME"] = None
+        body = f'case " $* " in *" -c "*)\n{before}\n;; esac\nexec {toolkit.nvcc} "$@"'
+        return user.put_on_path("nvcc", body)
+
+    return wrap
+
+
+@pytest.fixture
+def corex(user, toolkit_of):
+    """A stand-in for CoreX: clang 16 on CUDA 12.1, taking sm_70 for ivcore10, and logging calls."""
+    root, real = user.cwd.parent / "corex", toolkit_of("12.1").home
+    body = f"""
+        echo "$*" >> {root}/calls
+        for word; do
+            shift
+            case $word in
+                --cuda-gpu-arch=ivcore10) word=--cuda-gpu-arch=sm_70 ;;
+                --cuda-path=*) word=--cuda-path={real} ;;
+            esac
+            set -- "$@" "$word"
+        done
+        exec clang++-16 -Wno-unknown-cuda-version "$@"
+    """
+    script(root / "bin/clang++", body)
+    for name in ("include", "lib64"):
+        (root / name).symlink_to(real / name)
+    user.env["COREX_ROOT"] = root
+    return root

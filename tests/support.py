@@ -1,0 +1,200 @@
+"""Run kernsmith as a user does, in a clean environment, on small trees."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import upstreams
+
+from kernsmith.run import own_tool
+
+REPO = Path(__file__).parents[1]
+KERNSMITH = [sys.executable, "-m", "kernsmith"]
+LIBRARIES = ["ex_factor_0.so", "ex_factor_2.so", "libex_registry.so"]
+_AMBIENT = re.compile(
+    r"CI$|GITHUB_|CUDA|NVCC|TORCH_|PYTORCH_|FLASHINFER_|CCCL_|CMAKE_|S?CCACHE_|KERNSMITH_|COREX_"
+    r"|(CC|CXX|C(XX)?FLAGS|LDFLAGS|MAX_JOBS|PARALLEL_LEVEL|BUILD_WHEEL|GPU_BACKEND|VIRTUAL_ENV)$"
+)
+
+
+def needs(*tools):
+    missing = [tool for tool in tools if not shutil.which(tool)]
+    return pytest.mark.skipif(bool(missing), reason=f"{', '.join(missing)} is not installed")
+
+
+def clean_env():
+    env = {name: value for name, value in os.environ.items() if not _AMBIENT.match(name)}
+    return env | {
+        "KERNSMITH_HOME": str(upstreams.CACHE / "home"),
+        "KERNSMITH_CACHE": "none",
+        "CUDA_VISIBLE_DEVICES": "",
+        "UV_PYTHON_DOWNLOADS": "never",
+        "PATH": f"{Path(sys.executable).parent}:{env['PATH']}",
+    }
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+    report: dict
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    def ok(self):
+        assert self.status == 0, self.text[-6000:]
+        return self
+
+    def fails(self, *words):
+        """Exit 1, with each of `words` in the last screen."""
+        assert self.status == 1, self.text[-6000:]
+        screen = self.err[self.err.index("error: ") :]
+        for word in ("fix: ", *words):
+            assert str(word) in screen, screen
+        return self
+
+    @property
+    def compiled(self):
+        """The sources that ninja compiled, by file name."""
+        names = (step["name"] for step in self.report["steps"])
+        return sorted(Path(name).stem for name in names if re.fullmatch(r"compile .*\.o", name))
+
+    @property
+    def archs(self):
+        return {Path(each["path"]).name: each["archs"] for each in self.report["artifacts"]}
+
+    def setting(self, name):
+        return self.report["settings"][name]["value"]
+
+    def step(self, start):
+        return next(step for step in self.report["steps"] if step["name"].startswith(start))
+
+
+class User:
+    """Someone in a folder, with an environment."""
+
+    def __init__(self, cwd, env):
+        self.cwd, self.env = cwd, env
+        self.report = cwd.parent / "report.json"
+
+    def run(self, *command, cwd=None, **variables):
+        env = {name: str(v) for name, v in (self.env | variables).items() if v is not None}
+        self.report.unlink(missing_ok=True)
+        done = subprocess.run(
+            [*map(str, command)],
+            cwd=cwd or self.cwd,
+            env=env,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        report = json.loads(self.report.read_text()) if self.report.exists() else {}
+        return Outcome(done.returncode, done.stdout, done.stderr, report)
+
+    def __call__(self, command, *arguments, **more):
+        """Run a kernsmith command. A build also writes its report."""
+        report = [f"--report={self.report}"] if "-" in command.lstrip("-") else []
+        outcome = self.run(*KERNSMITH, command, *arguments, *report, **more)
+        assert not re.search(r"^Traceback", outcome.err, re.M), outcome.err
+        return outcome
+
+    def put_on_path(self, name, body):
+        path = script(self.cwd.parent / "bin" / name, body)
+        self.env["PATH"] = f"{path.parent}:{self.env['PATH']}"
+        return path
+
+    def pretend_gpu(self, capability, driver="580.65"):
+        self.put_on_path("nvidia-smi", f"echo '0, GPU-1, {capability}, {driver}, Test GPU'")
+        self.env["CUDA_VISIBLE_DEVICES"] = None
+
+    def hide(self, *programs):
+        """Take programs off PATH, and leave all the others."""
+        links = self.cwd.parent / "path"
+        links.mkdir()
+        for folder in map(Path, self.env["PATH"].split(":")):
+            for program in folder.glob("*"):
+                if program.name not in programs and not os.path.lexists(links / program.name):
+                    (links / program.name).symlink_to(program)
+        self.env["PATH"] = str(links)
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(textwrap.dedent(text))
+    return root
+
+
+def script(path, body):
+    write(path.parent, {path.name: f"#!/bin/sh\n{textwrap.dedent(body)}\n"})
+    path.chmod(0o755)
+    return path
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def snapshot(folder):
+    """Every file's bytes and every link's target."""
+    return {
+        str(path.relative_to(folder)): path.readlink() if path.is_symlink() else path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
+
+
+FACTOR = """
+    #include "ex_engine.h"
+    __global__ void scale(float* x) { x[threadIdx.x] *= SCALE; }
+    extern "C" void* ex_get_factor(void*) { return (void*)scale; }
+"""
+
+
+def ex_tree(root):
+    """The original layout, with sources that compile in a second."""
+    files = {
+        "include/ex_engine.h": "#define SCALE 2\n",
+        "csrc/ex_registry.c": "int ex_registry_init(void) { return 0; }\n"
+        "int ex_dispatch(void) { return 0; }\n",
+        "csrc/factor_moe_topk_softmax.cu": FACTOR,
+        "csrc/factor_moe_fused_gemm.cu": FACTOR.replace(
+            '#include "ex_engine.h"', "#define SCALE 3"
+        ),
+    }
+    write(root / "ex_engine", files)
+    return root
+
+
+def declare(root, files, name="one", kind="cuda-library", more=""):
+    """A project with one target made of `files`."""
+    sources = json.dumps([path for path in files if not path.endswith(".h")])
+    table = f'[tool.kernsmith.targets.{name}]\nkind = "{kind}"\nsources = {sources}\n'
+    return write(root, {**files, "pyproject.toml": table + textwrap.dedent(more)})
+
+
+def virtualenv(path, *packages):
+    subprocess.run([own_tool("uv"), "venv", "-q", "--python", sys.executable, path], check=True)
+    if packages:
+        install = [own_tool("uv"), "pip", "install", "-q", "--python", path, *packages]
+        subprocess.run(install, check=True)
+    return path / "bin/python"
+
+
+def python_with_torch(path, version, cuda, body=""):
+    """A Python whose torch only states its version: enough for the checks before a build."""
+    python = virtualenv(path)
+    packages = next(path.glob("lib/*/site-packages"))
+    facts = f"__version__ = {version!r}\ncuda = {cuda!r}\n"
+    write(packages, {"torch/version.py": facts, "torch/__init__.py": body})
+    return python

@@ -1,0 +1,66 @@
+"""What hits the cache and what must not, counted in real runs of the compiler."""
+
+import shutil
+
+from support import REPO, append, declare, ex_tree, needs, script, snapshot, write
+
+pytestmark = needs("ccache")
+SOURCE = """
+    #include "a.h"
+    __global__ void k(int* x) {
+    #if __CUDA_ARCH__ == 800
+      *x = 80;
+    #endif
+    }
+"""
+
+
+def test_each_kind_of_change_compiles_again_and_nothing_else_does(user, wrap_nvcc, tmp_path):
+    tally = tmp_path / "compiles"
+    nvcc = wrap_nvcc(f"echo >> {tally}")
+    cxx = script(tmp_path / "my-g++", f'exec {shutil.which("g++")} "$@"')
+    user.env |= {"KERNSMITH_CACHE": "ccache", "TORCH_CUDA_ARCH_LIST": "8.0 9.0", "CXX": cxx}
+    root = declare(user.cwd / "first", {"a.cu": SOURCE, "a.h": ""})
+
+    def compiles(cwd=root):
+        tally.write_text("")
+        user("build-ex", cwd=cwd).ok()
+        return len(tally.read_text())
+
+    changes = {
+        "nothing built yet": lambda: None,
+        "a header": lambda: append(root / "a.h", "int b;\n"),
+        "one arch's code": lambda: write(root, {"a.cu": SOURCE.replace("= 80;", "= 81;")}),
+        "a flag": lambda: append(root / "pyproject.toml", 'flags.nvcc = ["-lineinfo"]\n'),
+        "a flag in nvcc's variable": lambda: user.env.update(NVCC_APPEND_FLAGS="-DX"),
+        "the archs": lambda: user.env.update(TORCH_CUDA_ARCH_LIST="8.0"),
+        "nvcc": lambda: append(nvcc, "# another\n"),
+        "the host compiler": lambda: append(cxx, "# another\n"),
+    }
+    for what, change in changes.items():
+        change()
+        assert (compiles(), compiles()) == (1, 0), what
+    (root / "a.h").touch()
+    assert compiles() == 0
+    second = shutil.copytree(
+        root, user.cwd / "deeper/second", ignore=shutil.ignore_patterns(".*", "build")
+    )
+    assert compiles(second) == 0
+    assert snapshot(second / "build") == snapshot(root / "build")
+
+
+def test_the_summary_counts_hits_and_misses(user):
+    first = user("build-ex", "--cache=auto", cwd=ex_tree(user.cwd / "a")).ok()
+    assert "ccache: 0 hits, 3 misses" in first.out and "slowest: factor_moe" in first.out
+    second = user("build-ex", "--cache=auto", cwd=ex_tree(user.cwd / "b")).ok()
+    assert second.report["cache"] == {"kind": "ccache", "hits": 3, "misses": 0}
+
+
+def test_our_libraries_are_the_same_from_any_folder_with_no_cache(user):
+    built = []
+    for folder in (user.cwd / "a", user.cwd / "b/deeper"):
+        for name in ("ex_engine", "kernels"):
+            shutil.copytree(REPO / name, folder / name, ignore=shutil.ignore_patterns("build"))
+        user("build-ex", "--arch=9.0a", cwd=folder).ok()
+        built.append(snapshot(folder / "ex_engine/build"))
+    assert built[0] == built[1]
