@@ -240,6 +240,7 @@ def profile(case: Case) -> str:
         for arguments in case.inputs:
             case.ours(*arguments)
         torch.cuda.synchronize()
+    # Launches overlap, so these add up to more than the whole.
     kernels = [event for event in recorded.events() if "kernsmith::" in event.name]
     kernels.sort(key=lambda event: event.time_range.start)
     last_call = kernels[-(len(kernels) // len(case.inputs)) :]

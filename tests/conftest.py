@@ -50,7 +50,7 @@ def tree(user):
 
 @pytest.fixture
 def wrap_nvcc(user, toolkit):
-    """Put a wrapper around the real nvcc. `before` is shell code that runs ahead of each compile."""
+    """Wrap the real nvcc. `before` is shell code that runs ahead of each compile."""
 
     def wrap(before):
         user.env["CUDA_HOME"] = None

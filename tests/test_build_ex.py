@@ -204,9 +204,16 @@ def test_flag_beats_environment_beats_pyproject(user, tree):
 
 @pytest.mark.parametrize(
     "build",
-    ["build-ex", "xllm-kernels", "flashinfer-wheel --ref=v1", "fastvideo-kernel --ref=v1",
-     "kernels-wheel", "pytorch-cccl --cccl=file:///cccl", "pytorch-cccl --cccl=file:///cccl --quick"],
-)  # fmt: skip
+    [
+        "build-ex",
+        "xllm-kernels",
+        "flashinfer-wheel --ref=v1",
+        "fastvideo-kernel --ref=v1",
+        "kernels-wheel",
+        "pytorch-cccl --cccl=file:///cccl",
+        "pytorch-cccl --cccl=file:///cccl --quick",
+    ],
+)
 def test_a_dry_run_needs_nothing_and_changes_nothing(user, tmp_path, build):
     user.hide("nvcc", "g++", "c++", "git")
     user.env |= {

@@ -11,7 +11,18 @@ import time
 
 import psutil
 import pytest
-from support import KERNSMITH, LIBRARIES, REPO, append, declare, ex_tree, needs, snapshot, write
+from support import (
+    KERNSMITH,
+    LIBRARIES,
+    REPO,
+    append,
+    declare,
+    ex_tree,
+    needs,
+    snapshot,
+    wait_until,
+    write,
+)
 
 
 def start(user, *arguments, **variables):
@@ -36,13 +47,6 @@ def survivors(user):
             if process.environ().get("TEST_MARK") == str(user.cwd):
                 found.append(process.cmdline())
     return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -27,8 +27,8 @@ NAMES = st.from_regex(r"[A-Z][A-Z_]{0,8}", fullmatch=True)
 
 @pytest.mark.parametrize(
     "typed",
-    ["8.0,9.0a", ";8.0;;9.0a;", " '8.0'  \"9.0A\" ", "80 90a", "SM_80, sm_90a", "compute_80;compute_90a",
-     "90a-real;80-real", "[8.0, 9.0a]", "8.0\r\n9.0a 8.0"],
+    ["8.0,9.0a", ";8.0;;9.0a;", " '8.0'  \"9.0A\" ", "80 90a", "SM_80, sm_90a",
+     "compute_80;compute_90a", "90a-real;80-real", "[8.0, 9.0a]", "8.0\r\n9.0a 8.0"],
 )  # fmt: skip
 def test_a_list_as_people_type_it(typed):
     assert arch.parse(typed) == [Arch(80), Arch(90, "a")]

@@ -87,9 +87,14 @@ def test_toolkit_against_torch(user, tmp_path):
 
 @pytest.mark.parametrize(
     ("cuda", "python", "below", "torch"),
-    [("13.0", "3.11", None, "2.14"), ("13.5", "3.10", None, "2.14"), ("12.4", "3.11", None, "2.6"),
-     ("12.0", "3.12", None, "2.2"), ("13.0", "3.11", "2.12", "2.11")],
-)  # fmt: skip
+    [
+        ("13.0", "3.11", None, "2.14"),
+        ("13.5", "3.10", None, "2.14"),
+        ("12.4", "3.11", None, "2.6"),
+        ("12.0", "3.12", None, "2.2"),
+        ("13.0", "3.11", "2.12", "2.11"),
+    ],
+)
 def test_the_torch_that_fits(cuda, python, below, torch):
     limit = below and Version.parse(below)
     assert str(torches.best(Version.parse(cuda), Version.parse(python), limit)) == torch
@@ -104,11 +109,24 @@ def test_toolkit_against_driver(user, tree):
 @pytest.mark.parametrize(
     ("listing", "limits"),
     [
-        ("0::/pod/job\n", {"pod/memory.max": 16 * GIB, "pod/job/memory.max": "max", "pod/job/cpu.max": "300000 100000"}),
-        ("2:cpu,cpuacct:/a\n1:memory:/a\n", {"memory/a/memory.limit_in_bytes": 16 * GIB,
-         "cpu,cpuacct/cpu.cfs_quota_us": 300000, "cpu,cpuacct/cpu.cfs_period_us": 100000}),
+        (
+            "0::/pod/job\n",
+            {
+                "pod/memory.max": 16 * GIB,
+                "pod/job/memory.max": "max",
+                "pod/job/cpu.max": "300000 100000",
+            },
+        ),
+        (
+            "2:cpu,cpuacct:/a\n1:memory:/a\n",
+            {
+                "memory/a/memory.limit_in_bytes": 16 * GIB,
+                "cpu,cpuacct/cpu.cfs_quota_us": 300000,
+                "cpu,cpuacct/cpu.cfs_period_us": 100000,
+            },
+        ),
     ],
-)  # fmt: skip
+)
 def test_cgroup_limits_beat_the_hosts_size(tmp_path, listing, limits):
     write(tmp_path, {"proc/self/cgroup": listing, "proc/meminfo": "MemTotal: 1000000000 kB\n"})
     write(tmp_path / "sys/fs/cgroup", {name: str(value) for name, value in limits.items()})

@@ -6,7 +6,7 @@
 static int route(void* output, const void* input, const void* aux[], int n_aux,
                  const int64_t dims[], int n_dims, void* stream) {
   if (!aux || n_aux < 1 || !dims || n_dims < 3) return EX_BAD_ARGUMENT;
-  const auto written = [](const void* ids) { return static_cast<int32_t*>(const_cast<void*>(ids)); };
+  const auto written = [](const void* to) { return static_cast<int32_t*>(const_cast<void*>(to)); };
   const kernsmith::Routing args = {static_cast<const float*>(input),
                                    static_cast<float*>(output),
                                    written(aux[0]),

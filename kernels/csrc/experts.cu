@@ -20,6 +20,7 @@ size_t scratch_bytes(const Experts& args) {
 template <class T>
 static bool start_on_hopper(const Experts& args, uint16_t* activations, cudaStream_t stream) {
   using namespace experts_hopper;
+  using namespace experts_sort;
   const int experts = args.experts, hidden = args.hidden, inner = args.inner;
   const int64_t pairs = args.tokens * args.top_k;
   CUtensorMap w13, w2;
@@ -30,13 +31,15 @@ static bool start_on_hopper(const Experts& args, uint16_t* activations, cudaStre
   }
   uint16_t* results = activations + pairs * inner;
   int* indices = reinterpret_cast<int*>(results + pairs * hidden);
-  const experts_sort::Order order = {indices + 2 * pairs, indices, indices + pairs};
+  const Order order = {indices + 2 * pairs, indices, indices + pairs};
+  const Product up = {args.x, activations, order.starts, order.tokens, experts, inner, hidden, true};
+  const Product down = {activations, results, order.starts, nullptr, experts, hidden, inner, false};
+  const dim3 by_token(args.tokens, ceil_div(hidden / 8, kSumThreads));
 
-  experts_sort::sort<<<experts, experts_sort::kSortThreads, 0, stream>>>(args, order);
-  start<T>(w13, {args.x, activations, order.starts, order.tokens, experts, inner, hidden, true}, stream);
-  start<T>(w2, {activations, results, order.starts, nullptr, experts, hidden, inner, false}, stream);
-  const dim3 blocks(args.tokens, ceil_div(hidden / 8, experts_sort::kSumThreads));
-  experts_sort::sum<T><<<blocks, experts_sort::kSumThreads, 0, stream>>>(args, order, results);
+  start_kernel(sort, {dim3(experts), kSortThreads}, stream, args, order);
+  start<T>(w13, up, stream);
+  start<T>(w2, down, stream);
+  start_kernel(sum<T>, {by_token, kSumThreads}, stream, args, order, results);
   return true;
 }
 
@@ -47,7 +50,8 @@ static bool start_tuned(const Experts& args, cudaStream_t stream) {
   if (!scratch) return false;
   uint16_t* activations = static_cast<uint16_t*>(scratch);
   // Grouping pays once tokens start to share experts, or are enough to fill the GPU with tiles.
-  const bool is_sparse = args.tokens == 1 || (args.tokens <= 4 && args.tokens * args.top_k * 4 <= args.experts);
+  const bool is_sparse =
+      args.tokens == 1 || (args.tokens <= 4 && args.tokens * args.top_k * 2 <= args.experts);
   if (is_sparse || !start_on_hopper<T>(args, activations, stream)) {
     experts_gemv::start<T>(args, activations, stream);
   }

@@ -1,7 +1,7 @@
 // What the kernels of the MoE experts share.
 #pragma once
 
-#include "platform.cuh"
+#include "launch.cuh"
 
 namespace kernsmith {
 

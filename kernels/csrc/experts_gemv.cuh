@@ -15,6 +15,7 @@ constexpr int kRows = 4;  // Outputs for each block of `down`.
 template <class T>
 __global__ void __launch_bounds__(kThreads) gate_up(Experts args, uint16_t* activations) {
   const int pair = blockIdx.x, index = blockIdx.y * kGroups + threadIdx.x / kGroup;
+  await_previous_kernel();
   const int expert = args.ids[pair];
   if (!is_expert(args, expert)) return;
   const float value = activation<T>(args, pair / int(args.top_k), expert, index);
@@ -25,6 +26,7 @@ template <class T>
 __global__ void __launch_bounds__(kThreads) down(Experts args, const uint16_t* activations) {
   __shared__ float partial[kGroups][kRows];
   const int inner = args.inner, first_row = blockIdx.y * kRows;
+  await_previous_kernel();
   float sums[kRows] = {};
 #pragma unroll 2
   for (int at = threadIdx.x * 8; at < int(args.top_k) * inner; at += kThreads * 8) {
@@ -61,8 +63,9 @@ static bool takes(const Experts& args) {
 template <class T>
 static void start(const Experts& args, uint16_t* activations, cudaStream_t stream) {
   const dim3 by_pair(args.tokens * args.top_k, args.inner / kGroups);
-  gate_up<T><<<by_pair, kThreads, 0, stream>>>(args, activations);
-  down<T><<<dim3(args.tokens, args.hidden / kRows), kThreads, 0, stream>>>(args, activations);
+  const dim3 by_token(args.tokens, args.hidden / kRows);
+  start_kernel(gate_up<T>, {by_pair, kThreads}, stream, args, activations);
+  start_kernel(down<T>, {by_token, kThreads}, stream, args, activations);
 }
 
 }  // namespace experts_gemv

@@ -47,8 +47,8 @@ struct Tiles {
 
   __device__ bool next(const Product& p) {
     const int width = p.gated ? kBoxRows : 2 * kBoxRows, across = ceil_div(p.features, width);
-    for (int start = __ldg(p.starts + expert); expert < p.experts; ++expert) {
-      const int end = __ldg(p.starts + expert + 1), parts = ceil_div(end - start, kMaxColumns);
+    for (int start = p.starts[expert]; expert < p.experts; ++expert) {
+      const int end = p.starts[expert + 1], parts = ceil_div(end - start, kMaxColumns);
       if (ahead < parts * across) {
         const int share = ceil_div(ceil_div(end - start, parts), 16) * 16;
         first_row = start + ahead % parts * share;
@@ -81,7 +81,7 @@ __device__ inline void load(Shared& shared, const CUtensorMap& weights, const Pr
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const int at = pass * kRowsAtOnce + row, sorted = tile.first_row + at;
-      sources[pass] = at >= tile.rows ? -1 : p.gather ? __ldg(p.gather + sorted) : sorted;
+      sources[pass] = at >= tile.rows ? -1 : p.gather ? p.gather[sorted] : sorted;
     }
     const int box = tile.expert * p.features * (p.gated ? 2 : 1) + tile.first_feature;
     const int second_box = box + (p.gated ? p.features : kBoxRows);
@@ -156,7 +156,7 @@ __device__ inline void store(Shared& shared, int half, const Product& p, const T
     for (int token = thread / 8, i = 0; i < kStagedTokens / 16; ++i, token += 16) {
       if (first + token < tile.rows && feature < p.features) {
         uint16_t* out = p.out + int64_t(tile.first_row + first + token) * p.features + feature;
-        *reinterpret_cast<uint4*>(out) = load8(&staged[token][thread % 8 * 8]);
+        store8(out, load8(&staged[token][thread % 8 * 8]));
       }
     }
     sync_warpgroup(1 + half);
@@ -198,6 +198,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     fence_async();
   }
   __syncthreads();
+  await_previous_kernel();
   const int warpgroup = __shfl_sync(0xffffffffu, threadIdx.x / kWarpgroup, 0);
   if (warpgroup == 0) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
@@ -212,7 +213,8 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 // Only 9.0a has these instructions. This bound is how is_ready() tells the two apart.
 template <class T>
-__global__ void __launch_bounds__(1) grouped_product(const __grid_constant__ CUtensorMap, Product) {}
+__global__ void __launch_bounds__(1)
+    grouped_product(const __grid_constant__ CUtensorMap, Product) {}
 
 #endif
 
@@ -231,7 +233,8 @@ static void start(const CUtensorMap& weights, const Product& product, cudaStream
   int device = 0, multiprocessors = 0;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-  grouped_product<T><<<multiprocessors, kThreads, kSharedBytes, stream>>>(weights, product);
+  start_kernel(grouped_product<T>, {dim3(multiprocessors), kThreads, kSharedBytes}, stream, weights,
+               product);
 }
 
 }  // namespace experts_hopper

@@ -20,6 +20,7 @@ __global__ void __launch_bounds__(kThreads) whole_token(Experts args) {
   const int first_output = blockIdx.y * kOutputs;
   const int outputs = min(kOutputs, int(args.hidden) - first_output);
   for (int h = threadIdx.x; h < outputs; h += kThreads) sums[h] = 0;
+  await_previous_kernel();
 
   for (int64_t pair = token * args.top_k; pair < (token + 1) * args.top_k; ++pair) {
     const int expert = args.ids[pair];
@@ -51,7 +52,8 @@ __global__ void __launch_bounds__(kThreads) whole_token(Experts args) {
 
 template <class T>
 static void start(const Experts& args, cudaStream_t stream) {
-  whole_token<T><<<dim3(args.tokens, ceil_div(args.hidden, kOutputs)), kThreads, 0, stream>>>(args);
+  const dim3 blocks(args.tokens, ceil_div(args.hidden, kOutputs));
+  start_kernel(whole_token<T>, {blocks, kThreads}, stream, args);
 }
 
 }  // namespace experts_portable

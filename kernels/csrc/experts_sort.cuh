@@ -21,6 +21,7 @@ static __global__ void __launch_bounds__(kSortThreads) sort(Experts args, Order 
   const uint32_t expert = blockIdx.x;  // Unsigned, so that a negative id is not an earlier one.
   const int pairs = args.tokens * args.top_k, top_k = args.top_k;
   if (threadIdx.x == 0) cursor = 0;
+  await_previous_kernel();
   __syncthreads();
   int earlier = 0;
 #pragma unroll 8
@@ -33,7 +34,7 @@ static __global__ void __launch_bounds__(kSortThreads) sort(Experts args, Order 
   __syncthreads();
 #pragma unroll 8
   for (int pair = threadIdx.x; pair < pairs; pair += kSortThreads) {
-    if (uint32_t(__ldg(args.ids + pair)) == expert) {
+    if (uint32_t(args.ids[pair]) == expert) {
       const int row = atomicAdd(&cursor, 1);
       order.tokens[row] = pair / top_k;
       order.rows[pair] = row;
@@ -45,8 +46,10 @@ static __global__ void __launch_bounds__(kSortThreads) sort(Experts args, Order 
 
 // Adds each token's results in the order of its experts, so that every run rounds alike.
 template <class T>
-__global__ void __launch_bounds__(kSumThreads) sum(Experts args, Order order, const uint16_t* results) {
+__global__ void __launch_bounds__(kSumThreads)
+    sum(Experts args, Order order, const uint16_t* results) {
   const int column = (blockIdx.y * kSumThreads + threadIdx.x) * 8;
+  await_previous_kernel();
   if (column >= args.hidden) return;
   float sums[8] = {};
 #pragma unroll 4
@@ -58,7 +61,7 @@ __global__ void __launch_bounds__(kSumThreads) sum(Experts args, Order order, co
 #pragma unroll
     for (int i = 0; i < 8; ++i) sums[i] += args.weights[pair] * values[i];
   }
-  store8<T>(args.out + blockIdx.x * args.hidden + column, sums);
+  store8(args.out + blockIdx.x * args.hidden + column, narrow8<T>(sums));
 }
 
 }  // namespace experts_sort

@@ -91,6 +91,8 @@ __device__ inline uint4 load8(const uint16_t* from) {
   return *reinterpret_cast<const uint4*>(from);
 }
 
+__device__ inline void store8(uint16_t* to, uint4 packed) { *reinterpret_cast<uint4*>(to) = packed; }
+
 template <class T>
 __device__ inline void widen8(uint4 packed, float (&values)[8]) {
   const uint32_t pairs[4] = {packed.x, packed.y, packed.z, packed.w};
@@ -102,9 +104,9 @@ __device__ inline void widen8(uint4 packed, float (&values)[8]) {
 }
 
 template <class T>
-__device__ inline void store8(uint16_t* to, const float (&v)[8]) {
-  *reinterpret_cast<uint4*>(to) = make_uint4(T::pack(v[0], v[1]), T::pack(v[2], v[3]),
-                                             T::pack(v[4], v[5]), T::pack(v[6], v[7]));
+__device__ inline uint4 narrow8(const float (&v)[8]) {
+  return make_uint4(T::pack(v[0], v[1]), T::pack(v[2], v[3]), T::pack(v[4], v[5]),
+                    T::pack(v[6], v[7]));
 }
 
 template <class T>
@@ -123,21 +125,6 @@ __host__ __device__ constexpr Int ceil_div(Int count, int size) {
 
 static inline bool is_aligned(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
-}
-
-// Runs `launches` on the stream's device, and reports whether they started.
-template <class Launches>
-static Status on_stream(Stream stream, Launches launches) {
-  int before = stream.device;
-  if (stream.device >= 0 &&
-      (cudaGetDevice(&before) != cudaSuccess || cudaSetDevice(stream.device) != cudaSuccess)) {
-    return kLaunchFailed;
-  }
-  (void)cudaGetLastError();  // An earlier call's error isn't ours.
-  launches(static_cast<cudaStream_t>(stream.handle));
-  const bool started = cudaGetLastError() == cudaSuccess;
-  if (before != stream.device) (void)cudaSetDevice(before);
-  return started ? kOk : kLaunchFailed;
 }
 
 }  // namespace kernsmith

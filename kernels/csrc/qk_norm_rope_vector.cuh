@@ -1,97 +1,109 @@
-// QK-norm and RoPE at memory speed. A lane holds 16 bytes of each of four heads of one token, so
-// four loads are in flight and the weights and angles are read once for all four.
+// QK-norm and RoPE at memory speed. A lane holds two 16-byte runs of a head, chosen so that both
+// values of each rotated pair are its own. It takes two heads, which share weights and angles.
 #pragma once
 
-#include "platform.cuh"
+#include "launch.cuh"
 
 namespace kernsmith {
 namespace rope_vector {
 
 constexpr int kThreads = 128;
-constexpr int kHeads = 4;
+constexpr int kHeads = 2;
 
-__device__ inline float4 cos_sin_at(const QkNormRope& args, int64_t index) {
-  if (args.cos_sin_dtype == kFp32) return static_cast<const float4*>(args.cos_sin)[index / 4];
-  const ushort4 bits = static_cast<const ushort4*>(args.cos_sin)[index / 4];
-  const auto widen = [&](uint16_t one) {
-    return args.cos_sin_dtype == kFp16 ? Fp16::widen(one) : Bf16::widen(one);
-  };
-  return {widen(bits.x), widen(bits.y), widen(bits.z), widen(bits.w)};
+struct Runs {
+  uint4 a, b;
+};
+
+// Interleaved pairs are neighbours. This moves the first of each to `a`, and the second to `b`.
+__device__ inline Runs separate(Runs r) {
+  const auto low = [](uint32_t x, uint32_t y) { return __byte_perm(x, y, 0x5410); };
+  const auto high = [](uint32_t x, uint32_t y) { return __byte_perm(x, y, 0x7632); };
+  return {{low(r.a.x, r.b.x), low(r.a.y, r.b.y), low(r.a.z, r.b.z), low(r.a.w, r.b.w)},
+          {high(r.a.x, r.b.x), high(r.a.y, r.b.y), high(r.a.z, r.b.z), high(r.a.w, r.b.w)}};
 }
 
-// The cosines or the sines for eight neighbouring values. Interleaved pairs share theirs.
-__device__ inline void load_angles(const QkNormRope& args, int64_t index, float (&out)[8]) {
-  float4 low = cos_sin_at(args, index), high;
-  if (args.interleaved) {
-    high = {low.z, low.z, low.w, low.w};
-    low = {low.x, low.x, low.y, low.y};
-  } else {
-    high = cos_sin_at(args, index + 4);
+// Four values from each of two places in the cache, in the order of the pairs in a Runs.
+__device__ inline void load_angles(const QkNormRope& args, int64_t first, int64_t second,
+                                   float (&angles)[8]) {
+  if (args.cos_sin_dtype == kFp32) {
+    const float4 x = static_cast<const float4*>(args.cos_sin)[first];
+    const float4 y = static_cast<const float4*>(args.cos_sin)[second];
+    angles[0] = x.x, angles[1] = x.y, angles[2] = x.z, angles[3] = x.w;
+    angles[4] = y.x, angles[5] = y.y, angles[6] = y.z, angles[7] = y.w;
+    return;
   }
-  out[0] = low.x, out[1] = low.y, out[2] = low.z, out[3] = low.w;
-  out[4] = high.x, out[5] = high.y, out[6] = high.z, out[7] = high.w;
+  const uint2 x = static_cast<const uint2*>(args.cos_sin)[first];
+  const uint2 y = static_cast<const uint2*>(args.cos_sin)[second];
+  const uint4 packed = {x.x, x.y, y.x, y.y};
+  args.cos_sin_dtype == kFp16 ? widen8<Fp16>(packed, angles) : widen8<Bf16>(packed, angles);
 }
 
-__host__ __device__ inline int groups_per_token(const QkNormRope& args) {
-  return ceil_div(args.q_heads, kHeads) + ceil_div(args.k_heads, kHeads);
-}
+__host__ __device__ inline uint32_t groups_of(uint32_t heads) { return ceil_div(heads, kHeads); }
 
-template <class T>
+template <class T, bool Interleaved>
 __global__ void __launch_bounds__(kThreads) norm_and_rotate(QkNormRope args) {
-  const int lanes = args.head_dim / 8, lane = threadIdx.x & (lanes - 1), column = lane * 8;
+  const int lanes = args.head_dim / 16, lane = threadIdx.x & (lanes - 1);
   const uint32_t group = (blockIdx.x * kThreads + threadIdx.x) >> (__ffs(lanes) - 1);
-  const uint32_t per_token = groups_per_token(args), token = group / per_token;
-  const int q_groups = ceil_div(args.q_heads, kHeads), within = group - token * per_token;
+  const uint32_t q_groups = groups_of(args.q_heads), per_token = q_groups + groups_of(args.k_heads);
+  const uint32_t token = group / per_token, within = group - token * per_token;
   const bool is_q = within < q_groups;
   const int head = is_q ? within * kHeads : args.q_heads + (within - q_groups) * kHeads;
   int heads = token < args.tokens ? args.q_heads + (is_q ? 0 : args.k_heads) - head : 0;
-  uint16_t* values = args.qkv + token * args.row_stride + head * args.head_dim + column;
-
-  const int64_t position = heads ? args.position_ids[token] : -1;
-  uint4 packed[kHeads] = {};
-#pragma unroll
-  for (int h = 0; h < kHeads; ++h) {
-    if (h < heads) packed[h] = load8(values + h * args.head_dim);
-  }
-  float weight[8], cosine[8] = {}, sine[8] = {};
-  widen8<T>(load8((is_q ? args.q_weight : args.k_weight) + column), weight);
-  if (position < 0 || position >= args.positions) heads = 0;
+  uint16_t* values = args.qkv + token * args.row_stride + head * args.head_dim;
 
   const int half = args.rotary / 2;
-  const bool rotates = column < args.rotary && heads > 0, in_first_half = column < half;
-  const int partner_lane = lane + (in_first_half ? half : -half) / 8;
-  if (rotates) {
-    const int angle = args.interleaved ? column / 2 : in_first_half ? column : column - half;
-    load_angles(args, position * args.rotary + angle, cosine);
-    load_angles(args, position * args.rotary + angle + half, sine);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (args.interleaved ? i % 2 == 0 : in_first_half) sine[i] = -sine[i];
-    }
-  }
+  const bool rotates = lane * 8 < half;
+  const int a = lane * 8 + (rotates ? 0 : half), b = a + (rotates ? half : args.head_dim / 2 - half);
+  const auto load = [&](const uint16_t* from) { return Runs{load8(from + a), load8(from + b)}; };
 
-  const float inverse_size = 1.0f / args.head_dim;
+  await_previous_kernel();
+  const int64_t position = heads ? args.position_ids[token] : -1;
+  Runs runs[kHeads] = {}, weight = load(is_q ? args.q_weight : args.k_weight);
 #pragma unroll
   for (int h = 0; h < kHeads; ++h) {
-    float x[8], result[8], squares = 0;
-    widen8<T>(packed[h], x);
+    if (h < heads) runs[h] = load(values + h * args.head_dim);
+  }
+  if (position < 0 || position >= args.positions) heads = 0;
+
+  float cosine[8] = {1, 1, 1, 1, 1, 1, 1, 1}, sine[8] = {}, weight_a[8], weight_b[8];
+  if (rotates && heads) {  // These indices count fours.
+    const int64_t first = position * (args.rotary / 4) + (Interleaved ? a / 8 : a / 4);
+    const int64_t second = first + (Interleaved ? half / 8 : 1);
+    load_angles(args, first, second, cosine);
+    load_angles(args, first + half / 4, second + half / 4, sine);
+  }
+  if (Interleaved) weight = separate(weight);
+  widen8<T>(weight.a, weight_a);
+  widen8<T>(weight.b, weight_b);
+
 #pragma unroll
-    for (int i = 0; i < 8; ++i) squares += x[i] * x[i];
-    const float scale = rsqrtf(group_sum(squares, lanes) * inverse_size + args.eps);
+  for (int h = 0; h < kHeads; ++h) {
+    const Runs pairs = Interleaved ? separate(runs[h]) : runs[h];
+    float x[8], y[8], squares_x = 0, squares_y = 0;
+    widen8<T>(pairs.a, x);
+    widen8<T>(pairs.b, y);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) x[i] *= scale * weight[i];
+    for (int i = 0; i < 8; ++i) squares_x += x[i] * x[i], squares_y += y[i] * y[i];
+    const float mean = __fdividef(group_sum(squares_x + squares_y, lanes), args.head_dim);
+    const float scale = rsqrtf(mean + args.eps);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const float across = __shfl_sync(0xffffffffu, x[i], partner_lane, lanes);
-      const float partner = args.interleaved ? x[i ^ 1] : across;
-      result[i] = rotates ? x[i] * cosine[i] + partner * sine[i] : x[i];
+      const int angle = Interleaved ? i / 2 + i % 2 * 4 : i;  // separate() alternates the runs.
+      const float first = x[i] * weight_a[i], second = y[i] * weight_b[i];
+      x[i] = (first * cosine[angle] - second * sine[angle]) * scale;
+      y[i] = (second * cosine[angle] + first * sine[angle]) * scale;
     }
-    if (h < heads) store8<T>(values + h * args.head_dim, result);
+    const Runs turned = {narrow8<T>(x), narrow8<T>(y)};
+    const Runs out = Interleaved ? separate(turned) : turned;  // It is its own inverse.
+    if (h < heads) {
+      store8(values + h * args.head_dim + a, out.a);
+      store8(values + h * args.head_dim + b, out.b);
+    }
   }
 }
 
 static int64_t threads(const QkNormRope& args) {
-  return args.tokens * groups_per_token(args) * (args.head_dim / 8);
+  return args.tokens * (groups_of(args.q_heads) + groups_of(args.k_heads)) * (args.head_dim / 16);
 }
 
 static bool takes(const QkNormRope& args) {
@@ -102,7 +114,8 @@ static bool takes(const QkNormRope& args) {
 
 template <class T>
 static void start(const QkNormRope& args, cudaStream_t stream) {
-  norm_and_rotate<T><<<ceil_div(threads(args), kThreads), kThreads, 0, stream>>>(args);
+  const auto kernel = args.interleaved ? norm_and_rotate<T, true> : norm_and_rotate<T, false>;
+  start_kernel(kernel, {dim3(ceil_div(threads(args), kThreads)), kThreads}, stream, args);
 }
 
 }  // namespace rope_vector

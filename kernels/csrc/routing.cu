@@ -1,6 +1,6 @@
 // MoE routing: the K largest logits of each row, and the softmax over those alone. That equals a
 // full softmax rescaled to sum to 1, without the other exponentials.
-#include "platform.cuh"
+#include "launch.cuh"
 
 namespace kernsmith {
 namespace routing {
@@ -43,6 +43,7 @@ __global__ void __launch_bounds__(kThreads) top_k_softmax(Routing args) {
   const bool is_real = row < args.tokens;
   const float* logits = args.logits + (is_real ? row : 0) * experts + lane;
 
+  await_previous_kernel();
   uint32_t keys[Held];
 #pragma unroll
   for (int j = 0; j < Held; ++j) {
@@ -97,7 +98,8 @@ __global__ void __launch_bounds__(kThreads) top_k_softmax(Routing args) {
 
 template <int Lanes, int Held>
 static void start(const Routing& args, cudaStream_t stream) {
-  top_k_softmax<Lanes, Held><<<ceil_div(args.tokens, kThreads / Lanes), kThreads, 0, stream>>>(args);
+  const dim3 blocks(ceil_div(args.tokens, kThreads / Lanes));
+  start_kernel(top_k_softmax<Lanes, Held>, {blocks, kThreads}, stream, args);
 }
 
 // Few lanes a row spend the fewest instructions, and many lanes finish a short batch soonest.

@@ -9,6 +9,13 @@ from pathlib import Path
 from kernsmith import storage
 from kernsmith.errors import SettingError
 
+# CMake's globs and lists, PATH and nvcc's shell each break on some of these.
+UNSAFE = "[]*?;:\"'$`,\\\n"
+
+
+def can_take(path: Path) -> bool:
+    return not any(letter in str(path) for letter in UNSAFE)
+
 
 def defines(arguments: Sequence[str]) -> dict[str, str]:
     """The variables that arguments set, typed or not. As in CMake, the last one wins."""

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from kernsmith import cmake, run, storage
 from kernsmith import options as settings
-from kernsmith import run, storage
 from kernsmith.build import Build
 from kernsmith.console import Console
 from kernsmith.errors import KernsmithError, from_os_error
@@ -42,7 +42,9 @@ def execute(
     try:
         with _signals_as_interrupts(), ExitStack() as held:
             build = new_build(recipe, flags, cwd, console, report)
-            build.session_venv, report_path = session_venv, build.options.report
+            report_path = build.options.report
+            if session_venv and (not recipe.runs_cmake or cmake.can_take(session_venv)):
+                build.session_venv = session_venv
             console.live &= not build.options.verbose
             if not build.dry_run:
                 held.enter_context(_workspace(build))

@@ -86,9 +86,7 @@ def _fetch(build: Build, cccl: str | Path, tag: str | None, clone: Path) -> str:
                 url = cccl / origin if origin.startswith(("/", ".")) else origin
                 return source.checkout(build, "CCCL", url, tag, clone, submodules=None)
             except CommandError:
-                build.warn(
-                    f"can't fetch {tag} from the origin of {cccl}; trying the checkout itself"
-                )
+                build.warn(f"can't fetch {tag} from the origin of {cccl}; trying the checkout")
     return source.checkout(build, "CCCL", cccl, tag or "HEAD", clone, submodules=None)
 
 
@@ -129,6 +127,6 @@ def prove(build: Build, words: list[str], folder: Path, home: Path, env: run.Env
                 raise CheckError(
                     f"the compiler takes <{header}> from {found[0] if found else 'nowhere'}, "
                     "not from the CCCL under test",
-                    "Remove the include path that comes first: see CPATH, CUDAFLAGS and CMAKE_ARGS.",
+                    "Remove the include path that comes first, in CUDAFLAGS or --cmake-args.",
                 )
             build.say(f"  <{header}> is {found[0]}")

@@ -138,6 +138,7 @@ def prepare(
     default_archs: Callable[[Toolkit, Python], tuple[list[Arch], str]],
     adjust: Callable[[list[Arch]], list[Arch]] = list,
 ) -> Setup:
+    toolchain.check_path(build.work, cmake.UNSAFE, "CMake")
     toolchain.check_disk(build, 2)
     is_rocm = _uses_rocm(build, options)
     target = python.target(build)
@@ -145,20 +146,22 @@ def prepare(
         python.check_installable(build, target)
     if is_rocm:
         return Setup(toolchain.with_hipcc(build, _rocm_archs(build, options)), target)
-    toolchain.check_path(build.work, toolchain.NVCC_UNSAFE + ";:")
     toolkit = cuda.choose(build, target.torch.cuda if target.torch else None)
     archs = _cuda_archs(build, options, toolkit, lambda: default_archs(toolkit, target), adjust)
     return Setup(toolchain.with_nvcc(build, toolkit, archs), target)
 
 
 def local_project(build: Build, folder: Path, origin: str) -> Path:
-    """The folder to build: the user's own, or a copy if it has submodules to fetch."""
+    """The folder to build: the user's own, or else a copy that is complete and has a safe path."""
     source.require_file(folder, "pyproject.toml", "a Python project", origin)
     build.settle("source", folder, origin)
     if missing := source.missing_submodules(folder):
         build.say(f"Building a copy of {folder}, which lacks {', '.join(missing)}.")
-        return source.private_copy(build, folder)
-    return folder
+    elif not cmake.can_take(folder):
+        build.say(f"Building a copy of {folder}, whose path CMake or nvcc can't take.")
+    else:
+        return folder
+    return source.private_copy(build, folder)
 
 
 def _requirements(build: Build, project: Path) -> tuple[list[str], bool]:
@@ -193,8 +196,6 @@ def run(
     found, dist = setup.toolchain, build.work / "dist"
     output_dir = build.output_dir(options.root / "dist")
     toolchain.check_writable(build, output_dir)
-    if found.toolkit:
-        toolchain.check_path(project, toolchain.NVCC_UNSAFE + ";")
     requirements, needs_torch = _requirements(build, project)
     torch = _torch_for(build, options, setup) if needs_torch else None
     venv = environment.prepare(build, setup.python, requirements, torch)
@@ -231,7 +232,7 @@ def run(
         "Build the wheel",
         lambda jobs: command,
         ninja_dir=folder,
-        base=options.root,
+        base=options.root if build.work.is_relative_to(options.root) else build.work,
         gib_each=compiling.TEMPLATE_GIB if needs_torch else compiling.PLAIN_GIB,
         cuda_files=len(list(project.glob("*/*.cu"))) or compiling.MANY_FILES,
         env=env,

@@ -84,5 +84,10 @@ def run(build: Build, options: FastVideoOptions, setup: Setup) -> None:
 
 
 RECIPE = Recipe(
-    "fastvideo_kernel", "Build and install FastVideo's kernels.", FastVideoOptions, prepare, run
+    "fastvideo_kernel",
+    "Build and install FastVideo's kernels.",
+    FastVideoOptions,
+    prepare,
+    run,
+    runs_cmake=True,
 )

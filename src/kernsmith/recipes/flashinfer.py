@@ -258,7 +258,7 @@ def _check_ops(libraries: list[Binary], ops: dict[str, Any], found: Toolchain) -
         if name not in by_op:
             raise CheckError(
                 f"the wheels hold no kernel for the op {name}",
-                "This FlashInfer version packages its kernels in a way that kernsmith doesn't know.",
+                "Try another FlashInfer version: this one packages its kernels in an unknown way.",
             )
         library = by_op[name]
         if op["own_codes"]:  # An op for certain GPUs only.

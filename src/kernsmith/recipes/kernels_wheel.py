@@ -28,5 +28,10 @@ def run(build: Build, options: WheelOptions, setup: Setup) -> None:
 
 
 RECIPE = Recipe(
-    "kernels_wheel", "Build a wheel of torch ops with CMake.", WheelOptions, prepare, run
+    "kernels_wheel",
+    "Build a wheel of torch ops with CMake.",
+    WheelOptions,
+    prepare,
+    run,
+    runs_cmake=True,
 )

@@ -71,8 +71,12 @@ class CcclOptions(Options):
     quick: bool = switch("The narrower check: torch's headers only, with no PyTorch clone")
 
 
+def _usual_folder(options: CcclOptions) -> Path:
+    return options.root / "build" / options.build_infix / "pytorch"
+
+
 def prepare(build: Build, options: CcclOptions) -> tuple[Toolchain, Python]:
-    toolchain.check_path(build.work, toolchain.NVCC_UNSAFE + ";:")
+    toolchain.check_path(build.work, cmake.UNSAFE, "CMake")
     toolchain.check_disk(build, 2 if options.quick else 15)
     build.require_tool("git")
     target = python.target(build)
@@ -183,12 +187,13 @@ def _configure(trial: Trial, options: CcclOptions, venv: Venv, tools: str) -> li
     with build.stage("Find the CUDA targets"):
         inputs = trial.ask("-t", "query", _LIBRARY)
         targets = sorted(set(re.findall(r"^ +(.*torch_cuda\.dir/.*\.cu\.o)$", inputs, re.M)))
-        listing = build.output_dir(trial.folder) / "cuda_targets.txt"
+        usual = trial.folder if options.work_dir else _usual_folder(options) / "build"
+        listing = build.output_dir(usual) / "cuda_targets.txt"
         storage.write(listing, "".join(f"{target}\n" for target in targets))
         build.say(f"{_LIBRARY} has {len(targets)} CUDA targets, listed in {listing}.")
     if len(targets) < options.min_targets:
         raise CheckError(
-            f"ninja lists {len(targets)} CUDA targets for {_LIBRARY}, fewer than {options.min_targets}",
+            f"ninja lists {len(targets)} CUDA targets, fewer than {options.min_targets}",
             "If that is all of them, lower --min-targets.",
             cause="PyTorch may have moved its objects out of torch_cuda.dir, or left CUDA out.",
         )
@@ -196,7 +201,7 @@ def _configure(trial: Trial, options: CcclOptions, venv: Venv, tools: str) -> li
 
 
 def _write_quick(trial: Trial, venv: Venv, tools: str) -> list[str]:
-    """Write a ninja file for our small sources, with PyTorch's own flags, and return its objects."""
+    """Write a ninja file for our small sources, with PyTorch's flags, and return its objects."""
     build, found = trial.build, trial.toolchain
     sources = sorted(payload.path("quick").glob("*.cu"))
     targets = [f"{path.name}.o" for path in sources]
@@ -228,5 +233,6 @@ RECIPE = Recipe(
     CcclOptions,
     prepare,
     run,
-    own_work_folder=lambda options: options.root / "build" / options.build_infix / "pytorch",
+    own_work_folder=_usual_folder,
+    runs_cmake=True,
 )

@@ -29,7 +29,7 @@ class Cache:
         return {
             "CCACHE_BASEDIR": str(base),
             "CCACHE_NOHASHDIR": "1",
-            # Else ccache goes by `nvcc -E`, which shows one arch's code and hides edits to the rest.
+            # Else ccache goes by `nvcc -E`, which shows one arch and hides edits to the others.
             "CCACHE_DEPEND": "1",
             "CCACHE_COMPILERCHECK": f"string:{identity}",
             "CCACHE_SLOPPINESS": ",".join(filter(None, sloppy)),

@@ -1,0 +1,281 @@
+"""Time kernsmith's builds beside the usual ways, in one run, on the same sources and arch."""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernsmith import arch, machine
+from kernsmith.toolchain import cuda
+
+REPO = Path(__file__).parents[1]
+sys.path.append(str(REPO / "tests"))
+import support  # noqa: E402
+import upstreams  # noqa: E402
+
+ARCH = "9.0a"
+GENCODE = arch.nvcc_flags(arch.parse(ARCH))
+FACTORS = ["ex_engine/csrc/factor_moe_topk_softmax.cu", "ex_engine/csrc/factor_moe_fused_gemm.cu"]
+ROPE = "kernels/csrc/qk_norm_rope.cu"
+CMAKE = f"""
+    cmake_minimum_required(VERSION 3.26)
+    project(ex LANGUAGES C CXX CUDA)
+    include_directories(ex_engine/include)
+    add_library(registry SHARED ex_engine/csrc/ex_registry.c)
+    add_library(routing SHARED {FACTORS[0]})
+    add_library(experts SHARED {FACTORS[1]})
+"""
+BINDING = """
+    #include <torch/extension.h>
+    #include <c10/cuda/CUDAStream.h>
+    #include "kernels/csrc/kernels.h"
+    void rope(torch::Tensor qkv, int q, int k, int size, torch::Tensor weight, torch::Tensor cache,
+              torch::Tensor ids) {
+      auto* w = static_cast<uint16_t*>(weight.data_ptr());
+      kernsmith::QkNormRope args = {static_cast<uint16_t*>(qkv.data_ptr()), w, w, cache.data_ptr(),
+          ids.data_ptr<int64_t>(), qkv.size(0), qkv.stride(0), cache.size(0), q, k, size, size, 1e-6f};
+      TORCH_CHECK(kernsmith::launch(args, {c10::cuda::getCurrentCUDAStream().stream()}) == 0);
+    }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("rope", &rope); }
+"""
+LOAD = f"""
+import os, torch.utils.cpp_extension as builder
+os.makedirs("loaded", exist_ok=True)
+builder.load("mine", ["bind.cpp", "{ROPE}"], ["-O2"], ["-O2"], build_directory="loaded")
+"""
+# Runs kernsmith's main() and prints the peak memory of that one process, in KiB.
+OWN_PEAK = """
+import resource, sys
+from kernsmith.cli import main
+main(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+Row = tuple[str, str, str]
+
+
+@dataclass
+class Bench:
+    scratch: Path
+    env: dict[str, str]
+
+    def checkout(self, name: str) -> Path:
+        for part in ("ex_engine", "kernels"):
+            ignore = shutil.ignore_patterns("build")
+            shutil.copytree(REPO / part, self.scratch / name / part, ignore=ignore)
+        return self.scratch / name
+
+    def seconds(self, cwd: Path, *command: object, status: int = 0, **env: str) -> float:
+        started = time.perf_counter()
+        with (self.scratch / "output").open("wb") as output:
+            done = subprocess.run(
+                [*map(str, command)], cwd=cwd, env=self.env | env, stdout=output, stderr=output
+            )
+        assert done.returncode == status, self.last_output()
+        return time.perf_counter() - started
+
+    def last_output(self) -> str:
+        with (self.scratch / "output").open("rb") as output:
+            output.seek(max(0, output.seek(0, os.SEEK_END) - 4000))
+            return output.read().decode(errors="replace")
+
+    def build(self, cwd: Path, *arguments: object, **env: str) -> tuple[float, dict[str, Any]]:
+        report = self.scratch / "report.json"
+        seconds = self.seconds(cwd, "kernsmith", *arguments, "--report", report, **env)
+        return seconds, json.loads(report.read_text())
+
+
+def median(measure: Callable[[int], float], runs: int) -> float:
+    return statistics.median(map(measure, range(runs)))
+
+
+def faster(ours: float, theirs: float, than: str) -> str:
+    return f"{theirs / ours:.1f}x faster than {than} ({theirs:.2f} s)"
+
+
+def ex(bench: Bench) -> Iterator[Row]:
+    tree = bench.checkout("ex")
+
+    def serial_compiles(_: int) -> float:
+        common = ["-shared", "-Iex_engine/include", "-o", "serial.so"]
+        nvcc = ["nvcc", *GENCODE, "-std=c++17", "-O3", "-Xcompiler=-fPIC", *common]
+        registry = ["gcc", "-O2", "-fPIC", *common, "ex_engine/csrc/ex_registry.c", "-ldl"]
+        return bench.seconds(tree, *registry) + sum(bench.seconds(tree, *nvcc, f) for f in FACTORS)
+
+    serial = median(serial_compiles, 3)
+    cold = [bench.build(bench.checkout(f"cold{n}"), "build-ex") for n in range(3)]
+    seconds, report = sorted(cold, key=lambda run: run[0])[1]
+    edges = [
+        step["seconds"]
+        for step in report["steps"]
+        if step["name"].startswith(("compile ", "link "))
+    ]
+    floor = max(*edges, sum(edges) / machine.resources().cores)
+    yield "build_ex, cold", f"{seconds:.2f} s", f"{seconds / floor:.2f}x the floor ({floor:.2f} s)"
+
+    support.write(tree, {"CMakeLists.txt": CMAKE})
+    settings = [
+        "-DCMAKE_BUILD_TYPE=Release",
+        f"-DCMAKE_CUDA_ARCHITECTURES={arch.spell(arch.parse(ARCH), 'cmake')}",
+    ]
+    cmake = bench.seconds(tree, "cmake", "-GNinja", "-Bcmake", *settings) + bench.seconds(
+        tree, "ninja", "-Ccmake"
+    )
+    yield "", "", faster(seconds, cmake, "CMake with Ninja")
+    yield "", "", faster(seconds, serial, "the serial compiles")
+
+    bench.build(tree, "build-ex", "--cache=ccache")
+    warm = [bench.build(bench.checkout(f"warm{n}"), "build-ex", "--cache=ccache") for n in range(5)]
+    seconds, misses = (
+        statistics.median(run[0] for run in warm),
+        sum(run[1]["cache"]["misses"] for run in warm),
+    )
+    yield (
+        "build_ex, new checkout, warm cache",
+        f"{seconds:.2f} s",
+        f"{faster(seconds, serial, 'the serial compiles')}, {misses} misses",
+    )
+
+    nox = ["nox", "-f", REPO / "noxfile.py", "--envdir", tree / ".nox", "-s", "build_ex"]
+    for door in (["kernsmith", "build-ex"], ["invoke", "-r", REPO, "build-ex"], nox):
+        seconds = median(
+            lambda _, door=door: bench.seconds(tree, *door, KERNSMITH_CACHE="ccache"), 11
+        )
+        yield (
+            f"build_ex, no change, `{door[0]}`",
+            f"{seconds:.2f} s",
+            faster(seconds, serial, "the serial compiles"),
+        )
+    ninja = median(lambda _: bench.seconds(tree, "cmake", "--build", "cmake"), 11)
+    yield "", "", f"`cmake --build`, which checks nothing, takes {ninja:.2f} s"
+
+
+def extensions(bench: Bench) -> Iterator[Row]:
+    tree = bench.checkout("binding")
+    support.declare(
+        tree, {"bind.cpp": BINDING, ROPE: (tree / ROPE).read_text()}, "mine", "torch-extension"
+    )
+    one_off, _ = bench.build(tree, "xllm-kernels", "--target=mine", "--work-dir=ci", CI="true")
+    # load() gets the same completed toolkit, since it needs headers that a small one lacks.
+    home = str(tree / "ci/xllm_kernels/cuda")
+    load = bench.seconds(tree, sys.executable, "-c", LOAD, CUDA_HOME=home)
+    ours = median(lambda n: bench.build(bench.checkout(f"xllm{n}"), "xllm-kernels")[0], 3)
+    yield "xllm_kernels, cold", f"{ours:.1f} s", faster(ours, load, "`load()`")
+    yield (
+        "A `torch/extension.h` binding, cold, in CI",
+        f"{one_off:.1f} s",
+        faster(one_off, load, "`load()`"),
+    )
+    first, _ = bench.build(tree, "xllm-kernels", "--target=mine")
+    yield (
+        "The same, cold, making its precompiled header",
+        f"{first:.1f} s",
+        faster(first, load, "`load()`"),
+    )
+    support.append(tree / "bind.cpp", "int edited;\n")
+    load = bench.seconds(tree, sys.executable, "-c", LOAD, CUDA_HOME=home)
+    ours, _ = bench.build(tree, "xllm-kernels", "--target=mine")
+    yield "The same, edited and rebuilt", f"{ours:.1f} s", faster(ours, load, "`load()`")
+
+
+def wheels(bench: Bench) -> Iterator[Row]:
+    source = [f"--repo={upstreams.flashinfer('0.5.3')}", "--ref=v0.5.3", "--ops=quantization,page"]
+    for build, *flags in (["kernels-wheel"], ["flashinfer-wheel", *source]):
+        first, second = bench.checkout(f"{build}1"), bench.checkout(f"{build}2")
+        runs = [
+            bench.build(tree, build, *flags, "--cache=ccache", "--work-dir=.kernsmith")
+            for tree in (first, first, second)
+        ]
+        for case, (seconds, report) in zip(("rerun", "new checkout"), runs[1:], strict=True):
+            gain = faster(seconds, runs[0][0], "a full build")
+            yield (
+                f"{report['command']}, {case}",
+                f"{seconds:.1f} s",
+                f"{gain}, {report['cache']['misses']} misses",
+            )
+
+
+def scale(bench: Bench) -> Iterator[Row]:
+    times = {}
+    for count in (20, 200):
+        files = {f"{n}.c": f"int f{n}(void) {{ return {n}; }}\n" for n in range(count)}
+        tables = (
+            f'[tool.kernsmith.targets.t{n}]\nkind = "c-library"\nsources = ["{n}.c"]\n'
+            for n in range(count)
+        )
+        tree = support.write(
+            bench.scratch / f"many{count}", {**files, "pyproject.toml": "".join(tables)}
+        )
+        bench.build(tree, "build-ex")
+        times[count] = median(lambda _, tree=tree: bench.seconds(tree, "kernsmith", "build-ex"), 7)
+    bench.seconds(tree, sys.executable, "-c", OWN_PEAK, "build-ex")
+    peak = int(bench.last_output().split()[-1]) // 1024
+    yield (
+        "200 targets, no change",
+        f"{times[200]:.2f} s",
+        f"{times[200] / times[20]:.1f}x the time of 20, in {peak} MB",
+    )
+
+
+def faults(bench: Bench) -> Iterator[Row]:
+    tree = support.declare(bench.scratch / "noisy", {"a.c": "int a;\n"}, kind="c-library")
+    chatter = 'case "$*" in *" -c "*) yes "a line of chatter" | head -c 1000000000;; esac'
+    cc = support.script(tree / "cc", f'{chatter}; exec gcc "$@"')
+    largest = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
+    largest += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    seconds = bench.seconds(
+        tree, sys.executable, "-c", largest, "kernsmith", "build-ex", CC=str(cc)
+    )
+    peak = int(bench.last_output().split()[-1]) // 1024
+    shutil.rmtree(tree)
+    yield "1 GB of compiler output", f"{seconds:.1f} s", f"{peak} MB in the largest process"
+
+    tree = bench.checkout("mismatched")
+    too_new = support.script(tree / "g++", 'exec g++ -U__GNUC__ -D__GNUC__=99 "$@"')
+    cases = [("build-ex --arch=7.0", {}), ("build-ex", {"CXX": str(too_new)})]
+    cases += [
+        ("xllm-kernels --cuda-version=11.8 --arch=8.0", {}),
+        ("fastvideo-kernel", {"TORCH_CUDA_ARCH_LIST": ""}),
+    ]
+    slowest = max(
+        bench.seconds(tree, "kernsmith", *case.split(), status=1, **env) for case, env in cases
+    )
+    yield (
+        "Refusing a mismatch (arch, gcc, torch, no GPU)",
+        f"{slowest:.1f} s",
+        "the slowest of the four",
+    )
+
+
+def main() -> None:
+    groups = {group.__name__: group for group in (ex, extensions, wheels, scale, faults)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(groups), default=list(groups))
+    flags = parser.parse_args()
+    if not (toolkit := next(cuda.installed(), None)) or not shutil.which("ccache"):
+        sys.exit("error: this benchmark needs a CUDA toolkit and ccache")
+    compileall.compile_dir(REPO / "src", quiet=1)  # As an installed package is.
+    print(f"{machine.resources().cores} cores, CUDA {toolkit.release}, arch {ARCH}")
+    print("| Case | kernsmith | Compared |\n|---|--:|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        env = support.clean_env() | upstreams.flashinfer_env(Path(folder, "no-cubins"))
+        env |= {"CCACHE_DIR": f"{folder}/ccache", "TORCH_CUDA_ARCH_LIST": ARCH}
+        env["PATH"] = f"{toolkit.home}/bin:{env['PATH']}"
+        for name in flags.only:
+            for row in groups[name](Bench(Path(folder), env)):
+                print("|", " | ".join(row), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
