@@ -30,7 +30,7 @@ GENCODE = arch.nvcc_flags(arch.parse(ARCH))
 FACTORS = ["ex_engine/csrc/factor_moe_topk_softmax.cu", "ex_engine/csrc/factor_moe_fused_gemm.cu"]
 ROPE = "kernels/csrc/qk_norm_rope.cu"
 CMAKE = f"""
-    cmake_minimum_required(VERSION 3.26)
+    cmake_minimum_required(VERSION 3.24)
     project(ex LANGUAGES C CXX CUDA)
     include_directories(ex_engine/include)
     add_library(registry SHARED ex_engine/csrc/ex_registry.c)
@@ -45,7 +45,8 @@ BINDING = """
               torch::Tensor ids) {
       auto* w = static_cast<uint16_t*>(weight.data_ptr());
       kernsmith::QkNormRope args = {static_cast<uint16_t*>(qkv.data_ptr()), w, w, cache.data_ptr(),
-          ids.data_ptr<int64_t>(), qkv.size(0), qkv.stride(0), cache.size(0), q, k, size, size, 1e-6f};
+          ids.data_ptr<int64_t>(), qkv.size(0), qkv.stride(0), cache.size(0),
+          q, k, size, size, 1e-6f};
       TORCH_CHECK(kernsmith::launch(args, {c10::cuda::getCurrentCUDAStream().stream()}) == 0);
     }
     PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("rope", &rope); }

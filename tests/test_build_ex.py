@@ -187,7 +187,8 @@ def test_flag_beats_environment_beats_pyproject(user, tree):
     write(
         tree,
         {
-            "pyproject.toml": "[tool.kernsmith]\narch = [80, 8.6]\njobs = 3\n[tool.kernsmith.build_ex]\njobs = 1\n"
+            "pyproject.toml": "[tool.kernsmith]\narch = [80, 8.6]\njobs = 3\n"
+            "[tool.kernsmith.build_ex]\njobs = 1\n"
         },
     )
 

@@ -1,5 +1,6 @@
 """A real sccache-dist scheduler and server, both on 127.0.0.1."""
 
+import http.client
 import json
 import os
 import shutil
@@ -54,15 +55,22 @@ def server(user, tmp_path):
     env, daemons = {**os.environ, "SCCACHE_NO_DAEMON": "1"}, []
 
     def servers():
-        status = json.loads(user.run("sccache", "--dist-status").out or "{}")
-        return status.get("SchedulerStatus", [None, {}])[1].get("num_servers")
+        # Asked directly: a client that starts before the scheduler stays disconnected.
+        scheduler = http.client.HTTPConnection(address)
+        try:
+            scheduler.request(
+                "GET", "/api/v1/scheduler/status", None, {"Accept": "application/json"}
+            )
+            return json.load(scheduler.getresponse())["num_servers"]
+        except OSError:
+            return None
 
     try:
         for role, ready in (("scheduler", 0), ("server", 1)):
             daemons.append(
                 subprocess.Popen(["sccache-dist", role, "--config", tmp_path / role], env=env)
             )
-            wait_until(lambda ready=ready: servers() == ready, seconds=90)
+            wait_until(lambda ready=ready: servers() == ready)
         yield daemons[1]
     finally:
         user.run("sccache", "--stop-server")

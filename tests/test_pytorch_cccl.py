@@ -16,7 +16,7 @@ from kernsmith.toolchain import cuda, overlay
 SOURCES = {
     "plain.cu": "__global__ void k() {}\n",
     "cub.cu": "#include <cub/version.cuh>\nstatic_assert(CUB_VERSION >= 300000);\n",
-    "thrust.cu": "#include <thrust/version.h>\n#include <thrust/limits.h>\n",
+    "thrust.cu": "#include <thrust/version.h>\n#include <thrust/sequence.h>\n",
 }
 
 
@@ -56,7 +56,7 @@ def test_the_full_flow(user, tmp_path):
 
     # The origin moves on: one header changes, and one is deleted. PyTorch breaks by itself too.
     append(origin / "headers/cub/version.cuh", "// changed\n")
-    (origin / "headers/thrust/limits.h").unlink()
+    (origin / "headers/thrust/sequence.h").unlink()
     commit(origin, "next")
     commit(write(pytorch, {"aten/own.cu": "int a = ;\n"}))
     head = git(root, "rev-parse", "HEAD")
@@ -68,7 +68,7 @@ def test_the_full_flow(user, tmp_path):
     assert "cub.cu" in broken.compiled and "plain.cu" not in broken.compiled
     for page in (broken.out, (tmp_path / "summary").read_text()):
         blamed, anyway = page.split("Broken by this CCCL")[1].split("Broken anyway")
-        assert "thrust/limits.h: No such file" in blamed and "expected an expression" in anyway
+        assert "thrust/sequence.h: No such file" in blamed and "expected an expression" in anyway
     assert git(root, "rev-parse", "HEAD") == head and "next" not in git(root, "tag")
 
     check(f"--cccl={origin.as_uri()}", "--cccl-tag=good").fails("not to blame")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import tempfile
 from collections import Counter
@@ -43,9 +44,11 @@ def plan(build: Build, toolchain: Toolchain, work: Work, cluster_cores: int | No
     fitting = machine.resources().compilers(work.gib_each)
     compilers = options.jobs or fitting
     if cluster_cores and not options.jobs:
-        # Preprocessing and fallbacks run here, so this machine's size still sets a ceiling.
-        compilers = min(cluster_cores + fitting, 8 * fitting)
-    if options.nvcc_threads and options.jobs:
+        # sccache sends out all of a file's archs at once. Preprocessing and fallbacks run here,
+        # so this machine's size still sets a ceiling.
+        files = math.ceil(cluster_cores / max(1, len(toolchain.archs)))
+        budget = Budget(min(files, 8 * fitting))
+    elif options.nvcc_threads and options.jobs:
         budget = Budget(options.jobs, options.nvcc_threads)
     elif options.nvcc_threads:
         threads = min(options.nvcc_threads, compilers)
@@ -147,6 +150,6 @@ def _record_cache(build: Build, kind: str, counts: Counter[str], cluster_cores: 
         counts["fallback"] or (counts["misses"] and not counts["remote"])
     ):
         build.warn(
-            f"sccache-dist fell back to local compiles: {counts['remote']} ran remotely. "
+            f"sccache-dist fell back to local compiles, and ran {counts['remote']} remotely. "
             "Check the cluster with `sccache --dist-status`"
         )

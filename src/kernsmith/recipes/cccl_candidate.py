@@ -91,7 +91,7 @@ def _fetch(build: Build, cccl: str | Path, tag: str | None, clone: Path) -> str:
 
 
 def overlay(headers: Path, toolkit: Toolkit, home: Path) -> int:
-    """Put the candidate where the private toolkit in `home` keeps CCCL. Returns how many changed."""
+    """Put the candidate in the private toolkit in `home`, and return how many files changed."""
     place = "cccl/" if toolkit.cccl != toolkit.include else ""
     wanted = {}
     for part in CCCL_FOLDERS:
