@@ -169,6 +169,11 @@ def test_credentials_are_redacted(noise, around):
     assert "SECRET" not in redact(text) and "localhost/a.git" in redact(text)
 
 
+def test_a_password_may_hold_a_slash_but_a_port_is_no_password():
+    assert redact("https://me:a/b@localhost/x") == "https://***@localhost/x"
+    assert redact("https://localhost:8080/x@v1") == "https://localhost:8080/x@v1"
+
+
 @seeded
 @given(st.lists(st.text("abc []/1:")), st.lists(st.text()))
 def test_the_first_error_is_found_in_any_output(before, after):

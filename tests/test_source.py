@@ -1,5 +1,11 @@
 """Checkouts and copies, with the real git."""
 
+import base64
+import http.server
+import os
+import subprocess
+import threading
+
 import pytest
 from support import snapshot, write
 from upstreams import commit, git
@@ -36,6 +42,51 @@ def test_any_kind_of_ref(build, repo, kind):
     assert source.checkout(build, "it", repo, ref, build.work) == git(repo, "rev-parse", ref)
     assert (build.work / "third/part/inner.h").read_text() == "inner"
     assert kind == "short hash" or git(build.work, "rev-list", "--count", "HEAD") == "1"
+
+
+@pytest.fixture
+def private_host(tmp_path, monkeypatch):
+    """git's own HTTP backend on 127.0.0.1, behind a password."""
+
+    class Backend(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers["Authorization"] != f"Basic {base64.b64encode(b'me:s3cr3t=').decode()}":
+                self.wfile.write(b"HTTP/1.0 401 No\r\nWWW-Authenticate: Basic\r\n\r\n")
+                return
+            path, _, query = self.path.partition("?")
+            request = {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": self.command}
+            request["CONTENT_TYPE"] = self.headers.get("Content-Type", "")
+            env = os.environ | request | {"GIT_PROJECT_ROOT": tmp_path, "GIT_HTTP_EXPORT_ALL": "1"}
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            answer = subprocess.check_output(["git", "http-backend"], input=body, env=env)
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
+
+        do_POST = do_GET
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Backend) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_password_reaches_the_submodules_and_no_file(build, repo, private_host, monkeypatch):
+    monkeypatch.setenv("GIT_TERMINAL_PROMPT", "0")
+    with pytest.raises(CommandError):
+        source.checkout(build, "it", f"http://{private_host}/repo", "v1", build.work)
+    source.checkout(build, "it", f"http://me:s3cr3t=@{private_host}/repo", "v1", build.work)
+    stored = snapshot(build.work)
+    assert stored["third/part/inner.h"] == b"inner" and b"s3cr3t" not in b"".join(stored.values())
+
+
+def test_a_nested_submodule_is_relative_to_its_own_parent(build, tmp_path):
+    commit(write(tmp_path / "other/leaf", {"leaf.h": "leaf"}))
+    for folder, url in (("other/middle", "../leaf"), ("top", "../other/middle")):
+        commit(write(tmp_path / folder, {"file": ""}))
+        git(tmp_path / folder, "submodule", "add", url, "inner")
+        commit(tmp_path / folder)
+    source.checkout(build, "it", tmp_path / "top", "main", build.work)
+    assert (build.work / "inner/inner/leaf.h").read_text() == "leaf"
 
 
 def test_a_rerun_resumes_whatever_was_left(build, repo):

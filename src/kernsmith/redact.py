@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-_USERINFO = re.compile(r"://[^/\s]+@")
+# The second form is a password with a slash in it, which a port and a path are not.
+_USERINFO = re.compile(r"://(?:[^/\s]+|[^/\s:@]+:(?!\d+/)[^\s@]{1,200})@")
 _QUERY_SECRET = re.compile(
     r"([?&][\w-]{0,40}(?:token|key|secret|password|signature)=)[^&\s'\"]+", re.I
 )

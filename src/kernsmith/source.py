@@ -30,9 +30,9 @@ def checkout(
     Files that didn't change keep their time stamps. If the tree has a folder named `submodules`,
     only the submodules in it are fetched. None fetches none.
     """
-    url = repo.as_uri() if isinstance(repo, Path) else repo
+    url, login = _without_login(repo.as_uri() if isinstance(repo, Path) else repo)
     is_local = url.startswith("file://")
-    git = ["git", "-C", str(folder), "-c", f"remote.origin.url={url}", "-c", "gc.auto=0"]
+    git = ["git", "-C", str(folder), "-c", "gc.auto=0", *login]
     if is_local:  # A remote repository mustn't pull local ones in.
         git += ["-c", "protocol.file.allow=always"]
     key = storage.digest(url)
@@ -52,6 +52,7 @@ def checkout(
                 )
             return ask_git(folder, "rev-parse", "HEAD")
         build.run("git init", [*git, "init", "--quiet"])
+        build.run("git config", [*git, "config", "remote.origin.url", url])
         commit = _fetch(build, git, folder, ref)
         if not build.dry_run:
             storage.stamp(folder / ".git", "changing")
@@ -68,6 +69,15 @@ def checkout(
         storage.stamp(folder / ".git", key)
         build.say(f"{name}: {ask_git(folder, 'log', '-1', '--format=%H %s')}")
     return ask_git(folder, "rev-parse", "HEAD")
+
+
+def _without_login(url: str) -> tuple[str, list[str]]:
+    """The URL to store, and the git arguments that put its credentials back for one command."""
+    if not (parts := re.fullmatch(r"(\w+://)([^/]+)@([^/]+/)(.*)", url)):
+        return url, []
+    scheme, login, host, path = parts.groups()
+    rewrite = f"url.{scheme}{login.replace('=', '%3D')}@{host}.insteadOf={scheme}{host}"
+    return scheme + host + path, ["-c", rewrite]
 
 
 def _fetch(build: Build, git: list[str], folder: Path, ref: str) -> str:
