@@ -42,6 +42,17 @@ def test_each_key_reaches_the_compilers(user):
     user("build-ex").fails("other", "absent.c is missing")
 
 
+def test_a_changed_static_library_is_linked_again(user):
+    more = 'libraries = ["part"]\nlibrary-dirs = ["."]'
+    declare(user.cwd, {"a.c": "int part(); int entry() { return part(); }"}, "a", "c-library", more)
+    call = "import ctypes; print(ctypes.CDLL('build/a.so').entry())"
+    for answer in (1, 2):
+        write(user.cwd, {"part.c": f"int part() {{ return {answer}; }}"})
+        user.run("sh", "-c", "gcc -fPIC -c part.c && ar rcs libpart.a part.o").ok()
+        user("build-ex").ok()
+        assert user.run(sys.executable, "-c", call).ok().out == f"{answer}\n"
+
+
 def test_a_target_can_restrict_its_archs(user):
     declare(user.cwd, {"h.cu": HOPPER_ONLY})
     user("build-ex", "--arch=9.0a;12.0").fails("wgmma", "Restrict the target")
@@ -156,9 +167,8 @@ def small_torch(user, tmp_path):
         python = python_with_torch(tmp_path / "vendor", version, cuda, body)
         torch = next(tmp_path.glob("vendor/lib/*/site-packages/torch"))
         mark = "static_assert(_GLIBCXX_USE_CXX11_ABI == 0 && __cplusplus == 201703);\n"
-        write(
-            torch, {"utils/cpp_extension.py": "'-std=c++17'", "include/mark.h": mark, "lib/a.c": ""}
-        )
+        builder = "'-std=c++17', '-std=c++17'  # An example: -std=c++20"
+        write(torch, {"utils/cpp_extension.py": builder, "include/mark.h": mark, "lib/a.c": ""})
         for name in ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch", "torch_python"):
             user.run("gcc", "-shared", "a.c", "-o", f"lib{name}.so", cwd=torch / "lib").ok()
         user.env |= {"VIRTUAL_ENV": python.parents[1], "LD_LIBRARY_PATH": torch / "lib"}

@@ -82,12 +82,14 @@ def torch_seeing(capability, noise="print('UserWarning: 8.6')"):
 @pytest.mark.parametrize(
     ("capability", "arch"), [((9, 0), "9.0a"), ((12, 0), "12.0a"), ((8, 9), "8.9")]
 )
-def test_detection_through_a_noisy_torch(plan, tmp_path, capability, arch):
+def test_detection_through_a_noisy_torch(plan, user, tmp_path, capability, arch):
+    user.pretend_gpu("7.5")  # The driver lists more than torch may use.
     python = python_with_torch(tmp_path / "venv", "2.11.0", "13.0", torch_seeing(capability))
     assert plan(f"--python={python}").ok().setting("arch") == arch
 
 
-def test_a_probe_that_prints_nothing_is_an_error(plan, tmp_path):
+def test_a_probe_that_prints_nothing_is_an_error(plan, user, tmp_path):
+    user.pretend_gpu("7.5")
     python = python_with_torch(tmp_path / "venv", "2.11.0", "13.0", "raise SystemExit(0)")
     plan(f"--python={python}").fails("gave no answer")
 

@@ -47,10 +47,8 @@ def keep_folder(folder: Path, tools: str, arguments: object) -> None:
     Other `tools` need a new folder. Other `arguments` only need a new cache, which would
     otherwise remember the dropped ones; ninja then rebuilds whatever command changed.
     """
-    record, key = (
-        storage.kept_for(folder, tools) / "kernsmith-arguments.json",
-        storage.digest(arguments),
-    )
+    record = storage.kept_for(folder, tools) / "kernsmith-arguments.json"
+    key = storage.digest(arguments)
     if storage.read_json(record).get("key") != key:
         (folder / "CMakeCache.txt").unlink(missing_ok=True)
         storage.write_json(record, {"key": key})

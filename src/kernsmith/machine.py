@@ -95,6 +95,11 @@ class Gpu:
         return next((cuda for cuda, first in DRIVER_FOR_CUDA.items() if driver >= first), 10)
 
 
+def has_nvidia_driver() -> bool:
+    devices = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")  # Linux, WSL and Jetson.
+    return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, devices))
+
+
 @functools.cache
 def gpus() -> list[Gpu]:
     """The NVIDIA GPUs that CUDA_VISIBLE_DEVICES leaves visible."""

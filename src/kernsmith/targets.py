@@ -39,6 +39,12 @@ class Target:
     def languages(self) -> set[str]:
         return {LANGUAGES.get(source.suffix, "") for source in self.sources}
 
+    def library_files(self) -> list[Path]:
+        """The files of `libraries` that lie in `library_dirs`."""
+        names = [f"lib{name}{end}" for name in self.libraries for end in (".so", ".a")]
+        paths = (folder / name for folder in self.library_dirs for name in names)
+        return [path for path in paths if path.is_file()]
+
     def archs_within(self, archs: Sequence[Arch]) -> list[Arch]:
         """The build's archs that this target takes. 9.0 restricted to 9.0a is 9.0a."""
         if not self.only_archs:

@@ -91,7 +91,8 @@ class NativeBuild:
             what = f"{target.name}: compile {source.name}"
             graph.add(what, output, argv, [near(source), *stamps], compiles=True)
         library = near(self._library(target))
-        graph.add(f"{target.name}: link", library, self.flags.link(target, objects), objects)
+        linked = [*objects, *map(near, target.library_files())]
+        graph.add(f"{target.name}: link", library, self.flags.link(target, objects), linked)
 
     def _can_precompile(self, target: Target, source: Path) -> bool:
         is_gcc = self.flags.toolchain.cxx.gcc is not None
@@ -174,7 +175,7 @@ class NativeBuild:
             r"^(.+): #deps.*\n((?:    .+\n)*)", self._ask_ninja("-t", "deps"), re.M
         ):
             for path in block.splitlines():
-                if not re.search(r"^    /usr/|/site-packages/", path):
+                if not re.search(r"^    /usr/|/site-packages/(torch|nvidia)/", path):
                     users.setdefault(path[4:], []).append(output)
         root = self.flags.root
         record = {
@@ -184,10 +185,8 @@ class NativeBuild:
 
     def _drop_objects_of_replaced_inputs(self) -> None:
         """ninja misses a file replaced by an older one, as mv, tar and rsync can leave it."""
-        root = self.flags.root
-        for path, (signature, objects) in storage.read_json(
-            self.build.work / "inputs.json"
-        ).items():
+        root, record = self.flags.root, storage.read_json(self.build.work / "inputs.json")
+        for path, (signature, objects) in record.items():
             if storage.signature(os.path.join(root, path)) != signature:
                 for stale in (root / output for output in objects):
                     if stale.is_relative_to(self.build.work):

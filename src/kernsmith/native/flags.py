@@ -62,11 +62,8 @@ class Flags:
 
     def compile(self, target: Target, source: Path) -> list[str]:
         """The command up to its input and outputs."""
-        language, torch, toolchain = (
-            LANGUAGES[source.suffix],
-            self._torch_for(target),
-            self.toolchain,
-        )
+        torch, toolchain = self._torch_for(target), self.toolchain
+        language = LANGUAGES[source.suffix]
         level = "-O3" if target.kind == CUDA_LIBRARY else "-O2"
         common = [f"-std=c++{torch.standard if torch else 17}", level]
         if language == "c":

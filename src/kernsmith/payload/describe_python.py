@@ -1,6 +1,6 @@
 """Print one JSON line about this Python and its torch.
 
-torch is imported only with --abi or --gpus, since that takes seconds.
+torch is imported only where its files don't tell, since that takes seconds.
 """
 
 from __future__ import annotations
@@ -51,15 +51,22 @@ def describe_python() -> dict[str, Any]:
 
 def describe_abi() -> dict[str, Any]:
     """The flags that torch.utils.cpp_extension would use."""
+    folder = Path((describe_torch() or {})["folder"])
+    builder = (folder / "utils/cpp_extension.py").read_text(encoding="utf-8")
+    mentions = re.findall(r"-std=c\+\+(\d\d)", builder)  # A docstring may show another one.
+    standard = max(sorted(set(mentions)), key=mentions.count, default="17")
+    core = folder / "lib/libc10.so"
+    if "_PYBIND11_" not in builder and core.exists():
+        has_new_abi = bool(re.search(rb"_ZN3c10\w*__cxx11", core.read_bytes()))
+        return {"standard": standard, "defines": [f"_GLIBCXX_USE_CXX11_ABI={int(has_new_abi)}"]}
+
     import torch
 
-    builder = Path(torch.__file__).parent / "utils/cpp_extension.py"
     defines = [f"_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}"]
     for name in ("PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI"):
         if (value := getattr(torch._C, f"_{name}", None)) is not None:
             defines.append(f'{name}="{value}"')
-    standards = re.findall(r"-std=c\+\+(\d\d)", builder.read_text(encoding="utf-8"))
-    return {"standard": max(standards, default="17"), "defines": defines}
+    return {"standard": standard, "defines": defines}
 
 
 def describe_gpus() -> dict[str, Any]:

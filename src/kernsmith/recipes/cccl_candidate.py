@@ -18,16 +18,10 @@ _PROOF_HEADERS = ("cub/version.cuh", "thrust/version.h", "cuda/std/version", "nv
 
 def header_tree(folder: Path) -> Path | None:
     """The folder that holds cub/, thrust/ and cuda/, in any layout that CCCL is installed in."""
-    for pattern in (
-        "",
-        "cccl/",
-        "include/",
-        "include/cccl/",
-        "nvidia/*/include/",
-        "nvidia/*/include/cccl/",
-    ):
-        for found in folder.glob(f"{pattern}cub/version.cuh"):
-            return found.parent.parent
+    for include in (".", "include", "nvidia/*/include"):
+        for inner in (".", "cccl"):
+            for found in folder.glob(f"{include}/{inner}/cub/version.cuh"):
+                return found.parent.parent
     return None
 
 
@@ -53,11 +47,8 @@ def check(cccl: str | Path, tag: str | None, origin: str) -> None:
 
 def install(build: Build, cccl: str | Path, tag: str | None, env: run.Env) -> Path:
     """The candidate's installed headers."""
-    if (
-        isinstance(cccl, Path)
-        and not (cccl / INSTALL_SCRIPT).exists()
-        and (tree := header_tree(cccl))
-    ):
+    is_plain_folder = isinstance(cccl, Path) and not (cccl / INSTALL_SCRIPT).exists()
+    if is_plain_folder and (tree := header_tree(Path(cccl))):
         return tree
     clone, prefix = build.work / "cccl", build.work / "cccl-install"
     commit = _fetch(build, cccl, tag, clone)

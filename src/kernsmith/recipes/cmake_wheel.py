@@ -234,6 +234,7 @@ def run(
         ninja_dir=folder,
         base=options.root if build.work.is_relative_to(options.root) else build.work,
         gib_each=compiling.TEMPLATE_GIB if needs_torch else compiling.PLAIN_GIB,
+        # Only CMake knows the count. A project with a few files beside its top gets nvcc threads.
         cuda_files=len(list(project.glob("*/*.cu"))) or compiling.MANY_FILES,
         env=env,
         torch=torch_identity,

@@ -6,7 +6,7 @@ import platform
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernsmith import arch, python, source, toolchain
+from kernsmith import arch, machine, python, source, toolchain
 from kernsmith.arch import Arch
 from kernsmith.build import Build
 from kernsmith.errors import SettingError
@@ -29,7 +29,7 @@ class FastVideoOptions(WheelOptions):
 
 def _detect(build: Build, target: Python) -> tuple[list[Arch], str]:
     """Ask the target's torch. Without one, the driver knows as well."""
-    if target.torch:
+    if target.torch and machine.has_nvidia_driver():  # Importing torch takes seconds.
         capabilities = python.ask(target.executable, "--gpus")["capabilities"]
         archs = arch.merge(Arch(major * 10 + minor) for major, minor in capabilities)
     else:

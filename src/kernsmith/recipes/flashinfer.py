@@ -138,18 +138,12 @@ class _Aot:
         self, build: Build, options: FlashInferOptions, found: Toolchain, tree: Tree, venv: Venv
     ) -> None:
         assert found.toolkit
-        self.build, self.options, self.found, self.tree, self.venv = (
-            build,
-            options,
-            found,
-            tree,
-            venv,
-        )
+        self.build, self.options, self.found = build, options, found
+        self.tree, self.venv = tree, venv
         self.kernels = tree.folder / "aot-ops" if tree.bundles_kernels else build.work / "kernels"
         self.objects = build.work / "aot"
-        self.local_version = os.environ.get("FLASHINFER_LOCAL_VERSION") or "cu{}{}".format(
-            *found.toolkit.version
-        )
+        cuda_tag = "cu{}{}".format(*found.toolkit.version)
+        self.local_version = os.environ.get("FLASHINFER_LOCAL_VERSION") or cuda_tag
         self.torch, sites = environment.torch_in(build, venv)
         home = overlay.complete(build, found.toolkit, found.cc.path, sites)
         self.env = {
@@ -178,14 +172,8 @@ class _Aot:
                 request["aliases"] = {f"{self.venv.path.resolve()}/": f"{alias}/"}
             storage.write_json(work / "request.json", request)
         script = [self.venv.python, payload.path("flashinfer_aot.py"), work / "request.json"]
-        return [
-            *script,
-            *self.options.aot_args,
-            "--build-dir",
-            self.objects,
-            "--out-dir",
-            self.kernels,
-        ]
+        folders = ["--build-dir", str(self.objects), "--out-dir", str(self.kernels)]
+        return [*script, *self.options.aot_args, *folders]
 
     def choose_ops(self) -> dict[str, Any]:
         self.build.run("List the ops", self._command(None), self.env, self.tree.folder)
@@ -232,16 +220,8 @@ class _Aot:
                 version = next(dist.glob("*.whl")).name.split("-")[1]
                 version += "" if "+" in version else f"+{self.local_version}"
                 flashinfer_tree.stage_jit_cache(staging, self.kernels, version)
-            pack: list[str | Path] = [
-                self.venv.python,
-                "-m",
-                "wheel",
-                "pack",
-                "--dest-dir",
-                dist,
-                staging,
-            ]
-            build.run("Build the flashinfer-jit-cache wheel", pack)
+            pack = [str(self.venv.python), "-m", "wheel", "pack", "--dest-dir"]
+            build.run("Build the flashinfer-jit-cache wheel", [*pack, dist, staging])
         return [dist / "WHEELS.whl"] if build.dry_run else sorted(dist.glob("*.whl"))
 
     def check_found_at_run_time(self, wheels: list[Path], ops: dict[str, Any]) -> None:

@@ -111,10 +111,8 @@ def run(build: Build, options: CcclOptions, setup: tuple[Toolchain, Python]) -> 
     home = overlay.complete(build, toolkit, found.cc.path, sites, cccl=False)
     version = "VERSION"
     if not build.dry_run:
-        version, changed = (
-            cccl_candidate.version(headers),
-            cccl_candidate.overlay(headers, toolkit, home),
-        )
+        version = cccl_candidate.version(headers)
+        changed = cccl_candidate.overlay(headers, toolkit, home)
         build.say(f"Testing CCCL {version}; {changed} header(s) differ from the last run.")
     build.report.results |= {"cccl_version": version, "quick": options.quick}
 
@@ -211,12 +209,8 @@ def _write_quick(trial: Trial, venv: Venv, tools: str) -> list[str]:
     assert inside.torch
     standard, defines = python.abi(build, inside, inside.torch)
     nvcc = [*found.cache.launcher, str(trial.home / "bin/nvcc"), "-ccbin", str(found.cxx.path)]
-    nvcc += [
-        *arch.nvcc_flags(found.archs),
-        f"-std=c++{standard}",
-        *TORCH_NVCC,
-        *TORCH_DEVICE_DEFINES,
-    ]
+    nvcc += [*arch.nvcc_flags(found.archs), f"-std=c++{standard}"]
+    nvcc += [*TORCH_NVCC, *TORCH_DEVICE_DEFINES]
     nvcc += [f"-D{define}" for define in ("CUB_WRAPPED_NAMESPACE=at_cuda_detail", defines[0])]
     for include in torch_includes(inside.torch.folder):
         nvcc += ["-isystem", str(include)]

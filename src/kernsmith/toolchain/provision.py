@@ -27,16 +27,9 @@ def micromamba() -> str | None:
 
 
 def _conda_create(prefix: Path, packages: list[str]) -> list[str | Path]:
+    create = [micromamba() or "micromamba", "create", "--yes"]
     channel = ["--override-channels", "--channel", "conda-forge"]
-    return [
-        micromamba() or "micromamba",
-        "create",
-        "--yes",
-        *channel,
-        "--prefix",
-        prefix,
-        *packages,
-    ]
+    return [*create, *channel, "--prefix", prefix, *packages]
 
 
 def _once(build: Build, folder: Path, make: Callable[[], None]) -> None:
