@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import statistics
 import sys
 import tempfile
@@ -254,6 +255,7 @@ def main() -> None:
     parser.add_argument("--profile", action="store_true", help="Also time each launch")
     parser.add_argument("--json", type=Path, help="Write the rows here too")
     flags = parser.parse_args()
+    logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # We report refusals.
     with tempfile.TemporaryDirectory() as folder:
         engine, rope = Engine(built.build(folder)), built.load_rope(folder)
     bandwidth, rate = ceilings()

@@ -32,8 +32,9 @@ static bool start_on_hopper(const Experts& args, uint16_t* activations, cudaStre
   uint16_t* results = activations + pairs * inner;
   int* indices = reinterpret_cast<int*>(results + pairs * hidden);
   const Order order = {indices + 2 * pairs, indices, indices + pairs};
-  const Product up = {args.x, activations, order.starts, order.tokens, experts, inner, hidden, true};
-  const Product down = {activations, results, order.starts, nullptr, experts, hidden, inner, false};
+  const int* starts = order.starts;
+  const Product up = {args.x, activations, starts, order.tokens, experts, inner, hidden, true};
+  const Product down = {activations, results, starts, nullptr, experts, hidden, inner, false};
   const dim3 by_token(args.tokens, ceil_div(hidden / 8, kSumThreads));
 
   start_kernel(sort, {dim3(experts), kSortThreads}, stream, args, order);

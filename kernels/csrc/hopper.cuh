@@ -50,7 +50,9 @@ __device__ inline void sync_warpgroup(int id) {
 }
 
 // Orders ordinary accesses to shared memory before those of the tensor cores and the copy engine.
-__device__ inline void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ inline void fence_async() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 // Copies `bytes` bytes, and fills the rest of 16 with zeros.
 __device__ inline void copy16(uint32_t to, const void* from, int bytes) {

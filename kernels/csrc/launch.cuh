@@ -6,7 +6,7 @@
 
 namespace kernsmith {
 
-// Every kernel calls this before it touches global memory.
+// Every kernel calls this before it writes global memory, or relies on what it reads there.
 __device__ inline void await_previous_kernel() {
 #if KERNSMITH_TUNED && defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");

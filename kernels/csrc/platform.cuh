@@ -91,7 +91,9 @@ __device__ inline uint4 load8(const uint16_t* from) {
   return *reinterpret_cast<const uint4*>(from);
 }
 
-__device__ inline void store8(uint16_t* to, uint4 packed) { *reinterpret_cast<uint4*>(to) = packed; }
+__device__ inline void store8(uint16_t* to, uint4 packed) {
+  *reinterpret_cast<uint4*>(to) = packed;
+}
 
 template <class T>
 __device__ inline void widen8(uint4 packed, float (&values)[8]) {

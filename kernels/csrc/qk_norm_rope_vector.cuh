@@ -9,6 +9,7 @@ namespace rope_vector {
 
 constexpr int kThreads = 128;
 constexpr int kHeads = 2;
+constexpr int kShortBatchBlocks = 16;  // With many more, prefetches of one address queue up.
 
 struct Runs {
   uint4 a, b;
@@ -38,6 +39,20 @@ __device__ inline void load_angles(const QkNormRope& args, int64_t first, int64_
   args.cos_sin_dtype == kFp16 ? widen8<Fp16>(packed, angles) : widen8<Bf16>(packed, angles);
 }
 
+__device__ inline void prefetch(const void* data) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(data));
+}
+
+// A short batch spends its time on two trips to memory, for the position and then for its angles.
+// This makes both while the previous kernel ends. The position may not be final yet, so it is read
+// past L1, and serves only as a hint.
+__device__ inline void prefetch_angles(const QkNormRope& args, uint32_t token, int column) {
+  const int64_t position = __ldcg(args.position_ids + token);
+  if (position < 0 || position >= args.positions || column >= args.rotary) return;
+  const int bytes = args.cos_sin_dtype == kFp32 ? 4 : 2;
+  prefetch(static_cast<const char*>(args.cos_sin) + (position * args.rotary + column) * bytes);
+}
+
 __host__ __device__ inline uint32_t groups_of(uint32_t heads) { return ceil_div(heads, kHeads); }
 
 template <class T, bool Interleaved>
@@ -53,12 +68,19 @@ __global__ void __launch_bounds__(kThreads) norm_and_rotate(QkNormRope args) {
 
   const int half = args.rotary / 2;
   const bool rotates = lane * 8 < half;
-  const int a = lane * 8 + (rotates ? 0 : half), b = a + (rotates ? half : args.head_dim / 2 - half);
+  const int a = lane * 8 + (rotates ? 0 : half);
+  const int b = a + (rotates ? half : args.head_dim / 2 - half);
   const auto load = [&](const uint16_t* from) { return Runs{load8(from + a), load8(from + b)}; };
 
+  const uint16_t* weights = is_q ? args.q_weight : args.k_weight;
+  if (gridDim.x <= kShortBatchBlocks && heads) {
+    for (int h = 0; h < min(heads, kHeads); ++h) prefetch(values + h * args.head_dim + lane * 16);
+    prefetch(weights + lane * 16);
+    prefetch_angles(args, token, lane * 16);
+  }
   await_previous_kernel();
   const int64_t position = heads ? args.position_ids[token] : -1;
-  Runs runs[kHeads] = {}, weight = load(is_q ? args.q_weight : args.k_weight);
+  Runs runs[kHeads] = {}, weight = load(weights);
 #pragma unroll
   for (int h = 0; h < kHeads; ++h) {
     if (h < heads) runs[h] = load(values + h * args.head_dim);
