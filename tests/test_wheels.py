@@ -213,8 +213,10 @@ def test_real_fastvideo_0_2_6(user, tmp_path):
     flags = [f"--repo={upstreams.fastvideo()}", "--ref=v0.2.6", "--arch=9.0a", f"--python={python}"]
     assert list(user("fastvideo-kernel", *flags).ok().archs.values()) == [["sm_90a"]]
     stub = user.cwd / ".kernsmith/fastvideo_kernel/cuda/no-driver"
-    call = "from fastvideo_kernel._C import fastvideo_kernel_ops as ops; print(ops.sta_fwd)"
-    assert "sta_fwd" in user.run(python, "-c", call, LD_LIBRARY_PATH=stub).ok().out
+    # The package's own __init__ starts Triton, which needs a GPU.
+    [folder] = tmp_path.glob("target/lib/*/site-packages/fastvideo_kernel/_C")
+    call = "import torch, fastvideo_kernel_ops as ops; print(ops.sta_fwd)"
+    assert "sta_fwd" in user.run(python, "-c", call, cwd=folder, LD_LIBRARY_PATH=stub).ok().out
 
 
 @pytest.mark.upstream
