@@ -184,9 +184,12 @@ def extensions(bench: Bench) -> Iterator[Row]:
         f"{first:.1f} s",
         faster(first, load, "`load()`"),
     )
-    support.append(tree / "bind.cpp", "int edited;\n")
-    load = bench.seconds(tree, sys.executable, "-c", LOAD, CUDA_HOME=home)
-    ours, _ = bench.build(tree, "xllm-kernels", "--target=mine")
+    pairs = []
+    for edit in range(3):
+        support.append(tree / "bind.cpp", f"int edit{edit};\n")
+        load = bench.seconds(tree, sys.executable, "-c", LOAD, CUDA_HOME=home)
+        pairs.append((bench.build(tree, "xllm-kernels", "--target=mine")[0], load))
+    ours, load = map(statistics.median, zip(*pairs, strict=True))
     yield "The same, edited and rebuilt", f"{ours:.1f} s", faster(ours, load, "`load()`")
 
 

@@ -85,9 +85,17 @@ class Build:
             self.console.log(line + "\n")
 
     def run(
-        self, name: str, argv: run.Argv, env: run.Env | None = None, cwd: Path | None = None
+        self,
+        name: str,
+        argv: run.Argv,
+        env: run.Env | None = None,
+        cwd: Path | None = None,
+        started: run.Process | None = None,
     ) -> None:
-        """Run one step, or only print it in a dry run. Raises CommandError if it fails."""
+        """Run one step, or finish it if `started`; a dry run only prints it.
+
+        Raises CommandError if it fails.
+        """
         step = Step(name, [str(word) for word in argv], dict(env or {}))
         findings = Findings()
 
@@ -99,11 +107,11 @@ class Build:
             self.record(step)
             if self.dry_run:
                 return
-            step.status, started = "failed", time.monotonic()
+            step.status, began = "failed", time.monotonic()
             try:
-                status = run.stream(argv, env, cwd, sink)
+                status = run.follow(started or run.start(argv, env, cwd), sink)
             finally:
-                step.seconds = round(time.monotonic() - started, 3)
+                step.seconds = round(time.monotonic() - began, 3)
         if status in (-9, 137):
             findings.exhausted = MEMORY
         if status != 0:

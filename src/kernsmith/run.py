@@ -18,6 +18,7 @@ from kernsmith.errors import MachineError
 
 Argv = Sequence[str | Path]
 Env = Mapping[str, str]
+Process = subprocess.Popen[bytes]
 
 _MARK_NAME, _MARK = "KERNSMITH_RUN", os.urandom(8).hex()
 # Inherited from a git hook, these would aim our git commands at the user's checkout.
@@ -39,7 +40,7 @@ def own_tool(name: str) -> str:
 
 def _start(
     argv: Argv, env: Env | None, cwd: Path | None, *, marked: bool = True, **popen: Any
-) -> subprocess.Popen[bytes]:
+) -> Process:
     from plumbum import local
 
     logging.getLogger("plumbum").setLevel(logging.INFO)  # Under nox it would log URLs unredacted.
@@ -53,7 +54,7 @@ def _start(
         local.env.clear()
         local.env.update(full)
         process = command.popen(cwd=cwd, **{"stdin": subprocess.DEVNULL, **popen})
-    return cast("subprocess.Popen[bytes]", process)
+    return cast(Process, process)
 
 
 def capture(argv: Argv, env: Env | None = None, cwd: Path | None = None) -> Result:
@@ -72,9 +73,16 @@ def start_daemon(argv: Argv) -> None:
     _start(argv, None, None, marked=False, stdout=quiet, stderr=quiet).wait()
 
 
-def stream(argv: Argv, env: Env | None, cwd: Path | None, sink: Callable[[str], None]) -> int:
-    """Run a command, pass its output to `sink` in whole lines, and return its status."""
-    process = _start(argv, env, cwd, stderr=subprocess.STDOUT)
+def start(argv: Argv, env: Env | None, cwd: Path | None = None, *, held: bool = False) -> Process:
+    """Start a command for `follow`. One that is `held` sees its input end only then."""
+    stdin = subprocess.PIPE if held else subprocess.DEVNULL
+    return _start(argv, env, cwd, stdin=stdin, stderr=subprocess.STDOUT)
+
+
+def follow(process: Process, sink: Callable[[str], None]) -> int:
+    """Pass a command's output to `sink` in whole lines, and return its status."""
+    if process.stdin:
+        process.stdin.close()
     assert process.stdout is not None
     pending = b""
     with process.stdout as pipe:

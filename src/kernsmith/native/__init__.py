@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from kernsmith.diagnose import CommandError
 from kernsmith.errors import CheckError, KernsmithError
 from kernsmith.native.flags import Flags
 from kernsmith.native.graph import SHOWN_BYTES, Graph
+from kernsmith.native.importing import Importer
 from kernsmith.report import Step
 from kernsmith.targets import LANGUAGES, TORCH_EXTENSION, Target
 from kernsmith.toolchain import check_path
@@ -30,7 +31,7 @@ class NativeBuild:
     ninja: str
     output_dir: Path
     precompile: bool
-    try_import: Callable[[Path], None]
+    importer: Importer | None  # For torch extensions.
 
     def run(self, targets: Sequence[Target]) -> None:
         """Build all that can be built. If any target fails, raise an error that names each."""
@@ -46,7 +47,7 @@ class NativeBuild:
             else:
                 self._add(graph, target)
         if graph.commands:
-            failures |= self._compile(graph)
+            failures |= self._compile(graph, targets)
         if not self.build.dry_run:
             with artifact.Publisher(self.build, self.output_dir) as publisher:
                 for target in targets:
@@ -131,7 +132,7 @@ class NativeBuild:
         """The target and the action of each edge that is out of date."""
         return re.findall(r"^> (\S+): (.+)$", self._ask_ninja("-n"), re.M)
 
-    def _compile(self, graph: Graph) -> dict[str, KernsmithError]:
+    def _compile(self, graph: Graph, targets: Sequence[Target]) -> dict[str, KernsmithError]:
         build, torch = self.build, self.flags.torch
         if build.dry_run:
             with build.stage("The ninja graph"):
@@ -145,6 +146,9 @@ class NativeBuild:
                 build.say("Nothing to compile.")
                 return {}
             files = sum(action.endswith(".cu") for _, action in pending)
+            modules = (t for t in targets if t.kind == TORCH_EXTENSION and t.name in dict(pending))
+            if self.importer and (first := next(modules, None)):
+                self.importer.expect(self._library(first))
         ninja = [self.ninja, "-f", self.flags.near(build.work / "build.ninja"), "-k", "0"]
         work = compiling.Work(
             "Compile",
@@ -213,12 +217,12 @@ class NativeBuild:
         library = binary.read(built)
         artifact.require_exports(library, target.exports)
         artifact.require_codes(target.output, [library], wanted)
-        held = library.codes
         if toolchain.kind == "corex" and "cuda" in target.languages:
             self.build.warn("CoreX's device code format is undocumented, so its arch is unchecked")
         if target.kind == TORCH_EXTENSION:
-            self.try_import(built)
-        publisher.publish(built, held, checks)
+            assert self.importer
+            self.importer.check(built)
+        publisher.publish(built, library.codes, checks)
 
     def _summary(self, failed: Sequence[Target], errors: dict[str, KernsmithError]) -> CheckError:
         lines = []

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith import arch, environment, payload, python, storage, toolchain
+from kernsmith import arch, environment, python, storage, toolchain
 from kernsmith import targets as declarations
 from kernsmith.arch import Arch
 from kernsmith.build import Build
@@ -14,6 +14,7 @@ from kernsmith.console import in_ci
 from kernsmith.errors import SettingError, suggestion
 from kernsmith.native import NativeBuild
 from kernsmith.native.flags import Flags, TorchFlags, torch_includes
+from kernsmith.native.importing import Importer
 from kernsmith.options import Options, names, option, switch
 from kernsmith.python import Python, Torch
 from kernsmith.targets import TORCH_EXTENSION, Target
@@ -141,23 +142,18 @@ def run(build: Build, options: DeclaredOptions, setup: Setup, default_folder: Pa
     # Only a torch's headers and libraries are needed, so the target's is used where it lies.
     to_install = setup.torch if isinstance(setup.torch, str) else None
     venv = environment.prepare(build, setup.python, ["ninja"], to_install)
-    importer = setup.python
-    if to_install and not build.dry_run:
-        importer = python.describe(venv.python)
-    torch = _torch_flags(build, setup.toolchain, importer) if importer else None
-
-    def try_import(module: Path) -> None:
-        assert importer and torch
+    host = python.describe(venv.python) if to_install and not build.dry_run else setup.python
+    torch, importer = None, None
+    if host:
+        torch = _torch_flags(build, setup.toolchain, host)
         folders = [folder for target in setup.targets for folder in target.library_dirs]
         env = overlay.import_env(torch.extra_toolkit, folders)
-        script = payload.path("import_module.py")
-        build.run(f"Import {module.name}", [importer.executable, "-B", script, module], env)
+        importer = Importer(build, host.executable, env)
 
     precompile = not in_ci() if options.pch is None else options.pch
     flags = Flags(setup.toolchain, options.root, torch)
-    NativeBuild(build, flags, venv.tool("ninja"), output_dir, precompile, try_import).run(
-        setup.targets
-    )
+    native = NativeBuild(build, flags, venv.tool("ninja"), output_dir, precompile, importer)
+    native.run(setup.targets)
 
 
 def _torch_flags(build: Build, found: Toolchain, host: Python) -> TorchFlags:
