@@ -172,6 +172,18 @@ def test_a_project_with_a_submodule_is_built_checked_and_installed(user, tmp_pat
     assert snapshot(user.cwd / "dist") == published
 
 
+def test_cmake_finds_a_vendors_torch_where_it_lies(user, tmp_path):
+    python = python_with_torch(tmp_path / "vendor", "2.11.0+vendor", "13.0")
+    [torch] = tmp_path.glob("vendor/lib/*/site-packages/torch")
+    write(torch, {"share/cmake/Torch/TorchConfig.cmake": "message(STATUS TheVendorsTorch)"})
+    write(user.cwd, {**PROJECT, "include/tk/kittens.h": "__global__ void k() {}"})
+    project = user.cwd / "pyproject.toml"
+    project.write_text(project.read_text().replace('core"]', 'core", "torch"]'))
+    append(user.cwd / "CMakeLists.txt", "find_package(Torch REQUIRED)")
+    built = user("kernels-wheel", "--source=.", "--arch=8.0", f"--python={python}").ok()
+    assert "TheVendorsTorch" in built.out
+
+
 TRY_OPS = """
 import sys, torch
 sys.path.insert(0, "site")

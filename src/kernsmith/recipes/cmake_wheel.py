@@ -216,6 +216,9 @@ def run(
     if cmake.defines(arguments)["GPU_BACKEND"] != ours["GPU_BACKEND"]:
         arguments.append(f"-DGPU_BACKEND={ours['GPU_BACKEND']}")  # Projects compare it in capitals.
     env |= {"CMAKE_ARGS": shlex.join(arguments), "CMAKE_GENERATOR": "Ninja"}
+    # scikit-build-core searches only the virtualenv, and a borrowed torch lies outside it.
+    prefixes = [*map(str, sites), os.environ.get("CMAKE_PREFIX_PATH", "")]
+    env["CMAKE_PREFIX_PATH"] = os.pathsep.join(filter(None, prefixes))
 
     folder = build.work / "cmake"
     command = [*environment.build_wheel(build, venv, project, dist), f"-Cbuild-dir={folder}"]
