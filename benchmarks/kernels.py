@@ -12,6 +12,7 @@ import logging
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +80,7 @@ def microseconds(
         with torch.cuda.graph(captured):
             call_all()
         replay = captured.replay
+        time.sleep(0.15)  # Capture frees torch's cache, and for a moment after, memory is slower.
     evict = torch.ones(1 << 26, device="cuda")
     times = []
     for _ in range(15 if graph else 3):

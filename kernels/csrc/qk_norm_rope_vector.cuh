@@ -8,7 +8,9 @@ namespace kernsmith {
 namespace rope_vector {
 
 constexpr int kThreads = 128;
+constexpr int kResidentBlocks = 7;  // With the registers of eight, fp16 spills.
 constexpr int kHeads = 2;
+constexpr int kTokensAhead = 2048;
 constexpr int kShortBatchBlocks = 16;  // With many more, prefetches of one address queue up.
 
 struct Runs {
@@ -56,7 +58,7 @@ __device__ inline void prefetch_angles(const QkNormRope& args, uint32_t token, i
 __host__ __device__ inline uint32_t groups_of(uint32_t heads) { return ceil_div(heads, kHeads); }
 
 template <class T, bool Interleaved>
-__global__ void __launch_bounds__(kThreads) norm_and_rotate(QkNormRope args) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks) norm_and_rotate(QkNormRope args) {
   const int lanes = args.head_dim / 16, lane = threadIdx.x & (lanes - 1);
   const uint32_t group = (blockIdx.x * kThreads + threadIdx.x) >> (__ffs(lanes) - 1);
   const uint32_t q_groups = groups_of(args.q_heads), per_token = q_groups + groups_of(args.k_heads);
@@ -84,6 +86,9 @@ __global__ void __launch_bounds__(kThreads) norm_and_rotate(QkNormRope args) {
 #pragma unroll
   for (int h = 0; h < kHeads; ++h) {
     if (h < heads) runs[h] = load(values + h * args.head_dim);
+  }
+  if (token + kTokensAhead < args.tokens && within == 0 && lane == 0) {
+    prefetch(args.position_ids + token + kTokensAhead);  // Its angles can't load until it has.
   }
   if (position < 0 || position >= args.positions) heads = 0;
 
