@@ -37,6 +37,7 @@ def _describe(library: Binary) -> dict[str, Any]:
         "cubin": [each.dotted for each in library.archs if each.cubin],
         "ptx": [each.dotted for each in library.archs if each.ptx],
         "rocm": library.rocm,
+        "has_unread_code": library.has_unread_device_code,
         "needs": [name for name in library.needed if _GPU_LIBRARY.match(name)],
         "cxx11_abi": library.cxx11_abi,
         "glibc": library.glibc,
@@ -52,6 +53,7 @@ def _whole(libraries: Sequence[Binary], name: str) -> Binary:
         units=[unit for each in libraries for unit in each.units],
         rocm=sorted({target for each in libraries for target in each.rocm}),
         needed=sorted({needed for each in libraries for needed in each.needed}),
+        has_unread_device_code=any(each.has_unread_device_code for each in libraries),
         cxx11_abi=abis.pop() if len(abis) == 1 else None,
         glibc=max(floors, key=lambda floor: [*map(int, floor.split("."))], default=None),
     )
@@ -92,6 +94,7 @@ def _lines(facts: dict[str, Any], whole: Binary) -> Iterator[str]:
     if 1 < len(facts["files"]) <= _LISTED_FILES:
         for file in facts["files"]:
             codes = [*file["cubin"], *(f"PTX {name}" for name in file["ptx"]), *file["rocm"]]
+            codes += ["compressed HIP code"] * file["has_unread_code"]
             yield f"  {file['name']}: {', '.join(codes) or 'no GPU code'}"
     if whole.units:
         yield "Will it run?"
@@ -123,7 +126,7 @@ def main(flags: Namespace) -> None:
         print(json.dumps(facts, indent=2))
     else:
         console.say("\n".join(_lines(facts, whole)))
-    if any(library.has_unread_device_code for library in libraries):
+    if whole.has_unread_device_code:
         console.warn("some HIP code is compressed, and its archs can't be read")
     if unmet:
         missing = ";".join(dict.fromkeys(name for name, _ in unmet))
