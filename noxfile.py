@@ -1,6 +1,8 @@
 """The builds and the project's checks as nox sessions. A build's options follow `--`."""
 
+import shutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import nox
@@ -11,6 +13,8 @@ from kernsmith.frontdoors import run_in_session
 
 ROOT = Path(__file__).parent
 TORCH = "torch==2.16.*" if sys.version_info >= (3, 11) else "torch==2.14.*"
+# A GPU machine often has a torch that fits its driver, and no registry to fetch another from.
+GPU_VENV = "none" if find_spec("torch") else "uv"
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
@@ -70,6 +74,15 @@ def install(session: nox.Session, group: str, *more: str) -> None:
     session.install("--quiet", "--compile-bytecode", "--editable", ".", "--group", group, *more)
 
 
+def gpu_python(session: nox.Session) -> str:
+    if not shutil.which("nvidia-smi"):
+        session.error("this needs an NVIDIA GPU, and nvidia-smi is not on PATH")
+    if session.venv_backend == "none":
+        return sys.executable
+    install(session, "tests", TORCH)
+    return "python"
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests that need no GPU."""
@@ -79,7 +92,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def tests_upstream(session: nox.Session) -> None:
-    """Build real FastVideo and FlashInfer 0.3.1, and use older torches. Takes half an hour."""
+    """Build real FastVideo and FlashInfer 0.3.1, and two matrix cells."""
     install(session, "tests", TORCH)
     session.run("pytest", "-m", "upstream", *session.posargs)
 
@@ -91,16 +104,16 @@ def tests_cluster(session: nox.Session) -> None:
     session.run("pytest", "-m", "cluster", *session.posargs)
 
 
-@nox.session(venv_backend="none")
+@nox.session(venv_backend=GPU_VENV)
 def tests_gpu(session: nox.Session) -> None:
-    """Run the GPU tests with this machine's torch. This Python must have it, and pytest."""
-    session.run(sys.executable, "-m", "pytest", "-m", "gpu", "tests/gpu", *session.posargs)
+    """Run the tests that need a GPU."""
+    session.run(gpu_python(session), "-m", "pytest", "-m", "gpu", "tests/gpu", *session.posargs)
 
 
-@nox.session(venv_backend="none")
+@nox.session(venv_backend=GPU_VENV)
 def bench_kernels(session: nox.Session) -> None:
-    """Check and time the kernels on a GPU, with this Python's torch."""
-    session.run(sys.executable, "benchmarks/kernels.py", *session.posargs)
+    """Check and time the kernels on a GPU."""
+    session.run(gpu_python(session), "benchmarks/kernels.py", *session.posargs)
 
 
 @nox.session

@@ -257,6 +257,8 @@ def main() -> None:
     parser.add_argument("--profile", action="store_true", help="Also time each launch")
     parser.add_argument("--json", type=Path, help="Write the rows here too")
     flags = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("error: this benchmark needs a GPU that torch can use")
     logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # We report refusals.
     with tempfile.TemporaryDirectory() as folder:
         engine, rope = Engine(built.build(folder)), built.load_rope(folder)

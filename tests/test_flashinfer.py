@@ -77,16 +77,7 @@ def test_real_0_5_3(user, tmp_path):
         "CUDA_VERSION": "13.0",
         "KERNSMITH_CACHE": "ccache",
     }
-    flags = [
-        "--repo",
-        repo.as_uri(),
-        "--arch",
-        "9.0a",
-        "--ops",
-        "quantiz*",
-        "--report",
-        user.report,
-    ]
+    flags = [f"--repo={repo.as_uri()}", "--arch=9.0a", "--ops=quantiz*", f"--report={user.report}"]
 
     def nox(place, *more, **env):
         session = ["-f", REPO / "noxfile.py", "--envdir", place / "nox", "-s", "flashinfer_wheel"]

@@ -174,6 +174,12 @@ def test_a_password_may_hold_a_slash_but_a_port_is_no_password():
     assert redact("https://localhost:8080/x@v1") == "https://localhost:8080/x@v1"
 
 
+def test_flashinfers_failed_download_is_explained():
+    findings = Findings()
+    findings.feed("AssertionError: Failed to get checksums.txt from 1e49deb/fmha/trtllm-gen/\n")
+    assert "without 10.0a" in findings.cause().fix
+
+
 @seeded
 @given(st.lists(st.text("abc []/1:")), st.lists(st.text()))
 def test_the_first_error_is_found_in_any_output(before, after):

@@ -88,6 +88,11 @@ _CAUSES = [
         "Check its URL, the network and your credentials.",
     ),
     Cause(
+        r"Failed to get checksums\.txt",
+        "FlashInfer can't download the headers that it takes from NVIDIA for Blackwell.",
+        "Check the network, or pass --arch without 10.0a.",
+    ),
+    Cause(
         r"No solution found|Failed to (fetch|download)|libmamba",
         "A package can't be had.",
         "Check the network and the package index, or install it and pass --offline.",
