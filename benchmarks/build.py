@@ -72,10 +72,7 @@ class Bench:
     env: dict[str, str]
 
     def checkout(self, name: str) -> Path:
-        for part in ("ex_engine", "kernels"):
-            ignore = shutil.ignore_patterns("build")
-            shutil.copytree(REPO / part, self.scratch / name / part, ignore=ignore)
-        return self.scratch / name
+        return support.our_sources(self.scratch / name)
 
     def seconds(self, cwd: Path, *command: object, status: int = 0, **env: str) -> float:
         started = time.perf_counter()

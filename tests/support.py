@@ -88,13 +88,16 @@ class User:
         self.cwd, self.env = cwd, env
         self.report = cwd.parent / "report.json"
 
+    def environment(self, **variables):
+        """With `variables` on top. None unsets one."""
+        return {name: str(v) for name, v in (self.env | variables).items() if v is not None}
+
     def run(self, *command, cwd=None, **variables):
-        env = {name: str(v) for name, v in (self.env | variables).items() if v is not None}
         self.report.unlink(missing_ok=True)
         done = subprocess.run(
             [*map(str, command)],
             cwd=cwd or self.cwd,
-            env=env,
+            env=self.environment(**variables),
             capture_output=True,
             text=True,
             errors="replace",
@@ -182,6 +185,19 @@ def ex_tree(root):
     }
     write(root / "ex_engine", files)
     return root
+
+
+def our_sources(root):
+    """A checkout of the real kernels."""
+    for name in ("ex_engine", "kernels"):
+        shutil.copytree(REPO / name, root / name, ignore=shutil.ignore_patterns("build"))
+    return root
+
+
+def nox_session(name, envdir):
+    """The command for one of our sessions, up to the build's own arguments."""
+    session = ["-f", REPO / "noxfile.py", "--envdir", envdir, "-s", name]
+    return [sys.executable, "-m", "nox", *session, "--"]
 
 
 def declare(root, files, name="one", kind="cuda-library", more=""):

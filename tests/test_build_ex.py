@@ -3,11 +3,22 @@
 import ctypes
 import json
 import os
-import shutil
 import sys
 
 import pytest
-from support import LIBRARIES, REPO, append, needs, script, snapshot, virtualenv, write
+from support import (
+    KERNSMITH,
+    LIBRARIES,
+    REPO,
+    append,
+    needs,
+    nox_session,
+    our_sources,
+    script,
+    snapshot,
+    virtualenv,
+    write,
+)
 
 from kernsmith.ex import Engine
 from kernsmith.run import own_tool
@@ -101,8 +112,7 @@ def test_an_explicit_root_never_falls_back_to_the_bundled_sources(user):
 
 @needs("clang++-16", "micromamba")
 def test_corex_gets_the_originals_flags_and_compiles_our_sources(user, corex):
-    for name in ("ex_engine", "kernels"):
-        shutil.copytree(REPO / name, user.cwd / name, ignore=shutil.ignore_patterns("build"))
+    our_sources(user.cwd)
     built = user("build-ex", TORCH_CUDA_ARCH_LIST="8.0").ok()
     calls = [line for line in (corex / "calls").read_text().splitlines() if ROUTING in line]
     output = f".kernsmith/build_ex/out/ex_factor_0/{ROUTING}.o"
@@ -165,22 +175,22 @@ def test_installed_from_a_wheel_it_builds_in_an_empty_folder(user, tmp_path):
 
 def test_the_three_front_doors_plan_the_same_build(user, tree, tmp_path):
     flags = ["--nvcc", "--arch", "8.0", "--arch", "9.0a", "--no-pch", "--report", user.report]
-    nox = ["nox", "-f", REPO / "noxfile.py", "--envdir", tmp_path / "nox", "-s", "build_ex", "--"]
+    nox = nox_session("build_ex", tmp_path / "nox")
     doors = [
-        ["kernsmith", "build-ex", *flags, "--dry-run"],
-        ["invoke", "-r", REPO, "--dry", "build-ex", *flags],
+        [*KERNSMITH, "build-ex", *flags, "--dry-run"],
+        [sys.executable, "-m", "invoke", "-r", REPO, "--dry", "build-ex", *flags],
         [*nox, *flags, "--dry-run"],
     ]
-    reports = [user.run(sys.executable, "-m", *door).ok().report for door in doors]
+    reports = [user.run(*door).ok().report for door in doors]
     assert reports[0]["settings"] == reports[1]["settings"] == reports[2]["settings"]
     assert reports[0]["settings"]["arch"] == {"value": "8.0;9.0a", "source": "--arch"}
     assert {report["status"] for report in reports} == {"planned"}
     assert os.listdir(tree) == ["ex_engine"]
 
-    built = user.run(sys.executable, "-m", *nox, "--report", user.report).ok()
+    built = user.run(*nox, "--report", user.report).ok()
     assert built.step("Compile")["argv"][0] == str(tmp_path / "nox/build_ex/bin/ninja")
     for door in doors:
-        assert user.run(sys.executable, "-m", *door, "--jobs", "0").status == 1
+        assert user.run(*door, "--jobs", "0").status == 1
 
 
 def test_flag_beats_environment_beats_pyproject(user, tree):

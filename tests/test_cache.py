@@ -2,7 +2,7 @@
 
 import shutil
 
-from support import REPO, append, declare, ex_tree, needs, script, snapshot, write
+from support import append, declare, ex_tree, needs, our_sources, script, snapshot, write
 
 pytestmark = needs("ccache")
 SOURCE = """
@@ -59,8 +59,6 @@ def test_the_summary_counts_hits_and_misses(user):
 def test_our_libraries_are_the_same_from_any_folder_with_no_cache(user):
     built = []
     for folder in (user.cwd / "a", user.cwd / "b/deeper"):
-        for name in ("ex_engine", "kernels"):
-            shutil.copytree(REPO / name, folder / name, ignore=shutil.ignore_patterns("build"))
-        user("build-ex", "--arch=9.0a", cwd=folder).ok()
+        user("build-ex", "--arch=9.0a", cwd=our_sources(folder)).ok()
         built.append(snapshot(folder / "ex_engine/build"))
     assert built[0] == built[1]

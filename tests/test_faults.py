@@ -6,7 +6,6 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import psutil
@@ -14,11 +13,11 @@ import pytest
 from support import (
     KERNSMITH,
     LIBRARIES,
-    REPO,
     append,
     declare,
     ex_tree,
     needs,
+    nox_session,
     snapshot,
     wait_until,
     write,
@@ -26,12 +25,10 @@ from support import (
 
 
 def start(user, *arguments, **variables):
-    env = {name: str(v) for name, v in (user.env | variables).items() if v is not None}
-    env["TEST_MARK"] = str(user.cwd)
     return subprocess.Popen(
         [*KERNSMITH, "build-ex", *arguments],
         cwd=user.cwd,
-        env=env,
+        env=user.environment(TEST_MARK=user.cwd, **variables),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -186,10 +183,11 @@ def test_huge_output_that_is_not_utf_8_passes_through(user, wrap_nvcc):
 
 @pytest.mark.parametrize("door", ["kernsmith", "nox"])
 def test_a_token_in_a_url_reaches_no_log(user, tmp_path, door):
-    nox = ["-f", REPO / "noxfile.py", "--envdir", tmp_path / "nox", "-s", "flashinfer_wheel", "--"]
+    nox = nox_session("flashinfer_wheel", tmp_path / "nox")
     flags = ["--ref=v1", "--work-dir=w", f"--report={user.report}"]
     failed = user.run(
-        *[sys.executable, "-m", door, *(nox if door == "nox" else ["flashinfer-wheel"]), *flags],
+        *(nox if door == "nox" else [*KERNSMITH, "flashinfer-wheel"]),
+        *flags,
         FLASHINFER_GIT_REPO=f"file://me:s3cr3t@localhost{tmp_path}/none.git",
     ).fails("can't be reached")
     stored = b"".join(snapshot(user.cwd / "w").values()) + user.report.read_bytes()

@@ -2,11 +2,10 @@
 
 import os
 import shutil
-import sys
 
 import pytest
 import upstreams
-from support import REPO, needs, virtualenv
+from support import needs, nox_session, virtualenv
 
 FIND_PREBUILT = """
 import shutil
@@ -80,9 +79,8 @@ def test_real_0_5_3(user, tmp_path):
     flags = [f"--repo={repo.as_uri()}", "--arch=9.0a", "--ops=quantiz*", f"--report={user.report}"]
 
     def nox(place, *more, **env):
-        session = ["-f", REPO / "noxfile.py", "--envdir", place / "nox", "-s", "flashinfer_wheel"]
         arguments = [*flags, "--work-dir", place / "work", *more]
-        return user.run(sys.executable, "-m", "nox", *session, "--", *arguments, **env)
+        return user.run(*nox_session("flashinfer_wheel", place / "nox"), *arguments, **env)
 
     first = tmp_path / "first"
     nox(first, "--ops", "quantisation").fails("Did you mean 'quantization'?")

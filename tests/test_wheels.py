@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import upstreams
-from support import REPO, append, needs, python_with_torch, snapshot, virtualenv, write
+from support import REPO, append, needs, nox_session, python_with_torch, snapshot, virtualenv, write
 from upstreams import commit, git
 
 from kernsmith import cmake
@@ -235,7 +235,7 @@ def test_real_fastvideo_0_2_6(user, tmp_path):
 @pytest.mark.parametrize("cell", ["cuda12.8-torch2.8", "cuda13.0-torch2.14"])
 def test_matrix_cells(user, tmp_path, cell):
     name = f"xllm_kernels-{cell}-python3.11"
-    session = ["-f", REPO / "noxfile.py", "--envdir", tmp_path / "nox", "-s", f"matrix({name})"]
+    session = nox_session(f"matrix({name})", tmp_path / "nox")
     flags = [f"--output-dir={tmp_path}/out", f"--work-dir={tmp_path}/w", f"--report={user.report}"]
-    tools = user.run(sys.executable, "-m", "nox", *session, "--", *flags).ok().report["toolchain"]
+    tools = user.run(*session, *flags).ok().report["toolchain"]
     assert f"cuda{tools['version'][:4]}-torch{tools['torch'].rpartition('.')[0]}" == cell

@@ -129,6 +129,11 @@ def abi(build: Build, python: Python, torch: Torch) -> tuple[str, list[str]]:
     return facts["standard"], facts["defines"]
 
 
+def import_command(executable: Path, *modules: Path) -> run.Argv:
+    """The command that tries extension modules in that Python."""
+    return [executable, "-B", payload.path("import_module.py"), *modules]
+
+
 def check_installable(build: Build, python: Python) -> None:
     if python.managed or not python.writable:
         reason = "the OS manages its packages" if python.managed else "it is read-only"

@@ -146,7 +146,8 @@ class NativeBuild:
                 build.say("Nothing to compile.")
                 return {}
             files = sum(action.endswith(".cu") for _, action in pending)
-            modules = (t for t in targets if t.kind == TORCH_EXTENSION and t.name in dict(pending))
+            outdated = {name for name, _ in pending}
+            modules = (t for t in targets if t.kind == TORCH_EXTENSION and t.name in outdated)
             if self.importer and (first := next(modules, None)):
                 self.importer.expect(self._library(first))
         ninja = [self.ninja, "-f", self.flags.near(build.work / "build.ninja"), "-k", "0"]

@@ -17,7 +17,6 @@ from kernsmith import (
     compiling,
     config,
     environment,
-    payload,
     python,
     source,
     storage,
@@ -266,11 +265,9 @@ def _check_and_publish(
     if modules:
         with build.stage("Import the wheel's modules"):
             site = environment.unpack(build, venv, [wheel])
-            script = payload.path("import_module.py")
+            command = python.import_command(venv.python, *(site / name for name in modules))
             env = overlay.import_env(build.work / "cuda" if found.toolkit else None)
-            build.run(
-                "Import", [venv.python, "-B", script, *(site / name for name in modules)], env
-            )
+            build.run("Import", command, env)
             storage.remove(site)
     with artifact.Publisher(build, folder) as publisher:
         return publisher.publish(wheel, artifact.codes(inside))
