@@ -251,12 +251,8 @@ def test_ci_output_is_folded_and_tool_text_is_inert(user, tree, wrap_nvcc, tmp_p
 @needs("script")
 def test_a_terminal_gets_a_live_line_and_the_log_gets_everything(user, tree, wrap_nvcc):
     wrap_nvcc("seq 1000 1500; sleep 0.5")
-    shown = (
-        user.run(
-            "script", "-qec", "stty cols 80 rows 24; kernsmith build-ex", os.devnull, TERM="xterm"
-        )
-        .ok()
-        .out
-    )
-    assert "\x1b[2K" in shown and shown.count("\n") < 50
+    build = "stty cols 80 rows 24; kernsmith build-ex"
+    user.run("script", "-qec", build, tree / "terminal", TERM="xterm").ok()
+    shown = (tree / "terminal").read_bytes()  # Read as text, each redraw's \r would be a new line.
+    assert b"\r\x1b[2K" in shown and shown.count(b"\n") < 24
     assert "\n1234\n" in (tree / ".kernsmith/build_ex/build.log").read_text()
