@@ -59,25 +59,28 @@ def test_a_compiler_that_ignores_signals_is_still_stopped(user, tree, wrap_nvcc,
 
 def test_twenty_kills_at_random_moments(user, tree):
     out, header = tree / "ex_engine/build", tree / "ex_engine/include/ex_engine.h"
-    clean, longest = [], 0
+    clean = []
     for scale in (2, 3):
         shutil.rmtree(tree / ".kernsmith", ignore_errors=True)
         header.write_text(f"#define SCALE {scale}\n")
         began = time.monotonic()
         user("build-ex").ok()
-        longest = max(longest, time.monotonic() - began)
+        duration = time.monotonic() - began
         clean.append(snapshot(out))
     assert clean[0] != clean[1]
 
     chance, cut_short = random.Random(0), 0
-    for attempt in range(20):
+    for attempt in range(60):
         header.write_text(f"#define SCALE {2 + attempt % 2}\n")
         if chance.random() < 0.5:
             shutil.rmtree(tree / ".kernsmith")
-        build = start(user)
-        time.sleep(chance.uniform(0, 0.8 * longest))
-        kill = chance.choice([os.kill, os.killpg])
-        kill(build.pid, chance.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]))
+        build, began = start(user), time.monotonic()
+        try:
+            build.wait(chance.uniform(0, duration))
+            duration = time.monotonic() - began  # Too late: follow the machine's load.
+        except subprocess.TimeoutExpired:
+            kill = chance.choice([os.kill, os.killpg])
+            kill(build.pid, chance.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]))
         build.communicate()
         cut_short += build.returncode != 0
         wait_until(lambda: not survivors(user))
@@ -85,7 +88,9 @@ def test_twenty_kills_at_random_moments(user, tree):
             assert (out / name).read_bytes() in (clean[0][name], clean[1][name])
         user("build-ex").ok()
         assert snapshot(out) == clean[attempt % 2]
-    assert cut_short >= 5
+        if cut_short == 20:
+            break
+    assert cut_short == 20
 
 
 def test_two_builds_take_turns(user, tree, wrap_nvcc):
