@@ -88,10 +88,11 @@ def project(folder, first, count):
 
 def test_compiles_run_remotely_and_survive_a_lost_server(user, server):
     flags = ["build-ex", "--cache=sccache", "--arch=8.0,9.0"]
-    remote = user(*flags, cwd=project(user.cwd / "a", 0, 2)).ok()
+    remote = user(*flags, "--nvcc-threads=2", cwd=project(user.cwd / "a", 0, 2)).ok()
     print(remote.text)
     assert remote.report["cache"]["remote"] >= 2 and remote.report["cache"]["misses"] == 2
     assert remote.report["settings"]["jobs"]["source"] == "detected: sccache-dist"
+    assert remote.step("Compile")["env"]["NVCC_APPEND_FLAGS"] == "--threads=2"
     assert "compiled remotely" in remote.out and "fell back" not in remote.err
 
     second = project(user.cwd / "b", 2, 5)

@@ -47,7 +47,7 @@ def plan(build: Build, toolchain: Toolchain, work: Work, cluster_cores: int | No
         # sccache sends out all of a file's archs at once. Preprocessing and fallbacks run here,
         # so this machine's size still sets a ceiling.
         files = math.ceil(cluster_cores / max(1, len(toolchain.archs)))
-        budget = Budget(min(files, 8 * fitting))
+        budget = Budget(min(files, 8 * fitting), options.nvcc_threads or 1)
     elif options.nvcc_threads and options.jobs:
         budget = Budget(options.jobs, options.nvcc_threads)
     elif options.nvcc_threads:
