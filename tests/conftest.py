@@ -28,19 +28,11 @@ def toolkit(toolkit_of):
     return toolkit_of("13.0")
 
 
-@pytest.fixture(scope="session")
-def user_in(toolkit):
-    def make(folder):
-        (folder / "work").mkdir()
-        own = {"CUDA_HOME": toolkit.home, "COREX_ROOT": folder / "no-corex"}
-        return User(folder / "work", clean_env() | own | {"CCACHE_DIR": folder / "ccache"})
-
-    return make
-
-
 @pytest.fixture
-def user(user_in, tmp_path):
-    return user_in(tmp_path)
+def user(toolkit, tmp_path):
+    (tmp_path / "work").mkdir()
+    own = {"CUDA_HOME": toolkit.home, "COREX_ROOT": tmp_path / "no-corex"}
+    return User(tmp_path / "work", clean_env() | own | {"CCACHE_DIR": tmp_path / "ccache"})
 
 
 @pytest.fixture

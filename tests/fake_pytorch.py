@@ -25,17 +25,17 @@ CMAKE = """
 """
 
 
-def pytorch(folder, sources, torch=None):
+def pytorch(folder, sources):
     """Its build requirement is a torch wheel, for PyTorch's own CMake modules and headers."""
     files = {f"aten/{name}": text for name, text in sources.items()}
     files |= {"CMakeLists.txt": CMAKE, "other.cu": "not a target", "aten/host.cpp": "nor this"}
-    files["requirements-build.txt"] = f"torch=={torch or version('torch')}\n"
+    files["requirements-build.txt"] = f"torch=={version('torch')}\n"
     upstreams.commit(write(folder, files))
     return folder
 
 
-def cccl(folder, release="13.2.86"):
-    shutil.copytree(upstreams.cccl_headers(release), folder / "headers")
+def cccl(folder):
+    shutil.copytree(upstreams.cccl_headers("13.2.86"), folder / "headers")
     script(
         folder / "ci/install_cccl.sh",
         'mkdir -p "$1" && cp -r "$(dirname "$0")/../headers" "$1/include"',

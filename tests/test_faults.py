@@ -24,11 +24,11 @@ from support import (
 )
 
 
-def start(user, *arguments, **variables):
+def start(user, *arguments):
     return subprocess.Popen(
         [*KERNSMITH, "build-ex", *arguments],
         cwd=user.cwd,
-        env=user.environment(TEST_MARK=user.cwd, **variables),
+        env=user.environment(TEST_MARK=user.cwd),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -1,11 +1,10 @@
 """Targets that a project declares, torch extensions among them."""
 
 import os
-import shutil
 import sys
 
 import pytest
-from support import REPO, append, declare, needs, python_with_torch, write
+from support import append, declare, needs, our_sources, python_with_torch, write
 
 KERNEL = "__global__ void k(int* x) { *x = 1; }\n"
 HOPPER_ONLY = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }\n'
@@ -99,9 +98,7 @@ for bad in (dict(qkv=torch.zeros(3, 256)), dict(qkv=torch.zeros(256, 3, **half).
 
 
 def test_xllm_builds_and_imports_with_no_gpu(user):
-    root = user.cwd / "it's here"
-    for name in ("ex_engine", "kernels"):
-        shutil.copytree(REPO / name, root / name, ignore=shutil.ignore_patterns("build"))
+    root = our_sources(user.cwd / "it's here")
     built = user("xllm-kernels", "--root", root, "--output-dir", "o'ut").ok()
     assert built.archs == {"xllm_fused_qknorm_rope.so": ["sm_75", "compute_75"]}
     assert built.step("Import")["status"] == "ok"

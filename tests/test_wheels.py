@@ -69,9 +69,9 @@ def test_with_no_gpu_and_no_list_it_asks_for_one(user):
     user("fastvideo-kernel").fails("no GPU is visible", "--arch")
 
 
-def torch_seeing(capability, noise="print('UserWarning: 8.6')"):
+def torch_seeing(capability):
     return f"""
-        {noise}
+        print('UserWarning: 8.6')
         class cuda:
             is_available = lambda: True
             device_count = lambda: 1
