@@ -1,0 +1,112 @@
+"""What 0.1.0 offered keeps working. `released/` was recorded from it, and is never edited.
+
+These tests use only the command line and the released names, so they pass on 0.1.0 too.
+"""
+
+import inspect
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RELEASED = Path(__file__).with_name("released")
+INTERFACE = json.loads((RELEASED / "interface.json").read_text())
+PLANS = json.loads((RELEASED / "plans.json").read_text())
+
+
+def run(folder, *arguments, **variables):
+    """On a machine with no compiler, no toolkit and no git."""
+    env = {"PATH": "/nowhere", "HOME": str(folder), "KERNSMITH_CUDA_SEARCH": "", **variables}
+    env |= {"COREX_ROOT": "/nowhere", "ROCM_PATH": "/nowhere", "COLUMNS": "200"}
+    command = [sys.executable, "-m", *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def copy_sources(folder):
+    for name in ("ex_engine/csrc", "ex_engine/xllm_kernels", "kernels"):
+        shutil.copytree(RELEASED.parents[2] / name, folder / name)
+
+
+def plan(folder, command):
+    copy_sources(folder)
+    bare = folder / "bare"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", bare], check=True)
+    flags = ["--dry-run", "--cache=none", "--jobs=2", "--report=r.json", "--work-dir=w"]
+    run(folder, "kernsmith", *command.split(), *flags, f"--python={bare}")
+    return json.loads((folder / "r.json").read_text())
+
+
+def words(step, folder):
+    program, *arguments = (word.replace(f"{folder}/", "") for word in step["argv"])
+    return [os.path.basename(program), *arguments]
+
+
+def is_in_order(wanted, actual):
+    rest = iter(actual)
+    return all(item in rest for item in wanted)
+
+
+@pytest.mark.parametrize("command", INTERFACE["help"])
+def test_each_commands_flags_and_variables(tmp_path, command):
+    text = run(tmp_path, "kernsmith", command, "--help")
+    assert set(INTERFACE["help"][command]) <= set(re.findall(r"--[a-z-]+|\b[A-Z]+_?[A-Z_]+", text))
+
+
+@pytest.mark.parametrize("command", PLANS)
+def test_each_dry_run_plans_the_released_commands_and_reports_the_released_fields(
+    tmp_path, command
+):
+    """A command may gain arguments, and a plan may gain steps. Neither may lose any."""
+    report, released = plan(tmp_path, command), PLANS[command]
+    assert set(INTERFACE["report"]) <= report.keys() and report["schema"] == 1
+    assert set(INTERFACE["toolchain"]) <= report["toolchain"].keys()
+    assert set(released["settings"]) <= report["settings"].keys()
+    assert all({"value", "source"} <= each.keys() for each in report["settings"].values())
+    assert all(set(INTERFACE["step"]) <= step.keys() for step in report["steps"])
+    for name, line in released["steps"]:
+        steps = [step for step in report["steps"] if step["name"].startswith(name)]
+        assert any(is_in_order(line.split(), words(step, tmp_path)) for step in steps), name
+
+
+@pytest.mark.parametrize("tool", ["nox", "invoke"])
+def test_the_released_front_doors_still_run(tmp_path, tool):
+    copy_sources(tmp_path)
+    for name in ("noxfile.py", "tasks.py"):
+        shutil.copy(RELEASED / f"{name}.txt", tmp_path / name)
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.kernsmith.matrix]\nbuilds = ["build_ex"]\ncuda = ["13.0"]\n'
+    )
+    flags = ["--dry-run", "--arch=8.0", "--report=r.json"]
+    if tool == "nox":
+        listing, cell = run(tmp_path, "nox", "--list"), "matrix(build_ex-cuda13.0)"
+        assert cell in listing
+        run(tmp_path, "nox", "--no-venv", "-s", cell, "--", *flags)
+    else:
+        listing = run(tmp_path, "invoke", "--list").replace("-", "_")
+        run(tmp_path, "invoke", "build-ex", *flags)
+    assert all(build in listing for build in INTERFACE["builds"])
+    assert json.loads((tmp_path / "r.json").read_text())["status"] == "planned"
+
+
+def test_the_released_names():
+    from kernsmith import errors, ex, frontdoors, matrix
+
+    def takes(function):
+        return list(inspect.signature(function).parameters)
+
+    assert takes(frontdoors.run_in_session) == ["session", "build", "preset"]
+    assert takes(frontdoors.task) == ["build"] and takes(matrix.possible_cells) == ["root"]
+    assert takes(matrix.Cell) == ["build", "cuda", "torch", "python"]
+    error = errors.KernsmithError("message", "fix")
+    assert (error.message, error.fix, error.cause, error.details) == ("message", "fix", "", "")
+    assert (ex.ROUTING, ex.EXPERTS) == (0, 2)
+    assert takes(ex.Engine.dispatch) == ["self", "factor", "output", "input", "aux", "dims"]
+    assert takes(ex.Engine.moe_topk_softmax) == ["self", "logits", "top_k"]
+    assert takes(ex.Engine.moe_experts) == ["self", "x", "w13", "w2", "weights", "ids"]
