@@ -3,15 +3,12 @@
 import shutil
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import nox
 
-from kernsmith import matrix as cells
-from kernsmith.errors import KernsmithError
+import kernsmith
 from kernsmith.frontdoors import run_in_session
 
-ROOT = Path(__file__).parent
 TORCH = "torch==2.16.*" if sys.version_info >= (3, 11) else "torch==2.14.*"
 # A GPU machine often has a torch that fits its driver, and no registry to fetch another from.
 GPU_VENV = "none" if find_spec("torch") else "uv"
@@ -57,17 +54,7 @@ def pytorch_cccl(session: nox.Session) -> None:
     run_in_session(session, "pytorch_cccl")
 
 
-try:
-    CELLS = [nox.param(cell, id=cell.name) for cell in cells.possible_cells(ROOT)]
-except KernsmithError as error:
-    sys.exit(f"error: {error.message}\n  fix: {error.fix}")
-
-
-@nox.session
-@nox.parametrize("cell", CELLS)
-def matrix(session: nox.Session, cell: cells.Cell) -> None:
-    """One cell of [tool.kernsmith.matrix]."""
-    run_in_session(session, cell.build, cell.arguments(ROOT))
+kernsmith.matrix_sessions()
 
 
 def install(session: nox.Session, group: str, *more: str) -> None:
@@ -88,6 +75,13 @@ def tests(session: nox.Session) -> None:
     """Run the tests that need no GPU."""
     install(session, "tests", TORCH)
     session.run("pytest", "-n", "auto", "--maxprocesses=8", "--dist=loadgroup", *session.posargs)
+
+
+@nox.session
+def tests_quick(session: nox.Session) -> None:
+    """Run the tests that need no compiler and no download."""
+    install(session, "tests")
+    session.run("pytest", "-n", "auto", "--maxprocesses=4", "tests/unit", *session.posargs)
 
 
 @nox.session
@@ -125,10 +119,11 @@ def bench_build(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all the code."""
+    """Run ruff on all the code, and check the layers."""
     install(session, "lint")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", "--no-cache")
 
 
 @nox.session

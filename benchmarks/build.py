@@ -17,8 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernsmith import arch, machine
-from kernsmith.toolchain import cuda
+from kernsmith import arch
+from kernsmith.runtime import machine
+from kernsmith.toolchain import toolkits
 
 REPO = Path(__file__).parents[1]
 sys.path.append(str(REPO / "tests"))
@@ -59,7 +60,7 @@ builder.load("mine", ["bind.cpp", "{ROPE}"], ["-O2"], ["-O2"], build_directory="
 # Runs kernsmith's main() and prints the peak memory of that one process, in KiB.
 OWN_PEAK = """
 import resource, sys
-from kernsmith.cli import main
+from kernsmith.cli.parser import main
 main(sys.argv[1:])
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
@@ -264,7 +265,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(groups), default=list(groups))
     flags = parser.parse_args()
-    if not (toolkit := next(cuda.installed(), None)) or not shutil.which("ccache"):
+    if not (toolkit := next(toolkits.installed(), None)) or not shutil.which("ccache"):
         sys.exit("error: this benchmark needs a CUDA toolkit and ccache")
     compileall.compile_dir(REPO / "src", quiet=1)  # As an installed package is.
     print(f"{machine.resources().cores} cores, CUDA {toolkit.release}, arch {ARCH}")

@@ -13,8 +13,7 @@ from pathlib import Path
 
 import pytest
 import upstreams
-
-from kernsmith.run import own_tool
+from upstreams import UV
 
 REPO = Path(__file__).parents[1]
 KERNSMITH = [sys.executable, "-m", "kernsmith"]
@@ -22,6 +21,7 @@ LIBRARIES = ["ex_factor_0.so", "ex_factor_2.so", "libex_registry.so"]
 _AMBIENT = re.compile(
     r"CI$|GITHUB_|CUDA|NVCC|TORCH_|PYTORCH_|FLASHINFER_|CCCL_|CMAKE_|S?CCACHE_|KERNSMITH_|COREX_"
     r"|(CC|CXX|C(XX)?FLAGS|LDFLAGS|MAX_JOBS|PARALLEL_LEVEL|BUILD_WHEEL|GPU_BACKEND|VIRTUAL_ENV)$"
+    r"|PYTHONDONTWRITEBYTECODE$"
 )
 
 
@@ -208,9 +208,9 @@ def declare(root, files, name="one", kind="cuda-library", more=""):
 
 
 def virtualenv(path, *packages):
-    subprocess.run([own_tool("uv"), "venv", "-q", "--python", sys.executable, path], check=True)
+    subprocess.run([UV, "venv", "-q", "--python", sys.executable, path], check=True)
     if packages:
-        install = [own_tool("uv"), "pip", "install", "-q", "--python", path, *packages]
+        install = [UV, "pip", "install", "-q", "--python", path, *packages]
         subprocess.run(install, check=True)
     return path / "bin/python"
 
@@ -222,3 +222,16 @@ def python_with_torch(path, version, cuda, body=""):
     facts = f"__version__ = {version!r}\ncuda = {cuda!r}\n"
     write(packages, {"torch/version.py": facts, "torch/__init__.py": body})
     return python
+
+
+def other_python():
+    """A Python of another version than the tests', with its minor version."""
+    folders = [*os.environ["PATH"].split(":"), *Path.home().glob(".pyenv/versions/*/bin")]
+    for minor in (number for number in (12, 13, 11, 10) if number != sys.version_info.minor):
+        for python in (Path(folder, f"python3.{minor}") for folder in folders):
+            if (
+                python.exists()
+                and not subprocess.run([python, "-V"], capture_output=True).returncode
+            ):
+                return str(python), minor
+    pytest.skip("only one Python is installed")

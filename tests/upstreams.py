@@ -10,9 +10,11 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from kernsmith import storage
-from kernsmith.run import own_tool
+from uv import find_uv_bin
 
+from kernsmith.runtime import storage
+
+UV = find_uv_bin()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernsmith-tests"
 
 
@@ -49,7 +51,7 @@ def unpack_sdist(name, version, folder):
         # With its metadata stated, uv finds the sdist without running any of it.
         stated = f'[[tool.uv.dependency-metadata]]\nname = "{name}"\nversion = "{version}"\n'
         Path(scratch, "pyproject.toml").write_text(stated)
-        command = [own_tool("uv"), "pip", "compile", "--format=pylock.toml", "--no-deps", "-"]
+        command = [UV, "pip", "compile", "--format=pylock.toml", "--no-deps", "-"]
         command += ["--python-version=3.12", "--no-binary=:all:", "--no-python-downloads"]
         lock = subprocess.check_output(command, input=f"{name}=={version}", text=True, cwd=scratch)
         url = re.search(r'sdist = \{ url = "([^"]+)"', lock)[1]
@@ -62,7 +64,7 @@ def wheel(requirement):
     """A published wheel, unpacked."""
 
     def make(folder):
-        command = [own_tool("uv"), "pip", "install", "-q", "--no-deps", "--target", folder]
+        command = [UV, "pip", "install", "-q", "--no-deps", "--target", folder]
         subprocess.run([*command, "--python", sys.executable, requirement], check=True)
 
     return cached(requirement.replace("==", "-"), make)

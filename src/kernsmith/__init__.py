@@ -1,1 +1,16 @@
 """Checked, incremental builds of GPU kernels, torch extensions and their wheels."""
+
+__version__ = "0.1.0"
+__all__ = ["Build", "KernsmithError", "Report", "build", "building", "matrix_sessions"]
+
+TYPE_CHECKING = False  # Not typing's: the launcher imports this file once for each compile.
+if TYPE_CHECKING:
+    from kernsmith.api import Build, KernsmithError, Report, build, building, matrix_sessions
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'kernsmith' has no attribute {name!r}")
+        import kernsmith.api
+
+        return getattr(kernsmith.api, name)

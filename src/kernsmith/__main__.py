@@ -7,9 +7,9 @@ import sys
 def main() -> None:
     # Collecting among the imports, and again at exit, would be a sixth of a build with no change.
     gc.set_threshold(100_000)
-    from kernsmith import cli
+    from kernsmith.cli import parser
 
-    status = cli.main()
+    status = parser.main()
     gc.freeze()
     sys.exit(status)
 

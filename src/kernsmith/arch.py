@@ -190,7 +190,7 @@ def for_gpu(number: int) -> Arch:
 
 
 def check(
-    archs: Sequence[Arch], cuda: Version | None, available: Collection[str], source: str
+    archs: Sequence[Arch], cuda: Version | None, available: Collection[str], source: object
 ) -> None:
     """Refuse what nvcc would refuse."""
     for arch in archs:

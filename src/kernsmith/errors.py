@@ -1,10 +1,8 @@
 """What went wrong, and what to do about it."""
 
-from __future__ import annotations
-
-import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class KernsmithError(Exception):
@@ -30,8 +28,19 @@ class CheckError(KernsmithError):
     """A file is not what was asked for."""
 
 
+@contextmanager
+def origin(where: object) -> Iterator[None]:
+    """Say where the setting came from that the block refuses."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(f"{where}: {error.message}", error.fix) from None
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The fix for a name that isn't one of `known`."""
+    import difflib
+
     names = sorted(known)
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean {close[0]!r}?"

@@ -1,16 +1,16 @@
 """The cells of `[tool.kernsmith.matrix]`: builds by CUDA version, torch and Python."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith import config, torches
 from kernsmith.arch import Version
-from kernsmith.errors import SettingError, suggestion
-from kernsmith.options import read_config
-from kernsmith.recipes import OPTIONS
+from kernsmith.builders.lifecycle import all_options
+from kernsmith.errors import SettingError, origin, suggestion
+from kernsmith.python import torches
+from kernsmith.recipes import RECIPES
+from kernsmith.settings import config
+from kernsmith.settings.options import read_config
 
 _WHERE = "tool.kernsmith.matrix"
 _AXES = {"cuda": "--cuda-version", "torch": "--torch", "python": "--python"}
@@ -51,18 +51,18 @@ class Cell:
 
 def cells(root: Path) -> list[Cell]:
     """Every combination, the impossible ones too."""
-    table = config.table(read_config(root, OPTIONS).get("matrix", {}), _WHERE, ["builds", *_AXES])
+    table = config.table(
+        read_config(root, all_options()).get("matrix", {}), _WHERE, ["builds", *_AXES]
+    )
     builds = [name.replace("-", "_") for name in config.strings(table, "builds", _WHERE)]
     for name in builds:
-        if name not in OPTIONS:
-            raise SettingError(f"[{_WHERE}] names no build: {name!r}", suggestion(name, OPTIONS))
+        if name not in RECIPES:
+            raise SettingError(f"[{_WHERE}] names no build: {name!r}", suggestion(name, RECIPES))
 
     def axis(key: str) -> list[Version | None]:
         texts = config.strings(table, key, _WHERE)
-        try:
+        with origin(f"{key} in [{_WHERE}]"):
             return [*map(Version.parse, texts)] or [None]
-        except SettingError as error:
-            raise SettingError(f"{key} in [{_WHERE}]: {error.message}", error.fix) from None
 
     product = itertools.product(builds, axis("cuda"), axis("torch"), axis("python"))
     return list(dict.fromkeys(Cell(*values) for values in product))

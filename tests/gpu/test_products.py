@@ -13,7 +13,7 @@ import pytest
 import reference
 import torch
 
-from kernsmith import binary
+from kernsmith.artifacts import binary
 from kernsmith.ex import ROUTING, Engine
 
 pytestmark = pytest.mark.gpu

@@ -1,62 +1,95 @@
-"""Drive FlashInfer's own AOT build for a chosen set of ops, from the root of its source tree.
+"""Ask a FlashInfer about its ops. Usage: flashinfer_aot.py REQUEST.json [upstream's flags]
 
-Usage: flashinfer_aot.py REQUEST.json [upstream's flags]. With no "ops" in the request, it only
-lists them.
+With "find" in the request, check that it finds those ops prebuilt. Otherwise run its AOT build up
+to the point where it would call ninja, for the ops that match "patterns".
 """
 
-from __future__ import annotations
-
+import fnmatch
+import importlib
 import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 
-def adapt(spec: Any, request: dict[str, Any]) -> None:
-    """Write the op's ninja file afresh, since upstream keeps a stale one, and make it cacheable."""
-    spec.write_ninja()
-    text = spec.ninja_path.read_text()
-    for real, alias in request["aliases"].items():
-        text = text.replace(real, alias)
-    text = text.replace("--generate-dependencies-with-compile --dependency-output", "-MD -MF")
-    # kernsmith sets the thread count from outside, where a change rebuilds nothing.
-    text = re.sub(r"--threads=\d+", "", text)
-    if launcher := request["launcher"]:
-        text = re.sub(r"(?m)^(  command = )(\$(nvcc|cxx) .* -c )", rf"\1{launcher} \2", text)
-    spec.ninja_path.write_text(text)
+def unfound(archs_by_op: dict[str, list[str]]) -> list[str]:
+    from flashinfer.jit import env
+
+    def finds(op: str, arch: str) -> bool:
+        with mock.patch.dict(os.environ, FLASHINFER_CUDA_ARCH_LIST=arch):
+            if hasattr(env, "get_aot_artifacts"):
+                return bool(env.get_aot_artifacts(op))
+            return bool((env.FLASHINFER_AOT_DIR / op / f"{op}.so").exists())
+
+    return [f"{op} for {a}" for op, archs in archs_by_op.items() for a in archs if not finds(op, a)]
+
+
+def put_off_downloads(aot: Any, loader: Any) -> None:
+    """Some ops download headers merely to be listed. Each gets a stand-in that does so later."""
+
+    def guarded(name: str, generate: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            download, loader.download_file = loader.download_file, refuse
+            try:
+                return generate(*args, **kwargs)
+            except (Exception, NeedsDownload) as error:
+                if not isinstance(error, NeedsDownload) and "NO_DOWNLOAD" not in str(error):
+                    raise
+                return SimpleNamespace(name=name, later=lambda: generate(*args, **kwargs))
+            finally:
+                loader.download_file = download
+
+        return call
+
+    for name, generate in list(vars(aot).items()):
+        if op := re.fullmatch(r"_?gen_(\w+)_module", name):
+            setattr(aot, name, guarded(op[1], generate))
+
+
+class NeedsDownload(BaseException):
+    pass
+
+
+def refuse(*args: Any, **kwargs: Any) -> None:
+    raise NeedsDownload
+
+
+def describe(spec: Any) -> dict[str, Any]:
+    flags = " ".join(getattr(spec, "extra_cuda_cflags", None) or [])
+    sources = [str(source) for source in getattr(spec, "sources", [])]
+    return {"sources": sources, "own_codes": re.findall(r"code=(sm_\w+)", flags)}
 
 
 def main() -> None:
     request = json.loads(Path(sys.argv.pop(1)).read_text())
     sys.path[0] = os.getcwd()
-    from flashinfer import aot
+    if "find" in request:
+        missing = unfound(request["find"])
+        sys.exit(f"error: FlashInfer finds no prebuilt {missing[0]}" if missing else 0)
+    aot, core = map(importlib.import_module, ("flashinfer.aot", "flashinfer.jit.core"))
+    build = aot.build_jit_specs
+    answer: dict[str, Any] = {"unfound": unfound(request["probe"])}
+    if loader := sys.modules.get("flashinfer.jit.cubin_loader"):
+        put_off_downloads(aot, loader)
 
-    build, copy = aot.build_jit_specs, aot.copy_built_kernels
+    def prepare_chosen(specs: list[Any], *args: Any, **kwargs: Any) -> None:
+        answer["known"] = [spec.name for spec in specs]
+        chosen = [s for s in specs if any(fnmatch.fnmatch(s.name, p) for p in request["patterns"])]
+        if request["ninja"]:
+            chosen = [spec.later() if hasattr(spec, "later") else spec for spec in chosen]
+            Path(request["ninja"]).touch()
+            vars(core)["run_ninja"] = lambda _, file, *a, **k: os.replace(file, request["ninja"])
+            build(chosen, *args, **kwargs)
+        answer["ops"] = {spec.name: describe(spec) for spec in chosen}
+        Path(request["answer"]).write_text(json.dumps(answer))
+        sys.exit(0)
 
-    def chosen(specs: list[Any]) -> list[Any]:
-        return [spec for spec in specs if spec.name in request["ops"]]
-
-    def describe(spec: Any) -> dict[str, Any]:
-        flags = " ".join(spec.extra_cuda_cflags or [])
-        return {
-            "has_cuda": any(str(source).endswith(".cu") for source in spec.sources),
-            "own_codes": re.findall(r"code=(sm_\w+)", flags),
-        }
-
-    def build_chosen(specs: list[Any], *args: Any, **kwargs: Any) -> None:
-        if request["ops"] is None:
-            listing = {spec.name: describe(spec) for spec in specs}
-            Path(request["listing"]).write_text(json.dumps(listing))
-            sys.exit(0)
-        for spec in chosen(specs):
-            adapt(spec, request)
-            spec.write_ninja = lambda: None  # Later versions would write it again.
-        build(chosen(specs), *args, **kwargs)
-
-    aot.build_jit_specs = build_chosen
-    aot.copy_built_kernels = lambda specs, folder: copy(chosen(specs), folder)
+    vars(aot)["build_jit_specs"] = prepare_chosen
     aot.main()
 
 

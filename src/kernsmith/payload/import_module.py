@@ -7,7 +7,6 @@ from pathlib import Path
 del sys.path[0]
 if importlib.util.find_spec("torch"):
     importlib.import_module("torch")
-sys.stdin.read()  # kernsmith may start this early, and ends the input once the modules exist.
 for path in sys.argv[1:]:
     spec = importlib.util.spec_from_file_location(Path(path).name.partition(".")[0], path)
     assert spec and spec.loader, f"{path} is not named like an extension module"

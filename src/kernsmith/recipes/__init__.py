@@ -1,19 +1,10 @@
-"""The builds. Adding one is a module with a RECIPE, and a line here."""
+"""The built-in builds. Each module registers one, and holds only what is particular to it."""
 
-from typing import Any
+from kernsmith.builders.lifecycle import RECIPES
 
-from kernsmith.recipes import build_ex, fastvideo, flashinfer, kernels_wheel, pytorch_cccl, xllm
-from kernsmith.recipes.recipe import Recipe
+# In the order of --help.
+# isort: off
+from kernsmith.recipes import build_ex, xllm_kernels, flashinfer, fastvideo, kernels_wheel  # noqa: F401
+from kernsmith.recipes import pytorch_cccl  # noqa: F401
 
-RECIPES: dict[str, Recipe[Any, Any]] = {
-    recipe.name: recipe
-    for recipe in (
-        build_ex.RECIPE,
-        xllm.RECIPE,
-        flashinfer.RECIPE,
-        fastvideo.RECIPE,
-        kernels_wheel.RECIPE,
-        pytorch_cccl.RECIPE,
-    )
-}
-OPTIONS = {name: recipe.options for name, recipe in RECIPES.items()}
+__all__ = ["RECIPES"]

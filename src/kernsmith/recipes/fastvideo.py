@@ -1,20 +1,24 @@
 """FastVideo's kernel package, built and installed."""
 
-from __future__ import annotations
-
 import platform
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from kernsmith import arch, machine, python, source, toolchain
+from kernsmith import arch
 from kernsmith.arch import Arch
-from kernsmith.build import Build
+from kernsmith.builders import wheels
+from kernsmith.builders.build import Build
+from kernsmith.builders.lifecycle import recipe
+from kernsmith.builders.wheels import WheelOptions
 from kernsmith.errors import SettingError
-from kernsmith.options import git_ref, location, option, switch
-from kernsmith.python import Python
-from kernsmith.recipes import cmake_wheel
-from kernsmith.recipes.cmake_wheel import Setup, WheelOptions
-from kernsmith.recipes.recipe import Recipe
+from kernsmith.python import interpreter
+from kernsmith.python.interpreter import Python
+from kernsmith.runtime import machine
+from kernsmith.runtime.runner import Runner
+from kernsmith.settings.options import Source, detected, git_ref, location, option, switch
+from kernsmith.toolchain import nvcc
+from kernsmith.tools import cmake, git
 
 _REPO = "https://github.com/hao-ai-lab/FastVideo.git"
 _SUBFOLDER = "fastvideo-kernel"
@@ -27,67 +31,56 @@ class FastVideoOptions(WheelOptions):
     install: bool = switch("Install the wheel into the target Python", True)
 
 
-def _detect(build: Build, target: Python) -> tuple[list[Arch], str]:
+@recipe(FastVideoOptions, unsafe=cmake.UNSAFE)
+def fastvideo_kernel(build: Build, options: FastVideoOptions) -> None:
+    """Build and install FastVideo's kernels."""
+    clones = bool(options.ref) or options.is_given("repo")
+    if clones and options.source:
+        raise SettingError("both a source and a repository are named", "Keep one of them.")
+    adjust = partial(_with_special_instructions, build.runner)
+    plan = wheels.plan(
+        build, options, lambda python: partial(_visible, python), adjust, torch=clones
+    )
+    project = _clone(build, options) if clones else _local(build, options)
+    has_hopper = any(each.name == "90a" for each in plan.toolchain.archs)
+    kittens = "ON" if has_hopper and platform.machine() != "aarch64" else "OFF"
+    wheels.build_wheel(build, options, plan, project, {"FASTVIDEO_KERNEL_BUILD_TK": kittens})
+
+
+def _visible(python: Python | None, runner: Runner, _: object) -> tuple[list[Arch], Source]:
     """Ask the target's torch. Without one, the driver knows as well."""
-    if target.torch and machine.has_nvidia_driver():  # Importing torch takes seconds.
-        capabilities = python.ask(target.executable, "--gpus")["capabilities"]
+    if python and python.torch and machine.has_nvidia_driver():  # Importing torch takes seconds.
+        capabilities = interpreter.ask(python.executable, "--gpus")["capabilities"]
         archs = arch.merge(Arch(major * 10 + minor) for major, minor in capabilities)
     else:
-        archs = toolchain.visible_archs()
+        archs = nvcc.visible_archs()
     if not archs:
-        build.lacks(
-            "no GPU is visible", "Pass --arch (9.0a for Hopper), or set TORCH_CUDA_ARCH_LIST."
-        )
-    return archs or [Arch(90)], "detected: the visible GPUs"
+        fix = "Pass --arch (9.0a for Hopper), or set TORCH_CUDA_ARCH_LIST."
+        runner.missing("no GPU is visible", fix)
+    return archs or [Arch(90)], detected("the visible GPUs")
 
 
-def _with_special_instructions(build: Build, archs: list[Arch]) -> list[Arch]:
+def _with_special_instructions(runner: Runner, archs: list[Arch]) -> list[Arch]:
     """Without the suffix, upstream silently leaves out its ThunderKittens and FP4 kernels."""
     plain = (Arch(90), Arch(120))
     for each in filter(plain.__contains__, archs):
-        build.say(f"Building {each} as {each}a, which FastVideo's kernels for that GPU need.")
+        runner.say(f"Building {each} as {each}a, which FastVideo's kernels for that GPU need.")
     return arch.merge(replace(each, suffix="a") if each in plain else each for each in archs)
 
 
-def prepare(build: Build, options: FastVideoOptions) -> Setup:
-    return cmake_wheel.prepare(
-        build,
-        options,
-        lambda _, target: _detect(build, target),
-        lambda archs: _with_special_instructions(build, archs),
+def _clone(build: Build, options: FastVideoOptions) -> Path:
+    clone, ref, offline = build.work / "clone", options.ref or "HEAD", options.offline
+    git.checkout(
+        build.runner, "FastVideo", options.repo, ref, clone, offline=offline, submodules=_SUBFOLDER
     )
+    return clone / _SUBFOLDER if (clone / _SUBFOLDER).is_dir() else clone
 
 
-def _project(build: Build, options: FastVideoOptions) -> Path:
-    if options.ref or options.sources["repo"] != "default":
-        if options.source:
-            raise SettingError("both a source and a repository are named", "Keep one of them.")
-        clone, ref = build.work / "clone", options.ref or "HEAD"
-        source.checkout(build, "FastVideo", options.repo, ref, clone, _SUBFOLDER)
-        return clone / _SUBFOLDER if (clone / _SUBFOLDER).is_dir() else clone
+def _local(build: Build, options: FastVideoOptions) -> Path:
     folder = options.source or (options.root if options.from_flag("root") else options.started_in)
     if (folder / _SUBFOLDER).is_dir():
         folder /= _SUBFOLDER
     if not options.source and not (folder / "CMakeLists.txt").exists():
-        raise SettingError(
-            f"{folder} is not FastVideo's kernel project",
-            "Pass --source DIR, or --ref to clone it.",
-        )
-    return cmake_wheel.local_project(build, folder, options.sources["source"])
-
-
-def run(build: Build, options: FastVideoOptions, setup: Setup) -> None:
-    has_hopper = any(each.name == "90a" for each in setup.toolchain.archs)
-    kittens = has_hopper and platform.machine() != "aarch64"
-    defines = {"FASTVIDEO_KERNEL_BUILD_TK": "ON" if kittens else "OFF"}
-    cmake_wheel.run(build, options, setup, _project(build, options), defines)
-
-
-RECIPE = Recipe(
-    "fastvideo_kernel",
-    "Build and install FastVideo's kernels.",
-    FastVideoOptions,
-    prepare,
-    run,
-    runs_cmake=True,
-)
+        fix = "Pass --source DIR, or --ref to clone it."
+        raise SettingError(f"{folder} is not FastVideo's kernel project", fix)
+    return wheels.local_project(build, folder, options.sources["source"])

@@ -1,85 +1,93 @@
-"""What a FlashInfer source tree needs, and where its generation keeps prebuilt kernels."""
-
-from __future__ import annotations
+"""What a FlashInfer source tree needs, and the package in which it looks for prebuilt kernels."""
 
 import ast
 import re
 import shutil
 import sysconfig
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith import config, environment, storage
+from kernsmith import payload
 from kernsmith.arch import Version
 from kernsmith.errors import SettingError
-
-# Up to 0.4.0 it compiles against torch's headers as C++17, which they stop being here.
-_FIRST_CXX20_TORCH = Version(2, 12)
+from kernsmith.python import requirements, torches
+from kernsmith.runtime import storage
+from kernsmith.settings import config
+from kernsmith.toolchain.base import Toolchain
 
 
 @dataclass(frozen=True)
 class Tree:
     folder: Path
-    version: str
-    requirements: list[str]
-    bundles_kernels: bool  # In its own wheel. From 0.4.0 they go in flashinfer-jit-cache.
+    needs: Sequence[str] = ("ninja", "wheel")
+    runtime_needs: Sequence[str] = ()
+    bundles_kernels: bool = False  # In its own wheel. From 0.4.0 they go in flashinfer-jit-cache.
 
     @property
     def torch_below(self) -> Version | None:
-        return _FIRST_CXX20_TORCH if self.bundles_kernels else None
+        """Up to 0.4.0 it compiles against torch's headers as C++17."""
+        return torches.FIRST_CXX20 if self.bundles_kernels else None
+
+    def imports(self, toolchain: Toolchain) -> list[str]:
+        """Its build imports the package, which imports some of these."""
+        major = toolchain.version.partition(".")[0]
+        undeclared = [
+            f"nvidia-nvshmem-cu{major}",
+            *[f"cuda-python=={major}.*"] * self.bundles_kernels,
+        ]
+        return [*self.runtime_needs, *undeclared]
 
 
-def read(folder: Path, cuda: Version, origin: str) -> Tree:
+def leftovers(folder: Path) -> list[Path]:
+    """What an earlier build or an editable install leaves in a checkout."""
+    stale_version = ["flashinfer/_build_meta.py"] * (folder / "version.txt").exists()
+    return [folder / name for name in ("build", "aot-ops", "flashinfer/data", *stale_version)]
+
+
+def read(folder: Path, name: str) -> Tree:
     if not (folder / "flashinfer/aot.py").exists():
-        raise SettingError(
-            f"{origin} has no flashinfer/aot.py", "Name a FlashInfer source of 0.2.6 or later."
-        )
+        fix = "Name a FlashInfer source of 0.2.6 or later."
+        raise SettingError(f"{name} has no flashinfer/aot.py", fix)
+    _state_version(folder, name)
     project = config.read_toml(folder / "pyproject.toml")
     bundles = "flashinfer.data.aot" in str(project.get("tool", {}).get("setuptools"))
-    needs = [*project["build-system"]["requires"], *_runtime_requirements(folder)]
-    needs += ["ninja", "wheel", f"nvidia-nvshmem-cu{cuda.major}"]
-    if bundles:
-        needs.append(f"cuda-python=={cuda.major}.*")  # Imported, but not declared.
-    needs = [need for need in needs if not environment.is_torch(need)]
-    return Tree(folder, _version(folder, origin), needs, bundles)
+    needs = requirements.without_torch([*project["build-system"]["requires"], *Tree.needs])
+    return Tree(folder, needs, requirements.without_torch(_runtime_needs(folder)), bundles)
 
 
-def _runtime_requirements(folder: Path) -> list[str]:
+def _runtime_needs(folder: Path) -> list[str]:
     if (listing := folder / "requirements.txt").exists():
-        return environment.read_requirements(listing)
+        return requirements.read(listing)
     setup = (folder / "setup.py").read_text() if (folder / "setup.py").exists() else ""
-    found = re.search(r"^install_requires = (\[.*?\])$", setup, re.M | re.S)
-    return list(ast.literal_eval(found[1])) if found else []
+    listed = re.search(r"^install_requires = (\[.*?\])$", setup, re.M | re.S)
+    return list(ast.literal_eval(listed[1])) if listed else []
 
 
-def _version(folder: Path, origin: str) -> str:
-    """From version.txt. An sdist lacks that file, and would build as 0.0.0+unknown without it."""
+def _state_version(folder: Path, name: str) -> None:
+    """An sdist lacks version.txt, and would build as 0.0.0+unknown without it."""
     if not (record := folder / "version.txt").exists():
         metadata = (folder / "PKG-INFO").read_text() if (folder / "PKG-INFO").exists() else ""
-        if not (found := re.search(r"^Version: (\S+)", metadata, re.M)):
-            raise SettingError(f"{origin} states no version", "Add a version.txt to it.")
-        record.write_text(found[1] + "\n")
-    return record.read_text().strip()
+        if not (stated := re.search(r"^Version: (\S+)", metadata, re.M)):
+            raise SettingError(f"{name} states no version", "Add a version.txt to it.")
+        record.write_text(stated[1] + "\n")
 
 
-def stage_jit_cache(staging: Path, kernels: Path, version: str) -> None:
-    """Lay out the flashinfer-jit-cache wheel that FlashInfer looks for at run time.
+def stage_jit_cache(staging: Path, version: str, archs_by_op: Mapping[str, list[str]]) -> Path:
+    """Lay out the flashinfer-jit-cache wheel, and return the folder for its kernels.
 
     Upstream's own backend for it always compiles every op, and its sdists don't have it.
     """
     package = storage.emptied(staging) / "flashinfer_jit_cache"
-    shutil.copytree(kernels, package / "jit_cache", copy_function=shutil.copy)
-    storage.write(
-        package / "__init__.py",
-        '"""Prebuilt FlashInfer kernels."""\n\nimport os\n\n'
-        f"__version__ = {version!r}\n\n\n"
-        "def get_jit_cache_dir():\n"
-        '    return os.path.join(os.path.dirname(__file__), "jit_cache")\n',
-    )
+    storage.write_json(package / "contents.json", {"version": version, "ops": archs_by_op})
+    shutil.copy(payload.path("flashinfer_jit_cache.py"), package / "__init__.py")
     info = staging / f"flashinfer_jit_cache-{version}.dist-info"
     platform = sysconfig.get_platform().replace("-", "_")
     metadata = {"Metadata-Version": "2.1", "Name": "flashinfer-jit-cache", "Version": version}
     wheel = {"Wheel-Version": "1.0", "Generator": "kernsmith", "Root-Is-Purelib": "false"}
-    wheel["Tag"] = f"cp39-abi3-{platform}"
-    for name, fields in (("METADATA", metadata), ("WHEEL", wheel)):
+    for name, fields in (
+        ("METADATA", metadata),
+        ("WHEEL", wheel | {"Tag": f"cp39-abi3-{platform}"}),
+    ):
         storage.write(info / name, "".join(f"{key}: {value}\n" for key, value in fields.items()))
+    return package / "jit_cache"

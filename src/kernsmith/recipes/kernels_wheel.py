@@ -1,37 +1,27 @@
 """A wheel of kernsmith's kernels as torch ops, or of any scikit-build-core GPU project."""
 
-from __future__ import annotations
-
-from kernsmith import arch, targets, toolchain
+from kernsmith import arch
 from kernsmith.arch import Arch
-from kernsmith.build import Build
-from kernsmith.recipes import cmake_wheel
-from kernsmith.recipes.cmake_wheel import Setup, WheelOptions
-from kernsmith.recipes.recipe import Recipe
+from kernsmith.builders import wheels
+from kernsmith.builders.build import Build
+from kernsmith.builders.lifecycle import recipe
+from kernsmith.builders.wheels import WheelOptions
+from kernsmith.settings import targets
+from kernsmith.toolchain import nvcc
+from kernsmith.tools import cmake
 
 
-def prepare(build: Build, options: WheelOptions) -> Setup:
-    return cmake_wheel.prepare(
-        build, options, lambda toolkit, _: toolchain.release_archs(arch.RELEASE, toolkit)()
-    )
-
-
-def run(build: Build, options: WheelOptions, setup: Setup) -> None:
-    folder = options.source or options.root / "kernels"
+@recipe(WheelOptions, unsafe=cmake.UNSAFE)
+def kernels_wheel(build: Build, options: WheelOptions) -> None:
+    """Build a wheel of torch ops with CMake."""
+    plan = wheels.plan(build, options, lambda _: nvcc.as_far_as_known(arch.RELEASE))
+    folder, tools = options.source or options.root / "kernels", plan.toolchain
     if not options.source:
-        toolchain.require_at_least(build, setup.toolchain.archs, Arch(70), "kernsmith-kernels")
-        if not (folder / "pyproject.toml").exists() and options.sources["root"] == "default":
-            build.say(f"{options.root} has no kernels/: building the one bundled with kernsmith.")
+        nvcc.require_at_least(tools.archs, tools.arch_source, Arch(70), "kernsmith-kernels")
+        if not (folder / "pyproject.toml").exists() and not options.is_given("root"):
+            build.runner.say(
+                f"{options.root} has no kernels/: building the one bundled with kernsmith."
+            )
             folder = targets.bundled_root() / "kernels"
-    project = cmake_wheel.local_project(build, folder, options.sources["source"])
-    cmake_wheel.run(build, options, setup, project, {})
-
-
-RECIPE = Recipe(
-    "kernels_wheel",
-    "Build a wheel of torch ops with CMake.",
-    WheelOptions,
-    prepare,
-    run,
-    runs_cmake=True,
-)
+    project = wheels.local_project(build, folder, options.sources["source"])
+    wheels.build_wheel(build, options, plan, project, {})

@@ -1,17 +1,17 @@
 """ccache and sccache: which one, its settings, and what it did."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
+import subprocess
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernsmith import run
-from kernsmith.build import Build
+from kernsmith.runtime import process
+from kernsmith.runtime.runner import Runner
+from kernsmith.settings.options import Options, detected
 
 HOW_TO_GET = "Install ccache: `apt install ccache`, or `conda install -c conda-forge ccache`."
 
@@ -19,60 +19,49 @@ HOW_TO_GET = "Install ccache: `apt install ccache`, or `conda install -c conda-f
 @dataclass(frozen=True)
 class Cache:
     kind: str = "none"
-    launcher: tuple[str, ...] = ()
+    path: str = ""
 
-    def env(self, base: Path, identity: str, work: Path) -> dict[str, str]:
-        """Settings under which a copy of the tree `base` hits, and another toolchain misses."""
-        if self.kind != "ccache":
-            return {"CCACHE_DISABLE": "1"}  # Some projects pick ccache up on their own.
-        sloppy = [os.environ.get("CCACHE_SLOPPINESS"), "include_file_ctime"]  # uv links files.
+    def env(self, base: Path) -> dict[str, str]:
+        """Settings under which a copy of the tree `base` hits."""
+        sloppy = [os.environ.get("CCACHE_SLOPPINESS"), "include_file_ctime", "include_file_mtime"]
         return {
+            "CCACHE_DISABLE": os.environ.get("CCACHE_DISABLE", ""),
             "CCACHE_BASEDIR": str(base),
             "CCACHE_NOHASHDIR": "1",
             # Else ccache goes by `nvcc -E`, which shows one arch and hides edits to the others.
             "CCACHE_DEPEND": "1",
-            "CCACHE_COMPILERCHECK": f"string:{identity}",
+            # The launcher itself watches for files that change during a compile.
             "CCACHE_SLOPPINESS": ",".join(filter(None, sloppy)),
-            "CCACHE_STATSLOG": str(work / "ccache-stats.log"),
         }
 
-    def cmake_defines(self) -> dict[str, str]:
-        languages = ("C", "CXX", "CUDA", "HIP")
-        return {f"CMAKE_{each}_COMPILER_LAUNCHER": ";".join(self.launcher) for each in languages}
-
-    def start(self, work: Path) -> None:
-        (work / "ccache-stats.log").unlink(missing_ok=True)
+    def start(self) -> None:
         if self.kind == "sccache":  # The server is the user's, and outlives this build.
-            run.start_daemon([*self.launcher, "--start-server"])
+            server, quiet = process.program(self.path)["--start-server"], subprocess.DEVNULL
+            process.start(server, stdout=quiet, stderr=quiet).wait()
 
-    def counts(self, work: Path) -> Counter[str]:
-        """Running totals: hits and misses, and for sccache, remote and fallback compiles."""
-        if self.kind == "ccache" and (log := work / "ccache-stats.log").exists():
-            lines = Counter(log.read_text(errors="replace").splitlines())
-            hits = lines["direct_cache_hit"] + lines["preprocessed_cache_hit"]
-            return Counter(hits=hits, misses=lines["cache_miss"])
-        if self.kind == "sccache":
-            stats = self._ask("--show-stats", "--stats-format=json").get("stats", {})
-            return Counter(
-                hits=_count_sources(stats.get("cache_hits", {})),
-                misses=_count_sources(stats.get("cache_misses", {})),
-                remote=sum(stats.get("dist_compiles", {}).values()),
-                fallback=stats.get("dist_errors", 0),
-            )
-        return Counter()
+    def server_counts(self) -> Counter[str]:
+        """sccache's running totals. ccache tells the launcher of each compile instead."""
+        stats = self._ask("--show-stats", "--stats-format=json").get("stats", {})
+        return Counter(
+            hits=_count_sources(stats.get("cache_hits", {})),
+            misses=_count_sources(stats.get("cache_misses", {})),
+            uncached=stats.get("requests_not_cacheable", 0),
+            remote=sum(stats.get("dist_compiles", {}).values()),
+            fallback=stats.get("dist_errors", 0),
+        )
 
     def cluster_cores(self) -> int | None:
         """The cores of the sccache-dist cluster: 0 if it is down, None if none is configured."""
-        if self.kind != "sccache":
-            return None
         status = self._ask("--dist-status")
         if not status or "Disabled" in status:
             return None
         return int(status.get("SchedulerStatus", [None, {}])[1].get("num_cpus", 0))
 
     def _ask(self, *arguments: str) -> dict[str, Any]:
+        if self.kind != "sccache":
+            return {}
         try:
-            return dict(json.loads(run.capture([*self.launcher, *arguments]).out))
+            return dict(json.loads(process.ask(process.program(self.path)[arguments]).out))
         except (ValueError, TypeError):
             return {}
 
@@ -83,15 +72,15 @@ def _count_sources(by_language: dict[str, Any]) -> int:
     return sum(n for name, n in by_language.get("counts", {}).items() if name not in stages)
 
 
-def choose(build: Build) -> Cache:
-    wanted = build.options.cache
+def choose(runner: Runner, options: Options) -> Cache:
+    wanted, source = options.cache, options.sources["cache"]
     kind = "ccache" if wanted == "auto" else wanted
     path = None if kind == "none" else shutil.which(kind)
     if not path and wanted == kind != "none":
-        build.lacks(
-            f"{kind} is not on PATH, but {build.options.sources['cache']} asks for it",
+        runner.missing(
+            f"{kind} is not on PATH, but {source} asks for it",
             f"Install {kind}, or pass --cache none.",
         )
-    cache = Cache(kind, (os.path.abspath(path),)) if path else Cache()
-    build.settle("cache", cache.kind, "detected" if wanted == "auto" else "")
+    cache = Cache(kind, os.path.abspath(path)) if path else Cache()
+    runner.note_setting("cache", cache.kind, detected() if wanted == "auto" else source)
     return cache

@@ -1,7 +1,5 @@
 """Host C and C++ compilers that fit the toolkit."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -9,19 +7,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith import run, storage
-from kernsmith.build import Build
-from kernsmith.diagnose import CommandError
 from kernsmith.errors import SettingError
-from kernsmith.options import absolute, words
+from kernsmith.launcher import step
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.process import Command
+from kernsmith.runtime.runner import Runner
+from kernsmith.settings.options import Options, Source, absolute, detected, variable, words
 from kernsmith.toolchain import provision
-from kernsmith.toolchain.cuda import Toolkit
+from kernsmith.toolchain.toolkits import Toolkit
 
 
 @dataclass(frozen=True)
 class Compiler:
     path: Path
-    version: str = ""  # Empty in a dry run, for one that is missing.
+    version: str = ""  # Empty for one that isn't installed.
     gcc: int | None = None  # Its major version, if it is gcc.
 
     @property
@@ -42,13 +41,18 @@ def file_identity(path: Path) -> str:
 def probe(name: str | Path) -> Compiler | None:
     if not (path := shutil.which(name)):
         return None
-    macros = run.capture([path, "-dM", "-E", "-x", "c", os.devnull]).out
+    macros = process.ask(process.program(path)["-dM", "-E", "-x", "c", os.devnull]).out
     version = re.search(r'#define __VERSION__ "(.*)"', macros)
     gnu = re.search(r"#define __GNUC__ (\d+)", macros)
     if not version:
         return None
     major = int(gnu[1]) if gnu and "__clang__" not in macros else None
     return Compiler(Path(path).absolute(), version[1], major)
+
+
+def banner_version(compiler: Command) -> str:
+    version = re.search(r"version:? (.+)", process.ask(compiler["--version"]).out)
+    return version[1] if version else ""
 
 
 def installed() -> Iterator[Compiler]:
@@ -58,71 +62,65 @@ def installed() -> Iterator[Compiler]:
             yield compiler
 
 
-def _from_variable(build: Build, *variables: str) -> tuple[Compiler, str] | None:
-    for variable in variables:
-        if not (value := os.environ.get(variable, "").strip()):
+def _from_variable(runner: Runner, cwd: Path, *names: str) -> tuple[Compiler | None, Source]:
+    for name in names:
+        if not (value := os.environ.get(name, "").strip()):
             continue
         if "-conda" in Path(value).name and os.environ.get("CONDA_PREFIX"):
-            build.say(f"Ignoring {variable}={value}, which conda's activation set.")
+            runner.say(f"Ignoring {name}={value}, which conda's activation set.")
             continue
         parts = [value] if shutil.which(value) else words(value)
         parts = [part for part in parts if Path(part).name not in ("ccache", "sccache")]
         if len(parts) != 1:
             raise SettingError(
-                f"${variable} must name one program, not {value!r}",
+                f"${name} must name one program, not {value!r}",
                 "Move the flags to CFLAGS or CXXFLAGS.",
             )
-        name = absolute(Path(parts[0]), build.options.started_in) if "/" in parts[0] else parts[0]
-        if not (compiler := probe(name)):
-            build.lacks(f"${variable} is {value}, which doesn't run", "Correct it, or unset it.")
-        return compiler or Compiler(Path(name)), f"${variable}"
-    return None
+        path = absolute(Path(parts[0]), cwd) if "/" in parts[0] else Path(parts[0])
+        if not (compiler := probe(path)):
+            runner.missing(f"${name} is {value}, which doesn't run", "Correct it, or unset it.")
+        return compiler or Compiler(path), variable(name)
+    return None, detected()
 
 
-def choose(build: Build, toolkit: Toolkit | None) -> tuple[Compiler, Compiler]:
-    """The C and the C++ compiler."""
-    cxx, source = _from_variable(build, "CUDAHOSTCXX", "NVCC_CCBIN", "CXX") or (None, "detected")
-    limit = toolkit.newest_gcc if toolkit else None
-    if "-allow-unsupported-compiler" in nvcc_variables():
-        limit = None
+def choose(
+    runner: Runner, options: Options, toolkit: Toolkit | None = None
+) -> tuple[Compiler, Compiler]:
+    """The C and the C++ compiler. They may have yet to be downloaded."""
+    cxx, source = _from_variable(runner, options.started_in, "CUDAHOSTCXX", "NVCC_CCBIN", "CXX")
+    is_forced = any("-allow-unsupported-compiler" in each for each in step.variables().values())
+    limit = toolkit.newest_gcc if toolkit and not is_forced else None
 
     def fits(compiler: Compiler) -> bool:
         return not (limit and compiler.gcc and compiler.gcc > limit)
 
     if cxx is None:
         cxx = next(filter(fits, installed()), None) or next(installed(), None)
-        if cxx and limit and not fits(cxx):
-            cxx = _downloaded(build, limit) or cxx
+        if cxx and limit and not fits(cxx) and provision.can_have_gcc(limit, options.offline):
+            cxx = Compiler(provision.gcc_path(limit), gcc=limit)
     if cxx is None:
-        build.lacks("no C++ compiler was found", "Install g++, or set CXX.")
+        runner.missing("no C++ compiler was found", "Install g++, or set CXX.")
         cxx = Compiler(Path("g++"))
     elif not fits(cxx):
-        build.lacks(
+        runner.missing(
             f"{toolkit} takes gcc {limit} at most, but {cxx.path} ({source}) is gcc {cxx.gcc}",
             f"Install g++-{limit} and set CXX to it, or pass a newer --cuda-version.",
         )
-    build.settle("cxx", cxx.path, source)
+    runner.note_setting("cxx", cxx.path, source)
 
-    cc, source = _from_variable(build, "CC") or (None, "detected")
+    cc, source = _from_variable(runner, options.started_in, "CC")
     sibling = cxx.path.with_name(cxx.path.name.replace("clang++", "clang").replace("g++", "gcc"))
-    cc = cc or (probe(sibling) if sibling != cxx.path else None) or probe("gcc") or probe("cc")
-    if cc is None:
-        build.lacks("no C compiler was found", "Install gcc, or set CC.")
+    if not cc and sibling != cxx.path:
+        cc = Compiler(sibling) if cxx.gcc and not cxx.version else probe(sibling)
+    if not (cc := cc or probe("gcc") or probe("cc")):
+        runner.missing("no C compiler was found", "Install gcc, or set CC.")
         cc = Compiler(Path("gcc"))
-    build.settle("cc", cc.path, source)
+    runner.note_setting("cc", cc.path, source)
     return cc, cxx
 
 
-def _downloaded(build: Build, major: int) -> Compiler | None:
-    if build.options.offline or not provision.micromamba():
-        return None
-    try:
-        path = provision.gcc(build, major)
-    except CommandError:
-        return None
-    return probe(path) or Compiler(path)
-
-
-def nvcc_variables() -> str:
-    """The flags that nvcc takes from the environment, unseen by ninja and ccache."""
-    return " ".join(os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+def provide(runner: Runner, cc: Compiler, cxx: Compiler) -> tuple[Compiler, Compiler]:
+    if cxx.version or not cxx.gcc:
+        return cc, cxx
+    provision.gcc(runner, cxx.gcc)
+    return probe(cc.path) or cc, probe(cxx.path) or cxx

@@ -1,18 +1,17 @@
 """A private toolkit in NVIDIA's usual layout, made of links into a real one that never changes."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from kernsmith import machine, storage
-from kernsmith.build import Build
 from kernsmith.errors import MachineError
-from kernsmith.toolchain.cuda import TARGET, Toolkit
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.runner import Runner
+from kernsmith.toolchain.toolkits import TARGET, Toolkit
 
+REAL_TOOLS = "real"  # Holds nvcc too, so that a wrapper can take its place in bin/.
 CCCL_FOLDERS = ("cub", "thrust", "cuda", "nv")
 _STUB_ERROR = 34  # CUDA_ERROR_STUB_LIBRARY
 
@@ -57,6 +56,7 @@ def assemble(toolkit: Toolkit, home: Path, extras: Sequence[Path] = (), cccl: bo
             _link_or_copy(tool, home / "bin" / tool.name)
         elif re.match(r"_*nv|cu|ptxas|fatbinary|bin2c|crt|tileiras", tool.name):
             (home / "bin" / tool.name).symlink_to(tool)
+    shutil.copytree(home / "bin", home / REAL_TOOLS, symlinks=True, copy_function=_link_or_copy)
     (home / "nvvm").symlink_to(toolkit.home / "nvvm")
     (home / "lib").symlink_to("lib64")
     for name in ("include", "lib", "nvvm"):
@@ -72,48 +72,36 @@ def assemble(toolkit: Toolkit, home: Path, extras: Sequence[Path] = (), cccl: bo
 
 
 def complete(
-    build: Build,
-    toolkit: Toolkit,
-    cc: Path,
-    sites: Sequence[Path],
-    name: str = "cuda",
-    cccl: bool = True,
-) -> Path:
-    """A toolkit in the work folder with all that torch and CMake look for. Returns its home.
+    runner: Runner, toolkit: Toolkit, home: Path, cc: Path, sites: Sequence[Path], cccl: bool
+) -> None:
+    """Make `home` a toolkit with all that torch and CMake look for.
 
     NVIDIA's wheels in `sites`, which come with torch, bring what a small toolkit lacks.
     """
-    home = build.work / name
-    extras = [found.parent for site in sites for found in sorted(site.glob("nvidia/*/include"))]
-    stamps = [storage.signature(folder / "include") for folder in extras]
-    key = storage.digest(
-        toolkit.home, toolkit.release, storage.signature(toolkit.nvcc), extras, stamps
-    )
-    if build.dry_run or storage.is_stamped(home, key):
-        return home
-    with build.stage(f"Lay out a private toolkit in {home}"):
-        assemble(toolkit, storage.emptied(home), extras, cccl)
-        stubs = home / "lib64/stubs"
-        if not (stubs / "libcuda.so").exists():
-            _build_driver_stub(build, cc, home / "include/cuda.h", stubs)
-        (home / "no-driver").mkdir()
-        (home / "no-driver/libcuda.so.1").symlink_to(stubs / "libcuda.so")
-    storage.stamp(home, key)
-    return home
+    extras = [each.parent for site in sites for each in sorted(site.glob("nvidia/*/include"))]
+    other_cuda = re.compile(rf"cu(?!{toolkit.version.major})\d+")
+    extras = [each for each in extras if not other_cuda.fullmatch(each.name)]
+    stamps = [storage.signature(path) for path in (toolkit.nvcc, *(e / "include" for e in extras))]
+    key = storage.digest(toolkit.home, toolkit.release, extras, stamps, REAL_TOOLS)
+
+    def lay_out() -> None:
+        with runner.stage(f"Lay out a private toolkit in {home}"):
+            assemble(toolkit, storage.emptied(home), extras, cccl)
+            stub = home / "lib64/stubs/libcuda.so"
+            if not stub.exists():
+                _build_driver_stub(runner, cc, home / "include/cuda.h", stub)
+            (home / "no-driver").mkdir()
+            (home / "no-driver/libcuda.so.1").symlink_to(stub)
+        storage.stamp(home, key)
+
+    if not storage.is_stamped(home, key):
+        runner.do(lay_out)
 
 
-def _build_driver_stub(build: Build, cc: Path, header: Path, stubs: Path) -> None:
+def _build_driver_stub(runner: Runner, cc: Path, header: Path, stub: Path) -> None:
     """NVIDIA's wheels have no libcuda to link against, so make one from the header's names."""
     functions = sorted(set(re.findall(r"\bcu[A-Z]\w+", header.read_text(errors="replace"))))
-    source = stubs / "libcuda.c"
+    source = stub.with_suffix(".c")
     source.write_text("".join(f"int {name}() {{ return {_STUB_ERROR}; }}\n" for name in functions))
-    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    build.run("Build a stub of libcuda", [cc, *flags, source, "-o", stubs / "libcuda.so"])
-
-
-def import_env(home: Path | None, library_dirs: Sequence[Path] = ()) -> dict[str, str]:
-    """Variables under which a module built with this toolkit imports, even with no driver."""
-    folders = [*map(str, library_dirs), os.environ.get("LD_LIBRARY_PATH", "")]
-    if home and not machine.gpus():
-        folders.append(str(home / "no-driver"))
-    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+    link = process.program(cc)["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    runner.run("Build a stub of libcuda", link[source, "-o", stub])

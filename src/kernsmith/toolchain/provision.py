@@ -1,7 +1,5 @@
 """Download a toolkit or a host compiler into the user's cache."""
 
-from __future__ import annotations
-
 import os
 import platform
 import shutil
@@ -9,12 +7,14 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from kernsmith import environment, storage
-from kernsmith.build import Build
-from kernsmith.diagnose import CommandError
 from kernsmith.errors import MachineError
-from kernsmith.toolchain import cuda, overlay
-from kernsmith.toolchain.cuda import Toolkit
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.diagnose import CommandError
+from kernsmith.runtime.process import Command
+from kernsmith.runtime.runner import Runner
+from kernsmith.toolchain import overlay, toolkits
+from kernsmith.toolchain.toolkits import Toolkit
+from kernsmith.tools.uv import uv
 
 # Every part is named, or crt and nvvm resolve to a newer version than nvcc.
 _WHEEL_PARTS = "nvcc,cccl,cudart,crt,nvvm,profiler,curand"
@@ -26,83 +26,89 @@ def micromamba() -> str | None:
     return shutil.which(os.environ.get("MAMBA_EXE") or "micromamba") or shutil.which("micromamba")
 
 
-def _conda_create(prefix: Path, packages: list[str]) -> list[str | Path]:
-    create = [micromamba() or "micromamba", "create", "--yes"]
-    channel = ["--override-channels", "--channel", "conda-forge"]
-    return [*create, *channel, "--prefix", prefix, *packages]
+def _conda_create(prefix: Path, packages: list[str]) -> Command:
+    create = process.program(micromamba() or "micromamba")["create", "--yes", "--prefix", prefix]
+    return create["--override-channels", "--channel", "conda-forge", packages]
 
 
-def _once(build: Build, folder: Path, make: Callable[[], None]) -> None:
+def _once(runner: Runner, folder: Path, make: Callable[[], None]) -> None:
     """Run `make` unless `folder` is complete. What an interrupted run left is thrown away."""
-    if build.dry_run:
-        make()
-        return
-    storage.claim(folder.parent)
-    with storage.locked(folder.parent, lambda: build.say("Waiting for another download...")):
+    runner.do(storage.claim, folder.parent)
+    with runner.lock(folder.parent, "another download"):
         if not storage.is_stamped(folder, folder.name):
-            storage.remove(folder)
+            runner.do(storage.remove, folder)
             make()
-            storage.stamp(folder, folder.name)
+            runner.do(storage.stamp, folder, folder.name)
 
 
-def toolkit(build: Build, wanted: Toolkit) -> Toolkit:
+def _yourself(toolkit: Toolkit) -> str:
+    return f"Install CUDA {toolkit.version} from NVIDIA, and pass --cuda-home."
+
+
+def check_toolkit(runner: Runner, wanted: Toolkit, offline: bool) -> None:
+    missing = f"CUDA {wanted.version} is not installed, and"
+    if wanted.release:
+        return
+    if offline:
+        runner.missing(f"{missing} --offline downloads nothing", _yourself(wanted))
+    elif wanted.version.major < 12:
+        runner.missing(f"{missing} only CUDA 12 and later can be downloaded", _yourself(wanted))
+    elif wanted.version.major == 12 and not micromamba():
+        runner.missing(f"{missing} downloading it takes micromamba", _yourself(wanted))
+
+
+def toolkit(runner: Runner, wanted: Toolkit, offline: bool) -> Toolkit:
     """`wanted`, downloaded first if it isn't installed."""
     if wanted.release:
         return wanted
-    version, home = wanted.version, wanted.home
-    yourself = f"Install CUDA {version} from NVIDIA, and pass --cuda-home."
-    missing = f"CUDA {version} is not installed"
-    if build.options.offline:
-        build.lacks(f"{missing}, and --offline downloads nothing", yourself)
-    elif version.major < 12:
-        build.lacks(f"{missing}, and only CUDA 12 and later can be downloaded", yourself)
-    elif version.major == 12 and not micromamba():
-        build.lacks(
-            f"{missing}, and downloading it takes micromamba", f"Install that. Or: {yourself}"
-        )
-    origin = "conda-forge" if version.major == 12 else "NVIDIA's wheels on PyPI"
-    if build.dry_run:
-        build.warn(f"{missing}: it would be provisioned from {origin}")
+    version, home, packages = wanted.version, wanted.home, wanted.home / "packages"
+    if version.major == 12:
+        origin = "conda-forge"
+        download = _conda_create(packages, [f"cuda-version={version}", *_CONDA_PARTS])
     else:
-        build.say(f"{missing}: provisioning it from {origin} into {home}.")
+        origin, wheels = "NVIDIA's wheels on PyPI", f"cuda-toolkit[{_WHEEL_PARTS}]=={version}.*"
+        download = uv(offline)["pip", "install", "--target", packages, wheels]
+        download, packages = (
+            download["--python", sys.executable],
+            packages / f"nvidia/cu{version.major}",
+        )
+    runner.fetching(f"CUDA {version} is not installed: provisioning it from {origin} into {home}.")
 
-    def download() -> None:
-        packages = home / "packages"
-        if version.major == 12:
-            command = _conda_create(packages, [f"cuda-version={version}", *_CONDA_PARTS])
-        else:
-            packages, site = packages / f"nvidia/cu{version.major}", packages
-            wheels = f"cuda-toolkit[{_WHEEL_PARTS}]=={version}.*"
-            command = environment.uv(build, "pip", "install", "--target", site, wheels)
-            command += ["--python", sys.executable]
+    def make() -> None:
         try:
-            build.run(f"Download CUDA {version}", command)
+            runner.run(f"Download CUDA {version}", download)
         except CommandError as error:
             raise MachineError(
                 f"CUDA {version} can't be had from {origin}",
-                f"Check the version and the network. Or: {yourself}",
+                f"Check the version and the network. Or: {_yourself(wanted)}",
                 details=error.details,
             ) from None
-        if not build.dry_run:
-            overlay.assemble(_working(packages), home)
+        runner.do(lambda: overlay.assemble(_working(packages), home))
 
-    _once(build, home, download)
-    return wanted if build.dry_run else _working(home)
+    _once(runner, home, make)
+    return runner.do(_working, home) or wanted
 
 
 def _working(home: Path) -> Toolkit:
-    if found := cuda.probe(home / "bin/nvcc"):
-        return found
+    if toolkit := toolkits.probe(home / "bin/nvcc"):
+        return toolkit
     raise MachineError(
         f"the downloaded nvcc in {home} doesn't run",
         "Run `kernsmith clean --toolkits` and try again, or pass --cuda-home.",
     )
 
 
-def gcc(build: Build, major: int) -> Path:
+def gcc_path(major: int) -> Path:
+    return toolkits.cached_toolkits() / f"gcc-{major}/bin/{platform.machine()}-conda-linux-gnu-g++"
+
+
+def can_have_gcc(major: int, offline: bool) -> bool:
+    folder = gcc_path(major).parents[1]
+    return storage.is_stamped(folder, folder.name) or bool(micromamba() and not offline)
+
+
+def gcc(runner: Runner, major: int) -> None:
     """conda-forge's g++ of that major version."""
-    folder = cuda.cached_toolkits() / f"gcc-{major}"
-    cpu = platform.machine()
-    command = _conda_create(folder, [f"gxx_impl_linux-{cpu.removeprefix('x86_')}={major}"])
-    _once(build, folder, lambda: build.run(f"Download gcc {major}", command))
-    return folder / f"bin/{cpu}-conda-linux-gnu-g++"
+    folder, cpu = gcc_path(major).parents[1], platform.machine().removeprefix("x86_")
+    download = _conda_create(folder, [f"gxx_impl_linux-{cpu}={major}"])
+    _once(runner, folder, lambda: runner.run(f"Download gcc {major}", download))

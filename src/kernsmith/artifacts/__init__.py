@@ -1,0 +1,1 @@
+"""Read a binary, check it, publish it."""

@@ -1,0 +1,48 @@
+"""Copy checked files to their place atomically, and remember which are still as they were."""
+
+import os
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from kernsmith.errors import CheckError, from_os_error
+from kernsmith.runtime import storage
+from kernsmith.runtime.report import Artifact
+
+PUBLISHED = "published.json"
+
+
+class Ledger:
+    def __init__(self, work: Path) -> None:
+        self._work = work
+        self.entries = storage.read_json(work / PUBLISHED)
+
+    def save(self) -> None:
+        storage.write_json(self._work / PUBLISHED, self.entries)
+
+    def standing(self, built: Path, published: Path, checks: str) -> Artifact | None:
+        """Its entry, if this very file has passed these `checks` and is still there, untouched."""
+        entry = self.entries.get(str(published))
+        if entry and entry["evidence"] == _evidence(built, published, checks):
+            return Artifact(**entry["artifact"])
+        return None
+
+    def publish(self, built: Path, published: Path, archs: list[str], checks: str) -> Artifact:
+        made = Artifact(str(published), storage.sha256(built), built.stat().st_size, archs)
+        if not (published.is_file() and storage.sha256(published) == made.sha256):
+            try:
+                with storage.replacing(published, storage.digest(self._work)) as partial:
+                    shutil.copy(built, partial)
+                    with partial.open("rb") as file:
+                        os.fsync(file.fileno())
+            except OSError as error:
+                problem = f"can't write {published}: {error.strerror}. The old file is unchanged"
+                raise CheckError(problem, from_os_error(error).fix) from None
+        evidence = _evidence(built, published, checks)
+        entry = {"artifact": asdict(made), "evidence": evidence, "work": str(self._work)}
+        self.entries[str(published)] = entry
+        return made
+
+
+def _evidence(built: Path, published: Path, checks: str) -> list[object]:
+    return [*storage.signature(built), *storage.signature(published), checks]

@@ -1,0 +1,73 @@
+"""Compiles and links of kernsmith's own. Their records say which are due; ninja schedules those."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernsmith.builders.launching import Launcher
+from kernsmith.launcher.inputs import Disk
+from kernsmith.launcher.step import PARTIAL, Step
+from kernsmith.runtime import process
+from kernsmith.runtime.process import Command
+from kernsmith.tools import ninja
+
+
+@dataclass(frozen=True)
+class Node:
+    target: str
+    action: str
+    identity: str
+    command: Command
+    step: Step
+    inputs: Sequence[str]
+
+
+@dataclass
+class Graph:
+    launcher: Launcher
+    cwd: Path
+    nodes: dict[str, Node] = field(default_factory=dict)  # By output, each after its inputs.
+
+    def compile(
+        self, target: str, identity: str, command: Command, source: str, output: str
+    ) -> None:
+        command = command["-c", source, "-MD", "-MF", f"{output}.d", "-o", output]
+        self._add(target, f"compile {Path(source).name}", identity, command, ())
+
+    def make(
+        self,
+        target: str,
+        action: str,
+        identity: str,
+        command: Command,
+        output: str,
+        inputs: Sequence[str],
+    ) -> None:
+        """For an output that others may read as soon as it has its name."""
+        self._add(target, action, identity, command["-o", output + PARTIAL], inputs)
+
+    def _add(
+        self, target: str, action: str, identity: str, command: Command, inputs: Sequence[str]
+    ) -> None:
+        step = Step(
+            str(self.launcher.folder), identity, process.describe(command)[0], str(self.cwd)
+        )
+        self.nodes[step.name] = Node(target, action, identity, command, step, inputs)
+
+    def due(self) -> dict[str, Node]:
+        disk, due = Disk(), {}
+        for output, node in self.nodes.items():
+            if any(each in due for each in node.inputs) or not node.step.is_done(disk):
+                due[output] = node
+        return due
+
+    def write(self, path: Path, due: dict[str, Node]) -> None:
+        """Write the ninja file, and remove what is `due`, so that ninja makes it."""
+        runner, edges = self.launcher.environment.runner, []
+        for output, node in self.nodes.items():
+            runner.foresee(f"make {output}", node.command)
+            command = self.launcher.command(node.identity, node.target)[node.step.argv]
+            edges.append(ninja.Edge(f"{node.target}: {node.action}", command, output, node.inputs))
+        for node in due.values():
+            runner.do(Path(node.step.output).unlink, missing_ok=True)
+        runner.do(ninja.write, path, edges)

@@ -1,1 +1,0 @@
-"""The commands that build nothing. Each module has a main() that takes the parsed flags."""

@@ -1,0 +1,1 @@
+"""Interpreters, their torch, and virtualenvs. kernsmith never imports torch itself."""

@@ -1,0 +1,26 @@
+"""xllm's fused QK-norm and RoPE module, and any torch extension that a project declares."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith.builders import declared, selection
+from kernsmith.builders.build import Build
+from kernsmith.builders.lifecycle import recipe
+from kernsmith.builders.selection import DeclaredOptions
+from kernsmith.settings.options import option
+from kernsmith.settings.targets import TORCH_EXTENSION
+
+
+@dataclass(frozen=True)
+class XllmOptions(DeclaredOptions):
+    output_dir: Path | None = option("DIR", "Where artifacts go", Path, positional=True)
+
+
+@recipe(XllmOptions)
+def xllm_kernels(build: Build, options: XllmOptions) -> None:
+    """Build xllm's module and declared torch extensions."""
+    targets = selection.select(build.runner, options, (TORCH_EXTENSION,), "ex_engine/xllm_kernels")
+    output = options.usual_output_dir
+    if options.uses_corex and not options.has_own_layout:
+        output = options.root / "qwen3_6_scripts/prebuilt/corex-3.2.3-ivcore10"
+    declared.build_targets(build, options, targets, output)

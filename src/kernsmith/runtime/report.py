@@ -1,0 +1,59 @@
+"""The record of one build, and its JSON form."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernsmith.runtime import storage
+from kernsmith.runtime.redact import redact
+
+
+@dataclass
+class Step:
+    name: str
+    argv: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    status: str = "planned"
+    seconds: float = 0.0
+
+
+@dataclass
+class Artifact:
+    path: str
+    sha256: str
+    bytes: int
+    archs: list[str]
+
+
+@dataclass
+class Report:
+    """What a build did. docs/options.md describes the fields."""
+
+    command: str
+    schema: int = 1
+    status: str = "failed"
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    toolchain: dict[str, Any] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    artifacts: list[Artifact] = field(default_factory=list)
+    cache: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    log: str | None = None
+    error: dict[str, str] | None = None
+
+    def write(self, path: Path) -> None:
+        text = json.dumps(_redacted(asdict(self)), indent=2) + "\n"
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
+        else:
+            storage.write(path, text)
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return [_redacted(item) for item in value]
+    return value if value is None or isinstance(value, int | float) else redact(str(value))

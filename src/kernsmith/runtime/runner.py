@@ -1,0 +1,149 @@
+"""Whatever a build does to the machine goes through its runner. A dry run has another one."""
+
+import os
+import shlex
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from kernsmith.errors import KernsmithError, MachineError
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.console import Console
+from kernsmith.runtime.diagnose import MEMORY, CommandError, Findings
+from kernsmith.runtime.process import Command
+from kernsmith.runtime.report import Report, Step
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Runner:
+    outcome = "ok"
+
+    def __init__(self, console: Console, report: Report) -> None:
+        self.console, self.report = console, report
+        self.say = console.say
+        self._mark = os.urandom(8).hex()
+        self._in_stage = False
+
+    def warn(self, text: str) -> None:
+        if text not in self.report.warnings:
+            self.report.warnings.append(text)
+            self.console.warn(text)
+
+    def note_setting(self, name: str, value: object, source: object) -> None:
+        """Record the value that a setting ended up with."""
+        self.report.settings[name] = {"value": value, "source": str(source)}
+
+    def missing(self, message: str, fix: str) -> None:
+        """This machine lacks something that the build needs."""
+        raise MachineError(message, fix)
+
+    def fetching(self, message: str) -> None:
+        """This machine lacks something that the build will download."""
+        self.say(message)
+
+    def require_program(self, name: str) -> None:
+        if not shutil.which(name):
+            self.missing(f"{name} is not on PATH", f"Install {name}.")
+
+    def do(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """Call a function that changes files, or reads what an earlier step made."""
+        return action(*args, **kwargs)
+
+    def foresee(self, name: str, command: Command) -> None:
+        """Tell of a command that another tool will run. Only a dry run has no better account."""
+
+    def run(self, name: str, command: Command, progress: Callable[[], str] = str) -> None:
+        """Run one step. `progress` gives lines to show beside its own output."""
+        findings = Findings()
+
+        def sink(text: str) -> None:
+            findings.feed(text)
+            self.console.tool_output(text + progress())
+
+        with self.stage(name):
+            step = self._add_step(name, command, lambda line: self.console.log(line + "\n"))
+            step.status, began = "failed", time.monotonic()
+            try:
+                status = process.follow(command, self._mark, sink)
+            finally:
+                step.seconds = round(time.monotonic() - began, 3)
+            sink("")
+        if status in (-9, 137):
+            findings.exhausted = MEMORY
+        if status != 0:
+            tool = Path(step.argv[0]).name
+            raise CommandError(f"{name} failed: {tool} exited with status {status}", findings)
+        step.status = "ok"
+
+    def _add_step(self, name: str, command: Command, show: Callable[[str], None]) -> Step:
+        step = Step(name, *process.describe(command))
+        self.report.steps.append(step)
+        variables = (f"{name}={shlex.quote(str(value))}" for name, value in step.env.items())
+        show(" ".join(["  $", *variables, shlex.join(step.argv)]))
+        return step
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """One fold of the log. Stages inside it don't open their own."""
+        was_inside, self._in_stage = self._in_stage, True
+        try:
+            with nullcontext() if was_inside else self.console.fold(name):
+                yield
+        finally:
+            self._in_stage = was_inside
+
+    def lock(self, folder: Path, holder: str) -> AbstractContextManager[int]:
+        """Wait for a folder that others use too."""
+        return storage.locked(folder, lambda: self.say(f"Waiting for {holder} to finish..."))
+
+    @contextmanager
+    def working_in(self, work: Path) -> Iterator[None]:
+        """Lock the work folder, keep a log there, and leave no process behind."""
+        storage.claim(work)
+        with self.lock(work, f"another {self.report.command} build") as lock:
+            storage.claim(work)  # `kernsmith clean` may have been the one that we waited for.
+            self.console.open_log(work / "build.log")
+            self.report.log = str(work / "build.log")
+            with process.reaping(self._mark, lock):
+                yield
+
+
+class DryRunner(Runner):
+    """Prints the commands and changes nothing. What the machine lacks is only a warning."""
+
+    outcome = "planned"
+
+    def __init__(self, console: Console, report: Report) -> None:
+        super().__init__(console, report)
+        self.problems: list[KernsmithError] = []
+
+    def missing(self, message: str, fix: str) -> None:
+        if all(message != each.message for each in self.problems):
+            self.problems.append(MachineError(message, fix))
+        self.warn(f"{message}. {fix}")
+
+    def fetching(self, message: str) -> None:
+        self.warn(message)
+
+    def do(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> None:
+        return None
+
+    def foresee(self, name: str, command: Command) -> None:
+        self._add_step(name, command, self.say)
+
+    def run(self, name: str, command: Command, progress: Callable[[], str] = str) -> None:
+        with self.stage(name):
+            self.foresee(name, command)
+
+    def lock(self, folder: Path, holder: str) -> AbstractContextManager[int]:
+        return nullcontext(-1)
+
+    @contextmanager
+    def working_in(self, work: Path) -> Iterator[None]:
+        storage.check_claimable(work)
+        yield

@@ -1,0 +1,1 @@
+"""Flags, variables and pyproject.toml into frozen dataclasses."""

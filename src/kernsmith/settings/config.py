@@ -1,0 +1,92 @@
+"""Read `[tool.kernsmith]` from pyproject.toml, and find the project that holds a folder."""
+
+import codecs
+import difflib
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernsmith.errors import SettingError, suggestion
+
+Table = dict[str, Any]
+_PROJECT_MARKS = ("ex_engine/csrc", "ex_engine/xllm_kernels", "ci/install_cccl.sh")
+
+
+def read_toml(path: Path) -> Table:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    data = path.read_bytes()
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        # Floats stay text, or `cuda-version = 12.10` would read as 12.1.
+        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"), parse_float=str)
+    except UnicodeDecodeError as error:
+        raise SettingError(f"{path} is not UTF-8: {error}", "Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingError(f"{path} is not valid TOML: {error}", "Correct that line.") from None
+
+
+def load(root: Path) -> Table:
+    """The project's `[tool.kernsmith]` table; empty if it has none."""
+    path = root / "pyproject.toml"
+    if not path.is_file():
+        return {}
+    document = read_toml(path)
+    tables = {
+        f"{outer}.{inner}": None
+        for outer, value in document.items()
+        for inner in (value if isinstance(value, dict) else ())
+    }
+    for name in (*document, *tables):
+        near = difflib.get_close_matches(name.lower(), ["tool.kernsmith", "kernsmith"], cutoff=0.9)
+        if near and name != "tool.kernsmith":
+            raise SettingError(f"{path} has a table [{name}]", "Name it [tool.kernsmith].")
+    if "tool.kernsmith" not in tables:
+        return {}
+    return table(document["tool"]["kernsmith"], "tool.kernsmith")
+
+
+def table(value: object, where: str, known: Collection[str] | None = None) -> Table:
+    """`value` as a table. With `known`, keys are checked, and may use _ for -."""
+    if not isinstance(value, dict):
+        raise SettingError(f"{where} in pyproject.toml must be a table", f"Write [{where}].")
+    if known is None:
+        return value
+    checked: Table = {}
+    for key, item in value.items():
+        name = key.replace("_", "-")
+        if name not in known:
+            raise SettingError(
+                f"unknown key {key!r} in [{where}] of pyproject.toml", suggestion(name, known)
+            )
+        if name in checked:
+            raise SettingError(f"[{where}] in pyproject.toml sets {name} twice", "Keep one.")
+        checked[name] = item
+    return checked
+
+
+def strings(values: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
+    """A list of strings. A single value stands for a list of one."""
+    value = values.get(key, [])
+    items = value if isinstance(value, list) else [value]
+    for item in items:
+        if type(item) not in (str, int) or not str(item).strip() or not str(item).isprintable():
+            raise SettingError(
+                f"{key} in [{where}] of pyproject.toml holds {item!r}",
+                "Write a string, or a list of strings, each on one line and not empty.",
+            )
+    return tuple(map(str, items))
+
+
+def find_root(start: Path) -> Path:
+    """The nearest project that holds `start`, within its git checkout; else `start`."""
+    for folder in (start, *start.parents):
+        if any((folder / mark).exists() for mark in _PROJECT_MARKS) or load(folder):
+            return folder
+        if (folder / ".git").exists():
+            break
+    return start

@@ -1,0 +1,316 @@
+"""Flags, environment and pyproject.toml into frozen dataclasses that remember each source."""
+
+import dataclasses
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from kernsmith.arch import Version
+from kernsmith.errors import SettingError, origin, suggestion
+from kernsmith.settings import config
+
+T = TypeVar("T")
+
+
+class Source(NamedTuple):
+    """Where a setting came from."""
+
+    kind: Literal["flag", "variable", "config", "detected", "default"]
+    label: str
+
+    def __str__(self) -> str:
+        return self.label
+
+
+DEFAULT = Source("default", "default")
+
+
+def detected(how: str = "") -> Source:
+    return Source("detected", f"detected: {how}" if how else "detected")
+
+
+def variable(name: str) -> Source:
+    return Source("variable", f"${name}")
+
+
+def agreed(said: Mapping[Source, T], show: Callable[[T], str]) -> tuple[T, Source] | None:
+    """The first of several settings of one thing, which must all agree but for their PTX."""
+    for source, value in said.items():
+        first = next(iter(said))
+        if show(value).replace("+PTX", "") != show(said[first]).replace("+PTX", ""):
+            raise SettingError(
+                f"{first} says {show(said[first])}, but {source} says {show(value)}",
+                "Keep one of them, or make them agree.",
+            )
+    return next(((value, source) for source, value in said.items()), None)
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+    metavar: str  # Empty for an on/off switch.
+    parse: Callable[[str], Any]
+    env: tuple[str, ...] = ()
+    repeats: bool = False  # Several flags, or a TOML list, add up.
+    in_config: bool = True
+    env_negated: bool = False
+    positional: bool = False
+
+
+def option(
+    metavar: str, help: str, parse: Callable[[str], Any] = str, default: Any = None, **more: Any
+) -> Any:
+    return field(default=default, metadata={"option": Option(help, metavar, parse, **more)})
+
+
+def switch(help: str, default: bool | None = False, **more: Any) -> Any:
+    return option("", help, boolean, default, **more)
+
+
+def boolean(text: str) -> bool:
+    word = text.strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise SettingError(f"{text!r} is neither true nor false", "Write true or false.")
+    return word in ("true", "yes", "on", "1")
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9]\d{0,8}", text.strip(), re.ASCII):
+        raise SettingError(f"{text!r} is not a positive whole number", "Write one, such as 8.")
+    return int(text)
+
+
+def names(text: str) -> tuple[str, ...]:
+    if not (found := tuple(re.findall(r"[^\s,;]+", text))):
+        raise SettingError("no name is given", "Name at least one.")
+    return found
+
+
+def words(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise SettingError(f"can't split {text!r}: {error}", "Quote it as in a shell.") from None
+
+
+def git_ref(text: str) -> str:
+    if re.search(r"^[-+]|[\s\x00-\x1f~^:?*\[\\]|\.\.|@\{", text):
+        raise SettingError(f"{text!r} is not a git ref", "Name a branch, a tag or a commit.")
+    return text
+
+
+def location(text: str) -> str | Path:
+    """A git URL as it is, or a local path."""
+    if text.startswith("-"):
+        raise SettingError(f"{text!r} is not a repository", "Give a git URL or a folder.")
+    return text if re.match(r"\w[\w+.-]*://|[\w.-]+@[\w.-]+:", text) else Path(text)
+
+
+def program(text: str) -> str | Path:
+    """A path, or a name to look up."""
+    return Path(text) if "/" in text else text
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.strip().lower() not in choices:
+            raise SettingError(f"{text!r} is not a choice", suggestion(text, choices))
+        return text.strip().lower()
+
+    return parse
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of every build."""
+
+    root: Path = option(
+        "DIR",
+        "The tree to work in (default: the project that holds this folder)",
+        Path,
+        in_config=False,
+    )
+    output_dir: Path | None = option("DIR", "Where artifacts go", Path)
+    work_dir: Path | None = option(
+        "DIR", "Where work folders go", Path, env=("KERNSMITH_WORK_DIR",)
+    )
+    arch: str | None = option(
+        "LIST",
+        "GPU targets, in any spelling",
+        env=("TORCH_CUDA_ARCH_LIST", "CUDAARCHS"),
+        repeats=True,
+    )
+    cuda_home: Path | None = option(
+        "DIR", "The CUDA toolkit to use", Path, env=("CUDA_HOME", "CUDA_PATH")
+    )
+    cuda_version: Version | None = option(
+        "X.Y",
+        "The CUDA version required: found, else downloaded",
+        Version.parse,
+        env=("CUDA_VERSION",),
+    )
+    python: str | Path | None = option(
+        "PATH",
+        "The Python that will import the result: a path, a virtualenv or a version",
+        program,
+        env=("VIRTUAL_ENV",),
+    )
+    torch: Version | None = option(
+        "X.Y", "Build against this torch from PyPI, not the target Python's", Version.parse
+    )
+    jobs: int | None = option(
+        "N",
+        "Compilers at once (default: what cores and memory allow)",
+        count,
+        env=("MAX_JOBS", "PARALLEL_LEVEL"),
+    )
+    nvcc_threads: int | None = option(
+        "N",
+        "Archs that one nvcc compiles at once (default: sized with the jobs)",
+        count,
+        env=("NVCC_THREADS", "FLASHINFER_NVCC_THREADS"),
+    )
+    cache: str = option(
+        "KIND",
+        "Compiler cache: auto, ccache, sccache or none",
+        one_of("auto", "ccache", "sccache", "none"),
+        "auto",
+        env=("KERNSMITH_CACHE",),
+    )
+    offline: bool = switch("Download nothing", env=("KERNSMITH_OFFLINE",))
+    verbose: bool = switch("Show the tools' output on a terminal too")
+    dry_run: bool = switch("Print the settings and commands; change nothing", in_config=False)
+    report: Path | None = option("FILE", "Write a JSON report, after a failure too", Path)
+
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    config: Mapping[str, Any] = field(default_factory=dict)
+    started_in: Path = Path()
+
+    def from_flag(self, name: str) -> bool:
+        return self.sources[name].kind == "flag"
+
+    def is_given(self, name: str) -> bool:
+        return self.sources[name].kind != "default"
+
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+
+
+def declared(options: type[Options]) -> dict[str, Option]:
+    fields = dataclasses.fields(options)
+    return {each.name: each.metadata["option"] for each in fields if each.metadata}
+
+
+def dashed(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def config_keys(options: type[Options]) -> set[str]:
+    return {dashed(name) for name, spec in declared(options).items() if spec.in_config}
+
+
+def read_config(root: Path, builds: Mapping[str, type[Options]]) -> config.Table:
+    """`[tool.kernsmith]`, with every key checked, those of the other builds too."""
+    known = {*config_keys(Options), "targets", "matrix", *map(dashed, builds)}
+    settings = config.table(config.load(root), "tool.kernsmith", known)
+    for build, options in builds.items():
+        own = settings.get(dashed(build), {})
+        settings[dashed(build)] = config.table(own, f"tool.kernsmith.{build}", config_keys(options))
+    return settings
+
+
+def find_root(flag: str | Path | None, cwd: Path) -> Path:
+    if flag is None:
+        return config.find_root(cwd)
+    if not (root := absolute(Path(flag), cwd)).is_dir():
+        raise SettingError(f"--root {root} is not a folder", "Name the tree to build.")
+    return root
+
+
+def absolute(path: Path, base: Path) -> Path:
+    # Links stay unresolved: a virtualenv's python is one.
+    return Path(os.path.abspath(base / os.path.expanduser(path)))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a front door was asked for."""
+
+    flags: Mapping[str, Any]
+    cwd: Path  # Where the user stands. Paths in flags and variables start here.
+    project: Path | None = None  # Where to look for the root, if not there.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def root(self) -> Path:
+        if self.flags.get("root") is None and self.project:
+            return find_root(self.defaults.get("root"), self.project)
+        return find_root(self.flags.get("root"), self.cwd)
+
+
+def resolve(
+    build: str, options: type[AnyOptions], request: Request, builds: Mapping[str, type[Options]]
+) -> AnyOptions:
+    """A flag beats the environment, which beats pyproject.toml, which beats the default."""
+    root, known = request.root, declared(options)
+    settings = read_config(root, builds)
+    values: dict[str, Any] = {}
+    sources = dict.fromkeys(known, DEFAULT)
+    for name, spec in known.items():
+        if offer := next(_offers(build, name, spec, request, settings, root), None):
+            raw, sources[name], base = offer
+            values[name] = _parse(spec, raw, sources[name], base)
+    values["root"] = root
+    return options(**values, sources=sources, config=settings, started_in=request.cwd)
+
+
+def _offers(
+    build: str, name: str, spec: Option, request: Request, settings: config.Table, root: Path
+) -> Iterator[tuple[Any, Source, Path]]:
+    """Each value of one setting, the strongest first, with the folder that its paths start in."""
+    key, flag = dashed(name), request.flags.get(name)
+    if flag not in (None, []):
+        yield flag, Source("flag", f"--{'no-' * (flag is False)}{key}"), request.cwd
+    for each in spec.env:
+        if os.environ.get(each, "").strip():
+            yield os.environ[each], variable(each), request.cwd
+    own = settings.get(dashed(build), {})
+    for where, table in ((f"tool.kernsmith.{build}", own), ("tool.kernsmith", settings)):
+        if (value := table.get(key)) is not None:
+            if spec.metavar or not isinstance(value, bool):
+                items = config.strings(table, key, where)
+                value = as_typed(spec, items if isinstance(value, list) else items[0])
+            yield value, Source("config", f"{key} in [{where}]"), root
+    if request.defaults.get(name) is not None:
+        yield request.defaults[name], Source("config", f"the keyword {name}"), root
+
+
+def as_typed(spec: Option, value: Any) -> Any:
+    """A value from TOML or Python as its flag would have it. A list's item is one argument."""
+    if not isinstance(value, list | tuple):
+        return value
+    return [shlex.join(map(str, value))] if spec.parse is words else [*map(str, value)]
+
+
+def from_keywords(options: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    known = declared(options)
+    for name in keywords.keys() - known.keys():
+        raise SettingError(f"there is no option {name!r}", suggestion(name, known))
+    return {name: as_typed(known[name], value) for name, value in keywords.items()}
+
+
+def _parse(spec: Option, raw: Any, source: Source, base: Path) -> Any:
+    with origin(source):
+        if isinstance(raw, list) and len(raw) != 1 and not spec.repeats:
+            raise SettingError(f"{len(raw)} values are given", "Give one.")
+        text = " ".join(raw) if isinstance(raw, list) else str(raw)
+        if not text.strip() and spec.parse is not words:
+            raise SettingError("the value is empty", "Give a value, or leave the setting out.")
+        value = spec.parse(text)
+    if spec.env_negated and source.kind == "variable":
+        return not value
+    return absolute(value, base) if isinstance(value, Path) else value

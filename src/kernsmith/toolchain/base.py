@@ -1,0 +1,121 @@
+"""The protocol that every toolchain follows."""
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernsmith.arch import Arch, Version
+from kernsmith.python.interpreter import Python, Torch
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.process import Command
+from kernsmith.runtime.runner import Runner
+from kernsmith.settings.options import DEFAULT, Options, Source
+from kernsmith.toolchain.host import Compiler, file_identity
+
+Spell = Callable[[Path], str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toolchain:
+    """By itself, this is the host's compilers with no GPU, which is all that a C library needs."""
+
+    cc: Compiler
+    cxx: Compiler
+    program: Path
+    version: str
+    home: Path
+    archs: Sequence[Arch] = ()  # NVIDIA's.
+    arch_names: Sequence[str] = ()  # Any vendor's, as users write them.
+    arch_source: Source = DEFAULT
+    cuda: Version | None = None
+    private: Path | None = None  # A copy of `home`, with the headers and libraries that it lacks.
+
+    kind = "host"  # Also the key of a target's flags for this compiler.
+
+    @cached_property
+    def host_identity(self) -> str:
+        """All that shapes a host object but shows on no command line. It holds no path."""
+        binutils = [file_identity(Path(shutil.which(name) or name)) for name in ("as", "ld")]
+        return storage.digest(self.cc.identity, self.cxx.identity, binutils)
+
+    @cached_property
+    def identity(self) -> str:
+        return storage.digest(self.host_identity, self.version, file_identity(self.program))
+
+    @property
+    def codes(self) -> list[str]:
+        """The device code that a binary must hold, as far as its format can be read."""
+        return []
+
+    @property
+    def has_math_libraries(self) -> bool:
+        return False
+
+    def check_available(self, runner: Runner, offline: bool) -> None:
+        """Refuse what is neither installed nor downloadable."""
+
+    def provide(self, runner: Runner, offline: bool) -> "Toolchain":
+        """Download what isn't installed."""
+        return self
+
+    def completed(
+        self, runner: Runner, home: Path, sites: Sequence[Path], cccl: bool
+    ) -> "Toolchain":
+        """With all that torch and CMake look for, if need be in a private `home`."""
+        return self
+
+    def restricted_to(self, archs: Sequence[Arch]) -> "Toolchain":
+        return self
+
+    def choose_torch(
+        self,
+        runner: Runner,
+        options: Options,
+        python: Python,
+        must_import: bool,
+        below: Version | None,
+    ) -> Torch | Version | None:
+        """A vendor's torch comes with the vendor's Python, or not at all."""
+        if not python.torch:
+            runner.missing(f"{python} has no torch", f"Name {self.kind}'s Python with --python.")
+        return python.torch
+
+    def device_compiler(self, flags: Sequence[str] = (), for_torch: bool = False) -> Command:
+        """The command for position-independent device code, with general `flags` among its own."""
+        return process.program(self.program)[flags]
+
+    def device_define(self, define: str) -> str:
+        return f"-D{define}"
+
+    def check_path(self, path: str, is_absolute: bool = False) -> None:
+        """Refuse a path that the device compiler would misread."""
+
+    def header_flags(self, spell: Spell, is_device: bool, for_torch: bool) -> list[str]:
+        return []
+
+    def linker(self, for_torch: bool, keeps_symbols: bool) -> Command:
+        """The start of the command that links a library with device code."""
+        return process.program(self.cxx.path)["-shared"]
+
+    def runtime(self, for_torch: bool) -> tuple[list[Path], list[str]]:
+        """The folders and the libraries that such a link ends with."""
+        return [], []
+
+    def env(self) -> dict[str, str]:
+        """The variables that lead someone else's build to this toolchain and its archs."""
+        return {"CC": str(self.cc.path), "CXX": str(self.cxx.path)}
+
+    def cmake_defines(self) -> dict[str, str]:
+        return {}
+
+    def loader_env(self, folders: Sequence[Path] = ()) -> dict[str, str]:
+        """Variables under which its libraries load on this machine."""
+        known = [*map(str, folders), os.environ.get("LD_LIBRARY_PATH", "")]
+        return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, known))}
+
+
+def host_only(cc: Compiler, cxx: Compiler) -> Toolchain:
+    return Toolchain(cc=cc, cxx=cxx, program=cxx.path, version=cxx.version, home=cxx.path.parent)

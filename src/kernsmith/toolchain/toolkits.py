@@ -1,0 +1,150 @@
+"""Find CUDA toolkits, and choose one."""
+
+import glob
+import os
+import platform
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith import arch
+from kernsmith.arch import Version
+from kernsmith.errors import SettingError
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.runner import Runner
+from kernsmith.settings.options import Options, detected
+
+DEFAULT_VERSION = Version(13, 0)
+TARGET = "sbsa-linux" if platform.machine() == "aarch64" else "x86_64-linux"
+# For a toolkit that isn't installed: from each version on, the newest gcc that it takes.
+_NEWEST_GCC = {(11, 0): 11, (12, 0): 12, (12, 4): 13, (12, 8): 14, (13, 0): 15, (13, 4): 16}
+_SEARCH = "/usr/local/cuda:/usr/local/cuda-*:/opt/cuda:/opt/cuda-*"
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    home: Path
+    nvcc: Path  # May be a wrapper that lies outside `home`.
+    version: Version
+    release: str  # Such as 13.0.88. Empty until the toolkit is installed.
+    available: frozenset[str]  # The arch names that it compiles for.
+
+    @classmethod
+    def to_install(cls, version: Version) -> "Toolkit":
+        home = cached_toolkits() / f"cuda-{version}"
+        return cls(home, home / "bin/nvcc", version, "", arch.available_in(version))
+
+    def _holder(self, pattern: str, *folders: str) -> Path:
+        candidates = [self.home / folder for folder in folders]
+        return next((path for path in candidates if any(path.glob(pattern))), candidates[-1])
+
+    @property
+    def include(self) -> Path:
+        # The last but one is Debian's: /usr/include, from /usr/lib/nvidia-cuda-toolkit.
+        folders = (f"targets/{TARGET}/include", "include", "../../include", "include")
+        return self._holder("cuda_runtime.h", *folders)
+
+    @property
+    def lib(self) -> Path:
+        return self._holder("libcudart*", f"targets/{TARGET}/lib", "lib64", "lib", "lib64")
+
+    @property
+    def cccl(self) -> Path:
+        return self.include / "cccl" if self.version.major >= 13 else self.include
+
+    @property
+    def newest_gcc(self) -> int | None:
+        header = self.include / "crt/host_config.h"
+        if not header.exists():
+            return max(
+                (g for first, g in _NEWEST_GCC.items() if self.version >= first), default=None
+            )
+        text = header.read_text(errors="replace")
+        limit = re.search(r"#if __GNUC__ > (\d+)\s+#error -- unsupported GNU", text)
+        return int(limit[1]) if limit else None
+
+    @property
+    def label(self) -> str:
+        return self.release or str(self.version)
+
+    def __str__(self) -> str:
+        return f"CUDA {self.label} at {self.home}"
+
+
+def cached_toolkits() -> Path:
+    return storage.user_cache() / "toolkits"
+
+
+def probe(nvcc: Path) -> Toolkit | None:
+    """The toolkit behind an nvcc, if that nvcc runs."""
+    if nvcc.resolve().name == "nvcc":  # Not through a link to ccache, which goes by its name.
+        nvcc = nvcc.resolve()
+    command = process.program(nvcc)
+    if not (
+        banner := re.search(r"release (\d+\.\d+), V(\S+)", process.ask(command["--version"]).out)
+    ):
+        return None
+    home = nvcc.parent.parent
+    if not nvcc.with_name("nvcc.profile").exists():  # A wrapper: ask where the real one lives.
+        steps = process.ask(command["--dryrun", "-E", "-x", "cu", os.devnull]).err
+        if here := re.search(r"^#\$ _HERE_=(.+)$", steps, re.M):
+            home = Path(here[1]).resolve().parent
+    version = Version.parse(banner[1])
+    listed = re.findall(r"'sm_(\d+[af]?)'", process.ask(command["--help"]).out)
+    return Toolkit(home, nvcc, version, banner[2], frozenset(listed) or arch.available_in(version))
+
+
+def installed() -> Iterator[Toolkit]:
+    """PATH's toolkit, then those in the usual places, then those that kernsmith downloaded."""
+    homes = [
+        Path(home)
+        for pattern in os.environ.get("KERNSMITH_CUDA_SEARCH", _SEARCH).split(os.pathsep)
+        for home in sorted(glob.glob(pattern), reverse=True)
+    ]
+    cached = sorted(cached_toolkits().glob("cuda-*"), reverse=True)
+    homes += [home for home in cached if storage.is_stamped(home, home.name)]
+    seen = set()
+    for nvcc in [shutil.which("nvcc"), *(home / "bin/nvcc" for home in homes)]:
+        if nvcc and (toolkit := probe(Path(nvcc).absolute())) and toolkit.home not in seen:
+            seen.add(toolkit.home)
+            yield toolkit
+
+
+def choose(runner: Runner, options: Options, torch_cuda: Version | None) -> Toolkit:
+    """The toolkit to build with. It may be one that has yet to be downloaded."""
+    toolkit = _first_fit(runner, options, torch_cuda)
+    is_named = options.cuda_home and options.cuda_home.resolve() == toolkit.home
+    runner.note_setting(
+        "cuda_home", toolkit.home, options.sources["cuda_home"] if is_named else detected()
+    )
+    if not options.cuda_version:
+        runner.note_setting("cuda_version", toolkit.version, detected())
+    return toolkit
+
+
+def _first_fit(runner: Runner, options: Options, torch_cuda: Version | None) -> Toolkit:
+    required = options.cuda_version
+    if options.cuda_home:
+        named = f"{options.cuda_home}, from {options.sources['cuda_home']},"
+        toolkit = probe(options.cuda_home / "bin/nvcc")
+        if toolkit is None:
+            runner.missing(f"{named} has no working bin/nvcc", "Correct it, or unset it.")
+        elif required in (None, toolkit.version):
+            return toolkit
+        else:
+            clash = (
+                f"{named} is CUDA {toolkit.version}, "
+                f"but {options.sources['cuda_version']} asks for {required}"
+            )
+            if options.from_flag("cuda_home"):
+                raise SettingError(clash, "Drop one of the two.")
+            runner.warn(f"{clash}; using another toolkit")
+    for toolkit in installed():
+        # What was downloaded for another project must not change this one's default.
+        is_cached = toolkit.home.is_relative_to(cached_toolkits().resolve())
+        wanted = required or (torch_cuda or DEFAULT_VERSION if is_cached else toolkit.version)
+        if toolkit.version == wanted:
+            return toolkit
+    return Toolkit.to_install(required or torch_cuda or DEFAULT_VERSION)

@@ -1,0 +1,1 @@
+"""git, ninja, CMake and uv."""

@@ -1,0 +1,90 @@
+"""kernsmith inspect, on real binaries and on files that are not what they claim."""
+
+import json
+import re
+import struct
+import subprocess
+import zipfile
+
+import pytest
+import upstreams
+from support import declare
+
+from kernsmith.artifacts import binary
+
+RUNS_ON_LOAD = """
+    #include <cstdio>
+    #include <string>
+    __global__ void k(int* x) { *x = 1; }
+    std::string text() { return "the C++11 ABI shows in this symbol"; }
+    __attribute__((constructor)) void on_load() { fopen("was-run", "w"); }
+"""
+
+
+@pytest.fixture
+def library(user):
+    def build(archs, name="one"):
+        declare(user.cwd, {"a.cu": RUNS_ON_LOAD}, name)
+        user("build-ex", f"--arch={archs}").ok()
+        return user.cwd / f"build/{name}.so"
+
+    return build
+
+
+def test_what_it_holds_and_where_it_runs(user, library):
+    path = library("8.0;9.0a")
+    facts = json.loads(user("inspect", path, "--json").ok().out)
+    assert (facts["cubin"], facts["ptx"], facts["cxx11_abi"]) == (["8.0", "9.0a"], [], True)
+    assert [gpu for gpu, runs in facts["runs_on"].items() if runs == "yes"] == [
+        "8.0",
+        "8.6",
+        "8.9",
+        "9.0",
+    ]
+    symbols = subprocess.check_output(["readelf", "-V", path], text=True)
+    assert facts["glibc"] == "2." + str(max(map(int, re.findall(r"GLIBC_2\.(\d+)", symbols))))
+    assert "no: add 12.0 to the arch list" in user("inspect", path).ok().out
+    user("inspect", path, "--require-arch=8.6,9.0a").ok()
+    user("inspect", path, "--require-arch=9.0,12.0").fails("won't run on 12.0", "Add 12.0")
+    user("inspect", path, "--require-arch=8.0+PTX").fails("8.0+PTX")
+    assert not (user.cwd / "was-run").exists()
+
+
+def test_the_gate_looks_at_each_library_of_a_wheel(user, library):
+    with zipfile.ZipFile(user.cwd / "a.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+        wheel.write(library("8.0+PTX", "wide"), "p/wide.so")
+        wheel.write(library("9.0a", "narrow"), "p/narrow.so")
+    for path in ("a.whl", "build"):
+        assert json.loads(user("inspect", path, "--json").ok().out)["runs_on"]["12.0"] == "partly"
+        user("inspect", path, "--require-arch=12.0").fails("narrow.so has nothing for 12.0")
+        user("inspect", path, "--require-arch=12.0", "--allow-partial").ok()
+
+
+def test_it_agrees_with_cuobjdump(library):
+    path = library("7.5+PTX;9.0a+PTX;10.0f;12.0;12.1a")
+    tool = upstreams.wheel("nvidia-cuda-cuobjdump==13.2.86") / "nvidia/cu13/bin/cuobjdump"
+    dump = subprocess.check_output([tool, "--dump-ptx", "--dump-elf", path], text=True)
+    listed = re.findall(r"Fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)", dump)
+    codes = {f"{'sm' if kind == 'elf' else 'compute'}_{name}" for kind, name in listed}
+    assert len(codes) == 7 and codes == set(binary.read(path).codes)
+
+
+def test_hostile_and_damaged_files_are_refused(user, library):
+    whole = library("8.0").read_bytes()
+    for name, data in (("cut.so", whole[:5000]), ("text.so", b"hello"), ("empty.whl", b"")):
+        (user.cwd / name).write_bytes(data)
+        user("inspect", name).fails(name)
+    user("inspect", "absent.so").fails("absent.so")
+    for member in ("../up.so", "/root.so", "a\\..\\..\\up.so"):
+        with zipfile.ZipFile(user.cwd / "bad.whl", "w") as wheel:
+            wheel.writestr(zipfile.ZipInfo(member), whole)
+        user("inspect", "bad.whl").fails("escapes")
+
+    with zipfile.ZipFile(user.cwd / "bomb.whl", "w") as wheel:
+        for index in range(20):
+            wheel.writestr(f"{index}.so", b"")
+    data = bytearray((user.cwd / "bomb.whl").read_bytes())
+    for entry in re.finditer(b"PK\1\2", bytes(data)):
+        struct.pack_into("<I", data, entry.start() + 24, 1 << 31)  # Its unpacked size.
+    (user.cwd / "bomb.whl").write_bytes(data)
+    user("inspect", "bomb.whl").fails("40 GiB", "32 GiB")

@@ -1,0 +1,126 @@
+"""Checkouts and copies, with the real git."""
+
+import base64
+import http.server
+import os
+import subprocess
+import threading
+
+import pytest
+from support import snapshot, write
+from upstreams import commit, git
+
+from kernsmith.runtime.console import Console
+from kernsmith.runtime.diagnose import CommandError
+from kernsmith.runtime.report import Report
+from kernsmith.runtime.runner import Runner
+from kernsmith.tools.git import checkout, private_copy
+
+
+@pytest.fixture
+def runner():
+    return Runner(Console(quiet=True), Report("test"))
+
+
+@pytest.fixture
+def work(tmp_path):
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """Three commits, the first one tagged, and a submodule at a relative URL."""
+    commit(write(tmp_path / "part", {"inner.h": "inner"}))
+    folder = write(tmp_path / "repo", {"same": "", "changes": "1"})
+    commit(folder)
+    git(folder, "submodule", "add", "../part", "third/part")
+    commit(folder, "v1")
+    commit(write(folder, {"changes": "2"}))
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["branch", "tag", "hash", "short hash"])
+def test_any_kind_of_ref(runner, work, repo, kind):
+    tagged = git(repo, "rev-parse", "v1")
+    ref = {"branch": "main", "tag": "v1", "hash": tagged, "short hash": tagged[:9]}[kind]
+    assert checkout(runner, "it", repo, ref, work) == git(repo, "rev-parse", ref)
+    assert (work / "third/part/inner.h").read_text() == "inner"
+    assert kind == "short hash" or git(work, "rev-list", "--count", "HEAD") == "1"
+
+
+@pytest.fixture
+def private_host(tmp_path, monkeypatch):
+    """git's own HTTP backend on 127.0.0.1, behind a password."""
+
+    class Backend(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers["Authorization"] != f"Basic {base64.b64encode(b'me:s3cr3t=').decode()}":
+                self.wfile.write(b"HTTP/1.0 401 No\r\nWWW-Authenticate: Basic\r\n\r\n")
+                return
+            path, _, query = self.path.partition("?")
+            request = {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": self.command}
+            request["CONTENT_TYPE"] = self.headers.get("Content-Type", "")
+            env = os.environ | request | {"GIT_PROJECT_ROOT": tmp_path, "GIT_HTTP_EXPORT_ALL": "1"}
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            answer = subprocess.check_output(["git", "http-backend"], input=body, env=env)
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
+
+        do_POST = do_GET
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Backend) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_password_reaches_the_submodules_and_no_file(
+    runner, work, repo, private_host, monkeypatch
+):
+    monkeypatch.setenv("GIT_TERMINAL_PROMPT", "0")
+    with pytest.raises(CommandError):
+        checkout(runner, "it", f"http://{private_host}/repo", "v1", work)
+    checkout(runner, "it", f"http://me:s3cr3t=@{private_host}/repo", "v1", work)
+    stored = snapshot(work)
+    assert stored["third/part/inner.h"] == b"inner" and b"s3cr3t" not in b"".join(stored.values())
+
+
+def test_a_nested_submodule_is_relative_to_its_own_parent(runner, work, tmp_path):
+    commit(write(tmp_path / "other/leaf", {"leaf.h": "leaf"}))
+    for folder, url in (("other/middle", "../leaf"), ("top", "../other/middle")):
+        commit(write(tmp_path / folder, {"file": ""}))
+        git(tmp_path / folder, "submodule", "add", url, "inner")
+        commit(tmp_path / folder)
+    checkout(runner, "it", tmp_path / "top", "main", work)
+    assert (work / "inner/inner/leaf.h").read_text() == "leaf"
+
+
+def test_a_rerun_resumes_whatever_was_left(runner, work, repo):
+    checkout(runner, "it", repo, "v1", work)
+    stamp = (work / "same").stat().st_mtime_ns
+    with pytest.raises(CommandError):
+        checkout(runner, "it", repo, "absent", work)
+    write(work, {".git/index.lock": "", ".git/shallow.lock": "", "stray": ""})
+    checkout(runner, "it", repo, "main", work)
+    assert (work / "changes").read_text() == "2" and not (work / "stray").exists()
+    assert (work / "same").stat().st_mtime_ns == stamp
+
+
+def test_a_git_hooks_variables_do_not_reach_the_users_checkout(runner, work, repo, monkeypatch):
+    before = snapshot(repo)
+    monkeypatch.setenv("GIT_DIR", str(repo / ".git"))
+    checkout(runner, "it", repo, "v1", work)
+    assert snapshot(repo) == before
+
+
+def test_a_copy_gets_edits_and_submodules_and_the_checkout_stays_as_it_is(
+    runner, work, repo, tmp_path
+):
+    git(tmp_path, "clone", "-q", repo, "mine")
+    mine = write(tmp_path / "mine", {"changes": "edited", "new": ""})
+    before = snapshot(mine)
+    copy = private_copy(runner, mine, work, [])
+    assert snapshot(mine) == before
+    assert (copy / "changes").read_text() == "edited" and (copy / "third/part/inner.h").exists()
+    (mine / "new").unlink()
+    assert not (private_copy(runner, mine, work, []) / "new").exists()

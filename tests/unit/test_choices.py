@@ -1,0 +1,94 @@
+"""What kernsmith chooses from its tables and the machine's size."""
+
+import json
+
+import pytest
+from support import write
+
+from kernsmith.arch import Version
+from kernsmith.builders.compiling import Budget
+from kernsmith.python import torches
+from kernsmith.runtime import machine
+from kernsmith.runtime.machine import GIB
+
+
+@pytest.mark.parametrize(
+    ("cuda", "python", "below", "torch"),
+    [
+        ("13.0", "3.11", None, "2.14"),
+        ("13.5", "3.10", None, "2.14"),
+        ("12.4", "3.11", None, "2.6"),
+        ("12.0", "3.12", None, "2.2"),
+        ("13.0", "3.11", "2.12", "2.11"),
+    ],
+)
+def test_the_torch_that_fits(cuda, python, below, torch):
+    limit = below and Version.parse(below)
+    assert str(torches.best(Version.parse(cuda), Version.parse(python), limit)) == torch
+
+
+@pytest.mark.parametrize(
+    ("listing", "limits"),
+    [
+        (
+            "0::/pod/job\n",
+            {
+                "pod/memory.max": 16 * GIB,
+                "pod/job/memory.max": "max",
+                "pod/job/cpu.max": "300000 100000",
+            },
+        ),
+        (
+            "2:cpu,cpuacct:/a\n1:memory:/a\n",
+            {
+                "memory/a/memory.limit_in_bytes": 16 * GIB,
+                "cpu,cpuacct/cpu.cfs_quota_us": 300000,
+                "cpu,cpuacct/cpu.cfs_period_us": 100000,
+            },
+        ),
+    ],
+)
+def test_cgroup_limits_beat_the_hosts_size(tmp_path, listing, limits):
+    write(tmp_path, {"proc/self/cgroup": listing, "proc/meminfo": "MemTotal: 1000000000 kB\n"})
+    write(tmp_path / "sys/fs/cgroup", {name: str(value) for name, value in limits.items()})
+    assert machine.resources(tmp_path, host_cores=188) == machine.Resources(3, 16 * GIB)
+    assert machine.Resources(188, 16 * GIB).compilers(4) == 4
+
+
+@pytest.mark.parametrize(
+    ("compilers", "files", "archs", "budget"),
+    [
+        (16, 2, 6, Budget(2, 6)),
+        (16, 300, 6, Budget(16)),
+        (3, 1, 8, Budget(1, 3)),
+        (8, 1, 1, Budget(8)),
+    ],
+)
+def test_jobs_and_threads_share_the_cores(compilers, files, archs, budget):
+    assert Budget.split(compilers, files, archs) == budget
+
+
+def test_the_arch_command(user):
+    assert user("arch", "sm_90a,80", "--format=nvcc").ok().out.split() == [
+        "--generate-code=arch=compute_80,code=sm_80",
+        "--generate-code=arch=compute_90a,code=sm_90a",
+    ]
+    user("arch", "7.0", "--cuda-version=13.0").fails("12.9")
+
+
+def test_the_matrix_leaves_out_what_cannot_be(user):
+    config = """
+        [tool.kernsmith.matrix]
+        builds = ["kernels_wheel"]
+        cuda = [12.8, 13.0]
+        torch = [2.10, 2.16]
+        python = [3.10, 3.12]
+    """
+    write(user.cwd, {"pyproject.toml": config})
+    cells = json.loads(user("matrix").ok().out)["include"]
+    assert [(cell["cuda"], cell["torch"], cell["python"]) for cell in cells] == [
+        ("12.8", "2.10", "3.10"),
+        ("12.8", "2.10", "3.12"),
+        ("13.0", "2.16", "3.12"),
+    ]
+    assert len({cell["output"] for cell in cells}) == 3
