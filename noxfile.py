@@ -54,6 +54,18 @@ def pytorch_cccl(session: nox.Session) -> None:
     run_in_session(session, "pytorch_cccl")
 
 
+@nox.session
+def wheel(session: nox.Session) -> None:
+    """Build a wheel of any GPU project."""
+    run_in_session(session, "wheel")
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build all the targets that pyproject.toml declares."""
+    run_in_session(session, "build")
+
+
 kernsmith.matrix_sessions()
 
 

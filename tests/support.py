@@ -15,6 +15,8 @@ import pytest
 import upstreams
 from upstreams import UV
 
+from kernsmith.recipes import RECIPES
+
 REPO = Path(__file__).parents[1]
 KERNSMITH = [sys.executable, "-m", "kernsmith"]
 LIBRARIES = ["ex_factor_0.so", "ex_factor_2.so", "libex_registry.so"]
@@ -107,7 +109,7 @@ class User:
 
     def __call__(self, command, *arguments, **more):
         """Run a kernsmith command. A build also writes its report."""
-        report = [f"--report={self.report}"] if "-" in command.lstrip("-") else []
+        report = [f"--report={self.report}"] if command.replace("-", "_") in RECIPES else []
         outcome = self.run(*KERNSMITH, command, *arguments, *report, **more)
         assert not re.search(r"^Traceback", outcome.err, re.M), outcome.err
         return outcome

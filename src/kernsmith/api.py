@@ -46,8 +46,9 @@ def _building(caller: Any, name: str, keywords: dict[str, Any]) -> Iterator[Buil
         with frontdoors.showing_errors():
             defaults = from_keywords(Options, keywords)
         flags = door.flags(name, Options, in_session=True)
-        request = Request(flags, door.cwd, Path.cwd(), defaults)
-        with lifecycle.running(Recipe(name), request, door.venv) as started:
+        flags |= {"dry_run": True} if door.only_installs else {}
+        request = Request(flags, door.cwd, Path.cwd(), defaults, door.venv)
+        with lifecycle.running(Recipe(name), request) as started:
             yield started
 
 

@@ -105,6 +105,14 @@ _ENTRY = re.compile(
 
 def entries(text: str) -> list[str]:
     """The entries of a list as people type it."""
+    if odd := re.search(r"[^\x00-\x7f\s]", text):
+        import unicodedata
+
+        name = unicodedata.name(odd[0], "unnamed").lower()
+        raise SettingError(
+            f"the arch list holds {odd[0]!r}, the character U+{ord(odd[0]):04X} ({name})",
+            "Type it again with plain characters, as in 8.0;9.0a.",
+        )
     found = re.findall(r"[^\s,;'\"\[\]]+", re.sub(r"\s*\+\s*", "+", text.lower()))
     if not found:
         raise SettingError("the arch list is empty", "Name a GPU target, such as 9.0a.")

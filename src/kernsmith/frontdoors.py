@@ -24,6 +24,7 @@ class Door:
     """How a caller gives arguments and takes a failure. This one is plain Python."""
 
     venv: Path | None = None
+    only_installs = False
 
     def __init__(self, caller: Any) -> None:
         self.caller, self.cwd = caller, Path.cwd()
@@ -39,6 +40,7 @@ class Door:
 class NoxDoor(Door):
     def __init__(self, session: "nox.Session", preset: Sequence[str] = ()) -> None:
         self.caller, self.cwd, self.preset = session, Path(session.invoked_from), preset
+        self.only_installs = session._runner.global_config.install_only  # nox has no public way.
         if session.venv_backend != "none":
             self.venv = Path(session.virtualenv.location)
 
@@ -109,7 +111,10 @@ def run_in_session(session: "nox.Session", build: str, preset: Sequence[str] = (
     """Run a built-in build in the session's virtualenv, with the arguments after `--`."""
     recipe, door = recipe_named(build), NoxDoor(session, preset)
     with door.ending(build):
-        execute(recipe, Request(door.flags(build, recipe.options, False), door.cwd), door.venv)
+        flags = door.flags(build, recipe.options, in_session=False)
+        execute(
+            recipe, Request(flags, door.cwd, session=door.venv, only_prepares=door.only_installs)
+        )
 
 
 def task(build: str) -> "Task[Any]":

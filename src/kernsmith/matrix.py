@@ -1,7 +1,7 @@
 """The cells of `[tool.kernsmith.matrix]`: builds by CUDA version, torch and Python."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernsmith.arch import Version
@@ -36,12 +36,15 @@ class Cell:
         return f"dist/{self.name}"
 
     def arguments(self, root: Path) -> list[str]:
-        """Flags that give this cell its versions, and folders that no other cell uses."""
+        """Flags that give this cell its versions, and an output folder of its own.
+
+        Cells that differ only in their Python share a work folder, and so their compiles.
+        """
         flags = {_AXES[axis]: value for axis, value in self.values.items()}
         flags["--root"] = str(root)
         flags["--output-dir"] = str(root / self.output_dir)
         flags["--report"] = str(root / self.output_dir / "report.json")
-        flags["--work-dir"] = str(root / ".kernsmith" / self.name)
+        flags["--work-dir"] = str(root / ".kernsmith" / replace(self, python=None).name)
         return [f"{flag}={value}" for flag, value in flags.items()]
 
     @property

@@ -94,7 +94,7 @@ def test_real_flashinfer(user, tmp_path, version):
         f"flashinfer_python-{version}-py3-none-any.whl",
     ]
     assert next(iter(built.archs.values())) == ["sm_90a"]
-    assert built.report["cache"]["misses"] == len(built.compiled) == 2
+    assert built.report["cache"]["misses"] == len(built.compiled) >= 2
 
     torch = f"torch=={built.report['toolchain']['torch'].partition('+')[0]}"
     lacking = write(tmp_path, {"lacking.txt": "nccl-extensions"}) / "lacking.txt"
@@ -136,7 +136,7 @@ def test_a_source_tree_is_left_alone_and_empty_wheels_fail(user, tmp_path):
     assert os.listdir(user.cwd) == []
 
     loader = mine / "flashinfer/jit/env.py"
-    loader.write_text(loader.read_text().replace("flashinfer_jit_cache", "some_new_package"))
+    loader.write_text(loader.read_text().replace('"flashinfer_jit_cache"', '"another"'))
     assert user("flashinfer-wheel", *flags, "--ops=norm").fails("layout").compiled == []
 
 

@@ -40,15 +40,14 @@ def test_the_table_agrees_with_the_real_nvcc(toolkit):
 
 
 def test_two_toolkits_named_at_once(user, tree, toolkit):
-    outcome = user("build-ex", f"--cuda-home={toolkit.home}", CUDA_VERSION="12.8")
-    refused(outcome, "is CUDA 13.0", "$CUDA_VERSION asks for 12.8")
+    named = ["build-ex", f"--cuda-home={toolkit.home}"]
+    refused(user(*named, "--cuda-version=12.8"), "is CUDA 13.0", "--cuda-version asks for 12.8")
+    assert user(*named, "--dry-run", CUDA_VERSION="12.4.1").ok().setting("cuda_version") == "13.0"
 
 
 def test_a_toolkit_that_cannot_be_had_says_what_to_install(user, tree, tmp_path):
     user.env["KERNSMITH_HOME"] = tmp_path / "home"
     user("build-ex", "--cuda-version=13.99").fails("can't be had", "Install CUDA 13.99")
-    user.hide("micromamba")
-    refused(user("build-ex", "--cuda-version=12.4", MAMBA_EXE=None), "micromamba")
 
 
 def test_a_gcc_that_is_too_new(user, tree, toolkit):
@@ -133,4 +132,4 @@ def test_doctor_says_which_builds_can_run(user, toolkit):
     user.hide("ccache", "sccache")
     screen = user("doctor", TORCH_CUDA_ARCH_LIST="7.0").ok().out
     assert "apt install ccache" in screen and "--cuda-version 12.9" in screen
-    assert screen.count("blocked") == 6 and list(user.cwd.iterdir()) == []
+    assert screen.count("blocked") == 8 and list(user.cwd.iterdir()) == []

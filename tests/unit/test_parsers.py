@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from kernsmith import arch
 from kernsmith.arch import Arch, Version
-from kernsmith.artifacts import binary
+from kernsmith.artifacts import fatbin as fatbins
 from kernsmith.errors import SettingError
 from kernsmith.launcher.step import parse_depfile
 from kernsmith.python import interpreter, requirements
-from kernsmith.recipes.pytorch_cccl import Shard, infix
+from kernsmith.recipes.cccl_sources import Shard
+from kernsmith.recipes.pytorch_cccl import infix
 from kernsmith.runtime import machine, process
 from kernsmith.runtime.diagnose import Findings
 from kernsmith.runtime.redact import redact
@@ -138,7 +139,7 @@ def fatbin(images):
 @given(st.lists(st.lists(KNOWN, min_size=1)), st.integers(0, 9))
 def test_fat_binaries_round_trip(units, padding):
     data = bytes(padding).join(map(fatbin, units))
-    assert list(binary.parse_fatbins(data, 0, len(data))) == units
+    assert [unit.archs for unit in fatbins.parse(data, 0, len(data))] == units
 
 
 @seeded
@@ -147,7 +148,7 @@ def test_a_damaged_fat_binary_ends_the_walk(position, value):
     data = bytearray(fatbin([Arch(80), Arch(90)]))
     data[position] = value
     with contextlib.suppress(ValueError):
-        assert sum(map(len, binary.parse_fatbins(bytes(data), 0, len(data)))) <= 2
+        assert sum(len(unit.archs) for unit in fatbins.parse(bytes(data), 0, len(data))) <= 2
 
 
 @seeded

@@ -1,117 +1,103 @@
-"""Look inside an ELF file without running it."""
+"""The GPU code in a file, read without running it."""
 
 import mmap
 import re
-import struct
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernsmith.arch import Arch, merge
+from kernsmith.artifacts import elf as elves
+from kernsmith.artifacts import fatbin
+from kernsmith.artifacts.elf import Elf
+from kernsmith.artifacts.fatbin import Unit
 from kernsmith.errors import CheckError
 
-ELF_MAGIC = b"\x7fELF"
-_FATBIN_MAGIC = struct.pack("<IH", 0xBA55ED50, 1)
-_FATBIN = struct.Struct("<6xHQ")  # Header size, size of the images.
-_IMAGE = struct.Struct("<H2xIQ12xI8xQ")  # Kind, header size, payload size, arch, flags.
-_PTX, _CUBIN = 1, 2
-_SUFFIX_FLAGS = {1 << 20: "a", 1 << 21: "f"}
+_STARTS = (elves.MAGIC, b"!<arch>\n", fatbin.MAGIC)
 _HIP_TARGET = re.compile(rb"hip\w*-amdgcn-amd-amdhsa--(gfx[0-9a-f]+(?::[a-z]+[+-])*)")
 
 
 @dataclass
 class Binary:
     name: str
-    # The images of each compiled CUDA source. A GPU needs one from each that it will use.
-    units: list[list[Arch]] = field(default_factory=list)
+    elf: Elf  # Empty for an archive.
+    all_units: list[Unit] = field(default_factory=list)
     rocm: list[str] = field(default_factory=list)
-    needed: list[str] = field(default_factory=list)
-    exports: set[str] = field(default_factory=set)
-    cxx11_abi: bool | None = None
-    glibc: str | None = None
     has_unread_device_code: bool = False
 
     @property
+    def units(self) -> list[Unit]:
+        return [unit for unit in self.all_units if unit.has_code]
+
+    @property
     def archs(self) -> list[Arch]:
-        return merge(arch for unit in self.units for arch in unit)
+        return merge(arch for unit in self.units for arch in unit.archs)
 
     @property
     def codes(self) -> list[str]:
         return [code for arch in self.archs for code in arch.codes()] + self.rocm
 
+    @property
+    def compiled_for(self) -> list[str]:
+        """Its codes or, if it has no kernel, those that its empty sources were compiled for."""
+        archs = merge(arch for unit in self.all_units for arch in unit.archs)
+        return self.codes or [code for arch in archs for code in arch.codes()]
+
+    @property
+    def is_module(self) -> bool:
+        return f"PyInit_{self.module_name.rpartition('.')[2]}" in self.elf.module_inits
+
+    @property
+    def module_name(self) -> str:
+        path = Path(re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", self.name))
+        return ".".join([*path.parent.parts, path.name.partition(".")[0]]).removesuffix(".__init__")
+
     def runs_on(self, gpu: int) -> str:
         """yes, no, or partly: some of its sources were compiled for other GPUs only."""
-        covered = [any(arch.runs_on(gpu) for arch in unit) for unit in self.units]
+        covered = [any(arch.runs_on(gpu) for arch in unit.archs) for unit in self.units]
         return "no" if not any(covered) else "yes" if all(covered) else "partly"
 
 
-def parse_fatbins(data: bytes | mmap.mmap, start: int, end: int) -> Iterator[list[Arch]]:
-    """The images of each fat binary in a section. Only their headers are read."""
-    while (start := data.find(_FATBIN_MAGIC, start, end)) >= 0:
-        header, size = _FATBIN.unpack_from(data, start)
-        offset, stop = start + header, start + header + size
-        if header < _FATBIN.size or stop > end:
-            raise ValueError("a fat binary is cut short")
-        images = []
-        while offset + _IMAGE.size <= stop:
-            kind, header, size, number, flags = _IMAGE.unpack_from(data, offset)
-            if header < _IMAGE.size:
-                raise ValueError("a fat binary has a damaged header")
-            if kind in (_PTX, _CUBIN):
-                suffix = next((s for flag, s in _SUFFIX_FLAGS.items() if flags & flag), "")
-                images.append(Arch(number, suffix, cubin=kind == _CUBIN, ptx=kind == _PTX))
-            offset += header + size
-        if images:
-            yield images
-        start = stop
+def is_binary(start: bytes) -> bool:
+    return start.startswith(_STARTS)
 
 
 def read(path: Path, name: str = "") -> Binary:
-    binary = Binary(name or path.name)
-    try:
-        _read_into(binary, path)
-    except OSError:
-        raise
-    except Exception as error:  # pyelftools raises many kinds for a damaged file.
-        raise CheckError(
-            f"{binary.name} is not a readable ELF file: {error}", "Build or download it again."
-        ) from None
+    name = name or path.name
+    binary = Binary(name, elves.read(path, name) if elves.is_elf(path) else Elf(path))
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        try:
+            binary.all_units = _units(binary.elf, data)
+        except ValueError as error:
+            raise CheckError(f"{name} is damaged: {error}", "Build or download it again.") from None
+        if hip := binary.elf.sections.get(".hip_fatbin"):
+            binary.rocm = sorted({match[1].decode() for match in _HIP_TARGET.finditer(data, *hip)})
+            binary.has_unread_device_code = not binary.rocm
     return binary
 
 
-def _read_into(binary: Binary, path: Path) -> None:
-    from elftools.elf.dynamic import DynamicSection
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.gnuversions import GNUVerNeedSection
-
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        elf = ELFFile(file)
-        for section in elf.iter_sections():
-            start = section["sh_offset"]
-            end = start + section["sh_size"]
-            if section.name == ".nv_fatbin":
-                binary.units += parse_fatbins(data, start, end)
-            elif section.name == ".hip_fatbin":
-                found = _HIP_TARGET.finditer(data, start, end)
-                binary.rocm = sorted({match[1].decode() for match in found})
-                binary.has_unread_device_code = not binary.rocm
-            elif isinstance(section, DynamicSection):
-                binary.needed = [getattr(t, "needed", "") for t in section.iter_tags("DT_NEEDED")]
-            elif isinstance(section, GNUVerNeedSection):
-                names = [aux.name for _, auxes in section.iter_versions() for aux in auxes]
-                versions = [n[6:] for n in names if re.fullmatch(r"GLIBC_\d+(\.\d+)+", n)]
-                binary.glibc = max(versions, key=lambda v: [*map(int, v.split("."))], default=None)
-            elif section.name == ".dynsym" and elf.elfclass == 64:
-                strings = elf.get_section(section["sh_link"]).data()
-                _read_symbols(binary, data[start:end], strings)
+def _units(elf: Elf, data: mmap.mmap) -> list[Unit]:
+    if elf.machine == "EM_CUDA":
+        return [
+            Unit([_arch_of_cubin(elf, data)], any(s.startswith(".text.") for s in elf.sections))
+        ]
+    if not elf.kind:
+        return list(fatbin.parse(data, 0, len(data), strict=False))
+    section = elf.sections.get(".nv_fatbin") or elf.sections.get("__nv_relfatbin")
+    units = list(fatbin.parse(data, section[0], min(section[1], len(data)))) if section else []
+    if any(unit.has_code for unit in units):
+        return units
+    # Some libraries, as cuFFT, keep their kernels as data, and load those that fit the GPU.
+    spans = (span for name, span in elf.sections.items() if re.search("data$|^.nv", name))
+    kept = [
+        u for a, b in spans for u in fatbin.parse(data, a, min(b, len(data)), False) if u.has_code
+    ]
+    ptx_cuda = max((unit.ptx_cuda for unit in kept if unit.ptx_cuda), default=None)
+    return [Unit(merge(a for unit in kept for a in unit.archs), True, ptx_cuda)] if kept else units
 
 
-def _read_symbols(binary: Binary, table: bytes, strings: bytes) -> None:
-    # Unpacked directly: pyelftools takes seconds for the symbols of a large library.
-    for name, section in struct.iter_unpack("<I2xH16x", table):
-        if section:
-            binary.exports.add(strings[name : strings.index(b"\0", name)].decode(errors="replace"))
-    if b"__cxx11" in strings or b"B5cxx11" in strings:
-        binary.cxx11_abi = True
-    elif re.search(rb"\0_ZNK?Ss|RKSs", strings):
-        binary.cxx11_abi = False
+def _arch_of_cubin(elf: Elf, data: mmap.mmap) -> Arch:
+    if stated := re.search(rb"-arch sm_(\d+)([af]?)", data):
+        return Arch(int(stated[1]), stated[2].decode())
+    if elf.abi_version >= 8:
+        return Arch(elf.flags >> 8 & 0xFF)
+    return Arch(elf.flags & 0xFF, "a" if elf.flags & 0x800 else "")

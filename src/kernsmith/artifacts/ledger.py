@@ -4,8 +4,11 @@ import os
 import shutil
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+from kernsmith.artifacts.checks import Verdict
 from kernsmith.errors import CheckError, from_os_error
+from kernsmith.launcher.inputs import signature
 from kernsmith.runtime import storage
 from kernsmith.runtime.report import Artifact
 
@@ -13,22 +16,36 @@ PUBLISHED = "published.json"
 
 
 class Ledger:
-    def __init__(self, work: Path) -> None:
-        self._work = work
-        self.entries = storage.read_json(work / PUBLISHED)
+    def __init__(self, work: Path, root: Path) -> None:
+        self._work, self._root = work, root
+        self.entries: dict[str, Any] = {}
+
+    def load(self) -> None:
+        self.entries = storage.read_json(self._work / PUBLISHED)
 
     def save(self) -> None:
         storage.write_json(self._work / PUBLISHED, self.entries)
 
-    def standing(self, built: Path, published: Path, checks: str) -> Artifact | None:
-        """Its entry, if this very file has passed these `checks` and is still there, untouched."""
+    def standing(
+        self, built: Path, published: Path, checks: str
+    ) -> tuple[Artifact, list[str]] | None:
+        """It and its warnings, if this very file has passed these `checks` and is still there."""
         entry = self.entries.get(str(published))
         if entry and entry["evidence"] == _evidence(built, published, checks):
-            return Artifact(**entry["artifact"])
+            return Artifact(**entry["artifact"]), entry["warnings"]
         return None
 
-    def publish(self, built: Path, published: Path, archs: list[str], checks: str) -> Artifact:
-        made = Artifact(str(published), storage.sha256(built), built.stat().st_size, archs)
+    def publish(
+        self, built: Path, published: Path, archs: list[str], verdict: Verdict, checks: str
+    ) -> tuple[Artifact, list[str]]:
+        facts = (
+            storage.sha256(built),
+            built.stat().st_size,
+            archs,
+            verdict.checks,
+            verdict.unchecked,
+        )
+        made = Artifact(str(published), *facts)
         if not (published.is_file() and storage.sha256(published) == made.sha256):
             try:
                 with storage.replacing(published, storage.digest(self._work)) as partial:
@@ -40,9 +57,12 @@ class Ledger:
                 raise CheckError(problem, from_os_error(error).fix) from None
         evidence = _evidence(built, published, checks)
         entry = {"artifact": asdict(made), "evidence": evidence, "work": str(self._work)}
-        self.entries[str(published)] = entry
-        return made
+        self.entries[str(published)] = entry | {
+            "root": str(self._root),
+            "warnings": verdict.warnings,
+        }
+        return made, verdict.warnings
 
 
 def _evidence(built: Path, published: Path, checks: str) -> list[object]:
-    return [*storage.signature(built), *storage.signature(published), checks]
+    return [*signature(str(built)), *signature(str(published)), checks]

@@ -2,97 +2,143 @@
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
 from kernsmith import arch
-from kernsmith.artifacts import checks, contents
+from kernsmith.artifacts import contents
+from kernsmith.artifacts.checks import Promise
 from kernsmith.artifacts.ledger import Ledger
-from kernsmith.builders import pipeline
+from kernsmith.builders import finishing, pipeline, publishing
 from kernsmith.builders.pipeline import Environment, Needs, Plan
 from kernsmith.python import interpreter, virtualenv
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, absolute
-from kernsmith.toolchain import corex, host, nvcc
-from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain import base, corex, host, nvcc
+
+
+class Prepared(Exception):
+    """Ends a build that was only to be prepared."""
 
 
 class Build:
     """Each tool is a plumbum command, which is found or provisioned when it is first used."""
 
-    def __init__(self, runner: Runner, options: Options, work: Path, session: Path | None) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        options: Options,
+        work: Path,
+        session: Path | None,
+        only_prepares: bool = False,
+    ) -> None:
         self.runner, self.options, self.report = runner, options, runner.report
         self.work = (
             work  # kernsmith's own folder, locked for this build. A dry run doesn't make it.
         )
         self.output_dir = options.output_dir or options.root / "build"
-        self.ledger = Ledger(work)
-        self._session = session
-        self._toolchain: Toolchain | None = None
+        self.ledger, self.session = Ledger(work, options.root), session
+        self.notices: list[str] = []  # Warnings about the next file to be published.
+        self._only_prepares = only_prepares
+        self._environment: Environment | None = None
 
     def run(self, command: Command, name: str = "") -> None:
         """Run any plumbum command as a step of the build. A dry run only prints it."""
         argv, own = process.describe(command)
-        if self._session and "PATH" not in own:
-            path = os.pathsep.join([str(self._session / "bin"), os.environ.get("PATH", "")])
-            command = command.with_env(PATH=path, VIRTUAL_ENV=str(self._session))
+        if self.session and "PATH" not in own:
+            path = os.pathsep.join([str(self.session / "bin"), os.environ.get("PATH", "")])
+            command = command.with_env(PATH=path, VIRTUAL_ENV=str(self.session))
         self.runner.run(name or Path(argv[0]).name, command)
 
     def publish(
         self,
         file: str | Path,
         *,
+        name: str = "",
         exports: Sequence[str] = (),
+        provided: Sequence[str] = (),
         codes: Sequence[str] | None = None,
-        check: Callable[[], None] | None = None,
+        check: publishing.Check | None = None,
+        beside: Sequence[Path] = (),
+        local_version: str = "",
+        manylinux: bool = False,
     ) -> Path:
-        """Check a library or a wheel, copy it to the output folder, and return that copy's path.
+        """Check a library, a program or a wheel, copy it to the output folder, and return that copy.
 
-        `codes` names the device code that it must hold. By default a file with any must hold the
-        build's archs. `check` is one more check, which may raise KernsmithError.
+        docs/api.md describes the keywords. A dry run checks and copies nothing.
         """
         built = absolute(Path(file), Path.cwd())
-        published = self.output_dir / built.name
-        usual = self._toolchain.codes if self._toolchain else []
-        key = storage.digest(usual if codes is None else codes, exports)
+        is_for_gpus = (
+            self.options.arch
+            and built.is_file()
+            and not self._environment
+            and contents.codes(contents.inspect(built))
+        )
+        environment = self._cuda if is_for_gpus else self.environment
+        wanted = environment.toolchain.codes if codes is None else codes
+        promise = Promise(wanted, bool(codes), exports, [*provided, *self.options.provided])
+        key = storage.digest(promise, environment.python and environment.python.executable)
 
-        def check_and_copy() -> None:
-            if not (artifact := self.ledger.standing(built, published, key)):
-                inside = contents.inspect(built)
-                held = contents.codes(inside)
-                checks.require_exports(built.name, inside, exports)
-                if any(each.has_unread_device_code for each in inside):
-                    self.runner.warn(
-                        f"{built.name} has compressed HIP code: its archs are unchecked"
+        def check_and_copy() -> Path:
+            if standing := self.ledger.standing(built, self.output_dir / (name or built.name), key):
+                results = [standing]
+            else:
+                if built.suffix == ".whl" and environment.python:
+                    wheels = [
+                        finishing.finish(environment, each, local_version, manylinux)
+                        for each in (built, *beside)
+                    ]
+                    checked = publishing.check_wheels(
+                        environment, environment.python, wheels, promise, check
                     )
                 else:
-                    checks.require_codes(
-                        built.name, inside, usual * bool(held) if codes is None else codes
+                    checked = publishing.check_library(
+                        environment, built, self.output_dir / (name or built.name), promise, check
                     )
-                if check:
-                    check()
-                artifact = self.ledger.publish(built, published, held, key)
-            self.report.artifacts.append(artifact)
+                results = []
+                for path, (held, verdict) in checked.items():
+                    verdict.warnings += self.notices
+                    results.append(
+                        self.ledger.publish(
+                            path, self.output_dir / (name or path.name), held, verdict, key
+                        )
+                    )
+            for artifact, warnings in results:
+                self.report.artifacts.append(artifact)
+                for warning in warnings:
+                    self.runner.warn(warning)
+            return Path(results[0][0].path)
 
-        self.runner.do(check_and_copy)
-        return published
+        return self.runner.do(check_and_copy) or self.output_dir / (name or built.name)
 
     def plan(self, needs: Needs) -> Plan:
         """Make every choice and check for a built-in build, and download nothing."""
         self.output_dir = self.options.output_dir or needs.output_dir or self.output_dir
         self.runner.note_setting("output_dir", self.output_dir, self.options.sources["output_dir"])
-        chosen = pipeline.plan(self.runner, self.options, self.work, needs)
-        self._toolchain = chosen.toolchain
-        return chosen
+        return pipeline.plan(self.runner, self.options, self.work, needs)
 
     def prepare(
-        self, plan: Plan, needs: Sequence[str] = (), wishes: Sequence[str] = ()
+        self,
+        plan: Plan,
+        needs: Sequence[str] = (),
+        wishes: Sequence[str] = (),
+        complete: bool = False,
     ) -> Environment:
         """Download what `plan` chose, with these requirements, and the `wishes` that can be had."""
-        return plan.prepare(self.work, self._session, needs, wishes)
+        environment = plan.prepare(self.work, self.session, needs, wishes)
+        if self._only_prepares:
+            raise Prepared
+        self._environment = environment.completed() if complete else environment
+        return self._environment
+
+    @property
+    def environment(self) -> Environment:
+        """The one that was prepared last, or else one with the host's compilers alone."""
+        needs = Needs(lambda _: base.host_only(*self._host), self.output_dir, disk_gib=0.05)
+        return self._environment or self.prepare(self.plan(needs))
 
     @cached_property
     def _cuda(self) -> Environment:
@@ -108,7 +154,7 @@ class Build:
     @property
     def arch_flags(self) -> list[str]:
         """nvcc's flags for the build's archs."""
-        return arch.nvcc_flags(self._cuda.toolchain.archs)
+        return [*arch.nvcc_flags(self._cuda.toolchain.archs), *self._cuda.toolchain.own_flags()]
 
     @cached_property
     def corex(self) -> Command:
@@ -140,7 +186,7 @@ class Build:
     @cached_property
     def cmake(self) -> Command:
         """The session's or the machine's, else one from PyPI."""
-        venv = virtualenv.choose(self.work, self._session, None, self.options.offline)
+        venv = virtualenv.choose(self.work, self.session, None, self.options.offline)
         if not shutil.which(str(venv.program("cmake"))):
             virtualenv.fill(self.runner, venv, None, ["cmake"])
         return venv.program("cmake")

@@ -2,18 +2,18 @@
 
 import math
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith.builders.history import History, Progress
 from kernsmith.builders.launching import Entry, Launcher
 from kernsmith.builders.pipeline import Environment
-from kernsmith.errors import MachineError
-from kernsmith.launcher.launch import SHOWN_BYTES
-from kernsmith.runtime import machine, process
-from kernsmith.runtime.diagnose import MEMORY, CommandError
+from kernsmith.launcher import step
+from kernsmith.launcher.spawn import SHOWN_BYTES
+from kernsmith.runtime import machine, storage
+from kernsmith.runtime.diagnose import CommandError, out_of_memory
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.report import Step
 from kernsmith.runtime.runner import Runner
@@ -21,6 +21,7 @@ from kernsmith.settings.options import detected
 
 # Peak memory of one compiler process, in GiB.
 PLAIN_GIB, TORCH_GIB, TEMPLATE_GIB = 1.0, 2.0, 4.0
+_SLOW_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Compilation:
     gib_each: float
     cuda_files: int = 0  # If known.
     objects: Path | None = None  # Where someone else's build puts them, if that starts empty.
+    due: list[str] | None = None  # Its outputs, if kernsmith knows them.
+    sets_archs: bool = False  # In place of those that the build's own files name.
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,13 @@ class Budget:
         return Budget(self.jobs // 2) if self.jobs > 1 else None
 
 
-def _budget(environment: Environment, job: Compilation, cluster_cores: int | None) -> Budget:
+def _budget(
+    environment: Environment, job: Compilation, peaks: list[int], cluster_cores: int | None
+) -> Budget:
+    """With measured `peaks`, jobs are sized for the lightest files; the launcher holds back the rest."""
     runner, options, archs = environment.runner, environment.options, environment.toolchain.archs
-    fitting = machine.resources().compilers(job.gib_each)
+    resources, gibs = machine.resources(), [peak / machine.GIB for peak in peaks] or [job.gib_each]
+    fitting, heavy = resources.compilers(min(gibs)), resources.compilers(max(gibs))
     compilers = options.jobs or fitting
     if cluster_cores and not options.jobs:
         # sccache sends out all of a file's archs at once. Preprocessing and fallbacks run here,
@@ -69,7 +76,7 @@ def _budget(environment: Environment, job: Compilation, cluster_cores: int | Non
         threads = min(options.nvcc_threads, compilers)
         budget = Budget(compilers // threads, threads)
     else:
-        budget = Budget.split(compilers, job.cuda_files, len(archs))
+        budget = Budget.split(compilers, job.cuda_files, min(len(archs), options.jobs or heavy))
     if budget.jobs * budget.threads > fitting and not cluster_cores:
         runner.warn(
             f"{budget.jobs * budget.threads} compilers at once is more than the {fitting} "
@@ -83,69 +90,96 @@ def _budget(environment: Environment, job: Compilation, cluster_cores: int | Non
 
 def compile(environment: Environment, job: Compilation) -> None:
     runner, cache, launcher = environment.runner, environment.cache, Launcher(environment)
-    runner.do(launcher.configure, job.base)
+    runner.do(storage.write, launcher.folder / "journal", "")
     runner.do(cache.start)
+    if runner.do(lambda: cache.is_too_old):
+        runner.warn("ccache before 4.7 never hits on a CUDA source. Update it")
     cluster_cores, before = runner.do(cache.cluster_cores), runner.do(cache.server_counts)
-    budget = _budget(environment, job, cluster_cores)
+    history = History(launcher)
+    peaks = [
+        history.peaks.get(each) or int(job.gib_each * machine.GIB)
+        for each in job.due or ()
+        if each.endswith(".o")
+    ]
+    budget = _budget(environment, job, peaks or [*history.peaks.values()], cluster_cores)
+    is_unbounded = bool(cluster_cores or environment.options.jobs)
     try:
-        while smaller := _attempt(environment, job, budget):
+        while smaller := _attempt(launcher, job, budget, history, is_unbounded):
             budget = smaller
-            runner.warn(
-                f"{MEMORY.text} Retrying with {budget.jobs} job(s), {budget.threads} thread(s)"
-            )
+            retry = f"Retrying with {budget.jobs} job(s), {budget.threads} thread(s)"
+            runner.warn(f"{out_of_memory().text} {retry}")
     finally:
         if (journal := runner.do(launcher.journal)) is not None:
             _record_steps(runner, journal)
+            if cache.kind != "sccache":  # Its server does the work, unseen.
+                history.learn(journal)
             counts = cache.server_counts() - (before or Counter())
             if cache.kind != "none":
                 _record_cache(runner, cache.kind, journal, counts, cluster_cores is not None)
                 _warn_of_bypass(runner, journal, counts["uncached"], job.objects)
+            _advise(runner, journal)
 
 
-def _attempt(environment: Environment, job: Compilation, budget: Budget) -> Budget | None:
+def _attempt(
+    launcher: Launcher, job: Compilation, budget: Budget, history: History, is_unbounded: bool
+) -> Budget | None:
     """Returns a smaller budget if memory ran out."""
+    runner, memory = launcher.environment.runner, machine.resources().memory
+    limits = {"jobs": budget.jobs, "memory": 1 << 62 if is_unbounded else memory // budget.threads}
+    usual = int(job.gib_each * machine.GIB)
+    runner.do(
+        launcher.configure,
+        job.base,
+        job.sets_archs,
+        **limits,
+        peaks=history.peaks,
+        usual_peak=usual,
+    )
     sizes = dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(budget.jobs))
     if budget.threads > 1:  # Kept off the command line, where a new count would rebuild everything.
         appended = os.environ.get("NVCC_APPEND_FLAGS", "")
         sizes["NVCC_APPEND_FLAGS"] = f"{appended} --threads={budget.threads}".strip()
-    # A ccache that a project puts in front of the launcher would not see what that rewrites.
-    command = job.command(budget.jobs).with_env(**sizes, CCACHE_DISABLE="1")
+    # A cache that a project puts in front of the launcher would not see what that rewrites.
+    command = job.command(budget.jobs).with_env(
+        **sizes, CCACHE_DISABLE="1", TORCH_NO_COMPILER_WRAPPER="1"
+    )
     try:
-        environment.runner.run(job.name, command)
+        runner.run(job.name, command, Progress(launcher, history, job.due, budget.jobs))
     except CommandError as error:
-        if error.findings.exhausted is not MEMORY:
-            _blame_cache(environment, error)
-        elif smaller := budget.halved():
+        if error.findings.exhausted is out_of_memory() and (smaller := budget.halved()):
             return smaller
         raise
     return None
 
 
-def _blame_cache(environment: Environment, error: CommandError) -> None:
-    """Raise a better error if the cache fails on an empty file that the compiler alone takes."""
-    cache, tools = environment.cache, environment.toolchain
-    if not cache.path or not tools.archs:
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "empty.cu").touch()
-        alone = tools.device_compiler()["-MD", "-MF", "empty.d", "-c", "empty.cu", "-o", "empty.o"]
-        cached = process.program(cache.path)[process.describe(alone)[0]]
-        if (
-            process.ask(cached.with_cwd(folder)).status
-            and not process.ask(alone.with_cwd(folder)).status
+def _advise(runner: Runner, journal: list[Entry]) -> None:
+    for note, count in Counter(note for entry in journal for note in entry["notes"]).items():
+        runner.say(f"Rewritten for {count} file(s): {note}.")
+    slow = (
+        e
+        for e in journal
+        if e.get("seconds", 0) > _SLOW_SECONDS and "".join(e["sources"]).endswith(".cu")
+    )
+    for entry in slow:
+        if any(
+            path.endswith("/torch/extension.h")
+            for path in step.load(entry["record"]).get("files", ())
         ):
-            raise MachineError(
-                f"{cache.path} doesn't work with {tools.kind} {tools.version}",
-                f"Pass --cache none, or update {cache.kind}.",
-                details=error.details,
-            )
+            runner.report.advice = [
+                f"{Path(entry['sources'][0]).name} took {entry['seconds']:.0f} s, and includes torch/extension.h. "
+                "A small .cu file compiles about 5x faster with ATen's per-operator headers in its place, "
+                "and 20x with torch/csrc/stable's."
+            ]
+            return
 
 
 def _record_steps(runner: Runner, journal: list[Entry]) -> None:
     for entry in journal:
         if entry["how"] != "reused" and not entry["status"]:
             name = f"{entry['verb']} {entry['output']}"
-            runner.report.steps.append(Step(name, entry["argv"], {}, "ok", entry["seconds"]))
+            runner.report.steps.append(
+                Step(name, entry["argv"], {}, "ok", entry["seconds"], entry["peak"])
+            )
         for path in entry.get("edited", []):
             runner.warn(f"{path} changed while {entry['output']} was made from it: build again")
         log = Path(entry["record"]).with_suffix(".log")

@@ -1,126 +1,153 @@
-"""Declared targets into one graph; then check and publish each library that built."""
+"""Declared targets into one graph; then check and publish each one that built."""
 
-import re
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from kernsmith.artifacts import binary
 from kernsmith.builders import compiling, selection
 from kernsmith.builders.build import Build
-from kernsmith.builders.flags import Flags, TorchUse, near
+from kernsmith.builders.flags import Flags, TorchUse, built_file, near
 from kernsmith.builders.graph import Graph
 from kernsmith.builders.launching import Launcher
 from kernsmith.builders.pipeline import Environment, Needs
+from kernsmith.builders.precompiling import Precompiler
 from kernsmith.builders.selection import DeclaredOptions
 from kernsmith.errors import CheckError, KernsmithError
 from kernsmith.python import interpreter
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.console import in_ci
+from kernsmith.runtime import storage
 from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.process import Command
-from kernsmith.settings.targets import C_LIBRARY, LANGUAGES, TORCH_EXTENSION, Target
+from kernsmith.settings.targets import TORCH_EXTENSION, TORCH_LIBRARY, Target, with_dependencies
 
 Failures = dict[str, KernsmithError]
-_STARTS_WITH_TORCH = re.compile(
-    rb"(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*#\s*include\s*<torch/extension\.h>"
-)
 
 
 def build_targets(
     build: Build, options: DeclaredOptions, targets: list[Target], output: Path
 ) -> None:
     """Build all that can be built. If any target fails, raise an error that names each."""
-    runner, uses_torch = build.runner, any(target.kind == TORCH_EXTENSION for target in targets)
+    runner, uses_torch = build.runner, any(target.uses_torch for target in targets)
+    uses_python = uses_torch or any(
+        target.requires or target.mentions("package:") for target in targets
+    )
     choose = partial(selection.toolchain_for, runner, options, targets)
-    torch_needs = dict.fromkeys(("python", "torch", "must_import"), uses_torch)
-    plan = build.plan(Needs(choose, output, 2 if uses_torch else 0.05, **torch_needs))
-    if plan.python and not (plan.python.include / "Python.h").exists():
+    plan = build.plan(
+        Needs(choose, output, 2 if uses_torch else 0.05, uses_python, uses_torch, uses_torch)
+    )
+    has_module = any(target.kind == TORCH_EXTENSION for target in targets)
+    if has_module and plan.python and not (plan.python.include / "Python.h").exists():
         runner.missing(f"{plan.python} has no Python.h", "Install its headers (python3-dev).")
-    targets = selection.within_archs(runner, targets, plan.toolchain, named=bool(options.target))
+    targets = selection.within_archs(runner, targets, plan.toolchain, options.target)
 
-    environment, torch = build.prepare(plan, ["ninja"]), None
-    if environment.torch and environment.python:
-        abi = interpreter.abi(runner, environment.python, environment.torch, build.work)
-        torch = TorchUse(environment.torch, abi, environment.python.include)
-        environment = environment.completed()
-
-    graph, failures = Graph(Launcher(environment), options.root), Failures()
-    for target in targets:
-        if missing := [source for source in target.sources if not source.is_file()]:
-            problem = f"its source {near(missing[0], options.root)} is missing"
+    needs = ["ninja", *(need for target in targets for need in target.requires)]
+    environment = build.prepare(plan, needs, complete=any(map(_needs_whole_toolkit, targets)))
+    known = {t.name: t.located(partial(selection.folder_of, environment, options)) for t in targets}
+    graph, torch = Graph(Launcher(environment), options.root), _torch_use(environment)
+    precompiler, failures, all_flags = Precompiler(graph, options.pch), Failures(), []
+    for target in known.values():
+        tools = environment.toolchain.restricted_to(target.archs_within(plan.toolchain.archs))
+        tools = tools if _needs_whole_toolkit(target) else replace(tools, private=None)
+        needed = with_dependencies(target.depends, known)[::-1]
+        flags = Flags(
+            target,
+            needed,
+            tools,
+            torch if target.uses_torch else None,
+            options.root,
+            build.work,
+            build.output_dir,
+        )
+        all_flags.append(flags)
+        if problem := _obstacle(flags, failures):
             failures[target.name] = KernsmithError(problem, "Restore it, or correct the target.")
             runner.warn(f"{target.name} can't be built: {problem}")
         else:
-            tools = environment.toolchain.restricted_to(target.archs_within(plan.toolchain.archs))
-            flags = Flags(
-                target, tools, options.root, torch if target.kind == TORCH_EXTENSION else None
-            )
-            _add(graph, flags, precompile=not in_ci() if options.pch is None else options.pch)
-    failures |= _compile(graph)
-    for target in (target for target in targets if target.name not in failures):
+            _add(graph, flags, precompiler)
+    failures |= _compile(graph, precompiler)
+    for flags in all_flags:
         try:
-            _publish(build, environment, target)
+            if broken := [each.name for each in flags.dependencies if each.name in failures]:
+                raise KernsmithError(f"it depends on {broken[0]}, which failed")
+            if flags.target.name not in failures:
+                _publish(build, flags)
         except KernsmithError as error:
-            failures[target.name] = error
+            failures[flags.target.name] = error
     if failures:
         raise _summary([t for t in targets if t.name in failures], failures, build.output_dir)
+    _warn_of_orphans(build, options)
+    runner.do(precompiler.start_in_background)
 
 
-def _library(work: Path, target: Target) -> Path:
-    return work / "out" / target.name / target.output
+def _needs_whole_toolkit(target: Target) -> bool:
+    return target.uses_torch or "cuda" in target.libraries
 
 
-def _add(graph: Graph, flags: Flags, precompile: bool) -> None:
+def _torch_use(environment: Environment) -> TorchUse | None:
+    python, torch, launcher = environment.python, environment.torch, Launcher(environment)
+    if not (python and torch):
+        return None
+    environment.runner.do(launcher.link_folders)
+    includes = [*map(launcher.aliased, [*torch.includes, python.include])]
+    return TorchUse(
+        torch, interpreter.abi(environment.runner, python, torch, environment.work), includes
+    )
+
+
+def _obstacle(flags: Flags, failures: Failures) -> str:
+    files = {"source": flags.target.sources, "library": flags.target.libraries}
+    is_planned = flags.target.mentions("package:") and not flags.work.exists()
+    for what, paths in files.items():
+        for path in (
+            each
+            for each in paths
+            if isinstance(each, Path) and not each.is_file() and not is_planned
+        ):
+            return f"its {what} {flags.near(path)} is missing"
+    return next(
+        (f"{each.name} can't be" for each in flags.dependencies if each.name in failures), ""
+    )
+
+
+def _add(graph: Graph, flags: Flags, precompiler: Precompiler) -> None:
     environment, target, tools = graph.launcher.environment, flags.target, flags.toolchain
-    library, own = _library(environment.work, target), environment.toolchain
-    identity = own.host_identity if target.kind == C_LIBRARY else own.identity
+    built, whole = built_file(flags.work, target), environment.toolchain
+    identity = whole.identity if target.uses_gpu_toolchain else whole.host_identity
     identity = environment.identity if flags.torch else identity
     objects: list[str] = []
-    for source in target.sources:
-        output = flags.near(library.with_name(f"{source.name}.o"))
+    for source, language in target.sources.items():
+        output = flags.near(built.with_name(f"{source.name}.o"))
         if output in objects:
             output = f"{output[:-2]}.{storage.digest(flags.near(source))}.o"
         objects.append(output)
-        command, language = flags.compile(source), LANGUAGES[source.suffix]
+        command = flags.compile(source)
         if language == "cuda":
             tools.check_path(str(source), is_absolute=True)
-            for path in (source, library, *target.includes, *flags.system_includes):
+            for path in (source, built, *flags.includes):
                 tools.check_path(flags.near(path))
-        is_binding = (
-            language == "cxx" and flags.torch and _STARTS_WITH_TORCH.match(source.read_bytes())
-        )
-        if is_binding and tools.cxx.gcc:
-            command = _with_precompiled_header(graph, flags, identity, command, precompile)
+        if language == "cxx" and flags.torch and tools.cxx.gcc:
+            command = precompiler.serve(flags, identity, command, source, output)
         graph.compile(target.name, identity, command, flags.near(source), output)
-    graph.make(target.name, "link", identity, flags.link(objects), flags.near(library), objects)
+    if target.rdc:
+        joined = flags.near(built.with_name("device-link.o"))
+        graph.make(
+            target.name,
+            "link device code",
+            identity,
+            flags.device_link(objects),
+            joined,
+            [*objects],
+        )
+        objects.append(joined)
+    inputs = [*objects, *(flags.near(built_file(flags.work, each)) for each in flags.dependencies)]
+    link = flags.link(objects, environment.options.provided)
+    graph.make(target.name, "link", identity, link, flags.near(built), inputs)
 
 
-def _with_precompiled_header(
-    graph: Graph, flags: Flags, identity: str, command: Command, precompile: bool
-) -> Command:
-    """Have gcc use a precompiled torch/extension.h whenever one is ready.
-
-    Nothing waits for it: it is made beside the first compile, and serves the later ones.
-    """
-    environment, name = graph.launcher.environment, flags.target.name
-    folder = _library(environment.work, flags.target).with_name("pch")
-    header = folder / "torch/extension.h"
-    environment.runner.do(storage.write, header, "#include_next <torch/extension.h>\n")
-    make, output = (
-        command["-x", "c++-header", "-w", flags.near(header)],
-        f"{flags.near(header)}.gch",
-    )
-    graph.make(name, "precompile torch/extension.h", identity, make, output, ())
-    if not precompile and output in graph.due():  # gcc would take a stale one on trust.
-        environment.runner.do(Path(graph.nodes.pop(output).step.output).unlink, missing_ok=True)
-    compiler, *arguments = process.describe(command)[0]
-    return process.program(compiler)[f"-I{flags.near(folder)}", "-fpch-deps", arguments]
-
-
-def _compile(graph: Graph) -> Failures:
+def _compile(graph: Graph, precompiler: Precompiler) -> Failures:
     environment = graph.launcher.environment
     runner, ninja_file = environment.runner, environment.work / "build.ninja"
-    due = runner.do(graph.due)
-    if due == {}:
+    if (due := runner.do(precompiler.due)) == {}:
         runner.say("Nothing to compile.")
         return {}
     due = due or graph.nodes
@@ -132,6 +159,7 @@ def _compile(graph: Graph) -> Failures:
         base=graph.cwd,
         gib_each=compiling.TORCH_GIB if environment.torch else compiling.PLAIN_GIB,
         cuda_files=sum(node.action.endswith(".cu") for node in due.values()),
+        due=list(due),
     )
     try:
         compiling.compile(environment, job)
@@ -142,24 +170,52 @@ def _compile(graph: Graph) -> Failures:
     return {}
 
 
-def _publish(build: Build, environment: Environment, target: Target) -> None:
-    tools, library = environment.toolchain, _library(build.work, target)
-    codes = tools.restricted_to(target.archs_within(tools.archs)).codes * (
-        "cuda" in target.languages
-    )
+def _publish(build: Build, flags: Flags) -> None:
+    target, tools, python = flags.target, flags.toolchain, build.environment.python
+    codes = tools.codes * ("cuda" in target.languages)
 
-    def check() -> None:
+    def check(built: Path) -> Sequence[str]:
         if "cuda" in target.languages and not codes:
             build.runner.warn(
                 f"{tools.kind}'s device code is undocumented, so its arch is unchecked"
             )
-        if target.kind == TORCH_EXTENSION and environment.python:
-            load = interpreter.script(environment.python.executable, "import_module.py")[library]
-            build.run(
-                load.with_env(**tools.loader_env(target.library_dirs)), f"Import {library.name}"
+        if target.kind == TORCH_EXTENSION and not binary.read(built).is_module:
+            raise CheckError(
+                f"{built.name} doesn't export PyInit_{target.name}",
+                f'Give it a PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or write kind = "{TORCH_LIBRARY}".',
+                cause="It is no Python module. With only TORCH_LIBRARY, it is for torch.ops.load_library.",
             )
+        if target.kind != TORCH_LIBRARY or not python or flags.provided:
+            return []
+        listing, folders = built.with_name("ops.txt"), [*target.library_dirs]
+        folders += [built_file(flags.work, each).parent for each in flags.dependencies]
+        folders += [each.parent for each in target.libraries if isinstance(each, Path)]
+        load = interpreter.script(python.executable, "load_library.py")[built, listing]
+        build.run(load.with_env(**tools.loader_env(folders)), f"Load {built.name}")
+        if not (ops := listing.read_text().split()):
+            raise CheckError(f"{built.name} registers no op", "Define its ops with TORCH_LIBRARY.")
+        build.runner.say(f"{built.name} registers {', '.join(ops)}.")
+        return [f"op {name}" for name in ops]
 
-    build.publish(library, exports=target.exports, codes=codes, check=check)
+    built = built_file(flags.work, target)
+    build.publish(
+        built,
+        name=target.output,
+        exports=target.exports,
+        provided=flags.provided,
+        codes=codes,
+        check=check,
+    )
+
+
+def _warn_of_orphans(build: Build, options: DeclaredOptions) -> None:
+    outputs = {build.output_dir / each.output for each in selection.declared_in(options).values()}
+    outputs |= {Path(each.path) for each in build.report.artifacts}
+    for path in map(Path, build.ledger.entries):
+        if path.is_relative_to(build.output_dir) and path not in outputs and path.exists():
+            build.runner.warn(
+                f"no target builds {path} any more. Delete it, or run `kernsmith clean`"
+            )
 
 
 def _summary(failed: list[Target], errors: Failures, output_dir: Path) -> CheckError:

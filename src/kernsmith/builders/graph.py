@@ -1,15 +1,19 @@
 """Compiles and links of kernsmith's own. Their records say which are due; ninja schedules those."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernsmith.builders.history import History
 from kernsmith.builders.launching import Launcher
 from kernsmith.launcher.inputs import Disk
 from kernsmith.launcher.step import PARTIAL, Step
-from kernsmith.runtime import process
+from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.tools import ninja
+
+_LONGEST_LINE = 1 << 16  # Linux takes 128 KiB in one argument, and ninja passes a line as one.
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class Graph:
         inputs: Sequence[str],
     ) -> None:
         """For an output that others may read as soon as it has its name."""
+        tool, *arguments = process.describe(command)[0]
+        if sum(map(len, arguments)) > _LONGEST_LINE:
+            text = "\n".join(re.sub(r"([\\\s'\"])", r"\\\1", word) for word in arguments)
+            self.launcher.environment.runner.do(storage.write, self.cwd / f"{output}.rsp", text)
+            command = process.program(tool)[f"@{output}.rsp"]
         self._add(target, action, identity, command["-o", output + PARTIAL], inputs)
 
     def _add(
@@ -70,4 +79,8 @@ class Graph:
             edges.append(ninja.Edge(f"{node.target}: {node.action}", command, output, node.inputs))
         for node in due.values():
             runner.do(Path(node.step.output).unlink, missing_ok=True)
+        history = History(self.launcher)
+        edges.sort(
+            key=lambda edge: -history.seconds(edge.output)
+        )  # ninja starts them in this order.
         runner.do(ninja.write, path, edges)

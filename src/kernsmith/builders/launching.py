@@ -1,15 +1,18 @@
 """kernsmith's side of the launcher: put it in front of the compilers, and read its journal."""
 
-import json
+import marshal
 import shlex
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from kernsmith import arch
 from kernsmith.builders.pipeline import Environment
-from kernsmith.launcher import launch, step
+from kernsmith.launcher import launch, spawn, step
 from kernsmith.launcher.inputs import Disk
+from kernsmith.python import interpreter
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.toolchain.overlay import REAL_TOOLS
@@ -63,25 +66,79 @@ class Launcher:
             f"CMAKE_{each}_COMPILER_LAUNCHER": str(script) for each in ("C", "CXX", "CUDA", "HIP")
         }
 
-    def configure(self, base: Path) -> None:
-        """A copy of the tree `base` should hit the cache."""
-        environment, cache = self.environment, self.environment.cache
-        (self.folder / "steps").mkdir(parents=True, exist_ok=True)
-        (self.folder / "journal").write_text("")
-        aliases = {str(script): str(compiler) for script, compiler in self._wrappers().items()}
-        # nox's virtualenv lies in the checkout. Under one name, any checkout hits the cache.
-        storage.remove(link := self.folder / "packages")
-        link.symlink_to(environment.venv.packages)
-        for spelled in (environment.venv.packages, environment.venv.packages.resolve()):
-            aliases[f"{spelled}/"] = f"{link}/"
-        settings = {"aliases": aliases, "cxx": str(environment.toolchain.cxx.path)}
-        settings |= {"cache": [cache.path] * bool(cache.path), "cache_kind": cache.kind}
-        step.save(str(self.folder / "settings"), {**settings, "cache_env": cache.env(base)})
+    @cached_property
+    def _links(self) -> dict[Path, Path]:
+        """Under these names, a compile is the same for any virtualenv and any Python."""
+        environment, links = self.environment, self.environment.work / "links"
+        folders = {"site": environment.sites[0], "packages": environment.venv.packages}
+        folders |= {"python": environment.python.include} if environment.python else {}
+        return {
+            links / name: folder
+            for name, folder in (folders | {"venv": environment.venv.path}).items()
+        }
 
-    def journal(self) -> list[Entry]:
-        """Each compile and link since `configure`."""
-        lines = (self.folder / "journal").read_bytes().split(b"\n")[:-1]
-        return [json.loads(line) for line in lines]
+    def aliased(self, path: Path) -> Path:
+        links = (
+            link / path.relative_to(real)
+            for link, real in self._links.items()
+            if path.is_relative_to(real)
+        )
+        return next(links, path)
+
+    def link_folders(self) -> None:
+        for link, folder in self._links.items():
+            if not link.is_symlink() or link.readlink() != folder:
+                self.wait_for_background()
+                link.parent.mkdir(exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(folder)
+
+    def wait_for_background(self) -> None:
+        self.folder.mkdir(exist_ok=True)
+        with self.environment.runner.lock(self.folder, "a precompiled header"):
+            pass
+
+    def configure(self, base: Path, sets_archs: bool = False, **budget: object) -> None:
+        """A copy of the tree `base` should hit the cache."""
+        environment, cache, tools = (
+            self.environment,
+            self.environment.cache,
+            self.environment.toolchain,
+        )
+        for name in ("failed", "deferred"):
+            storage.emptied(self.folder / name)
+        for name in ("steps", "slots"):
+            (self.folder / name).mkdir(exist_ok=True)
+        self.link_folders()
+        aliases = {str(script): str(compiler) for script, compiler in self._wrappers().items()}
+        for link, folder in self._links.items():
+            aliases |= {
+                str(each): str(link)
+                for each in (folder, folder.resolve())
+                if str(each) not in aliases
+            }
+        python, torch = environment.python, environment.torch
+        settings = {
+            "aliases": aliases,
+            "cxx": str(tools.cxx.path),
+            "standard": python
+            and torch
+            and interpreter.abi(environment.runner, python, torch, environment.work).standard,
+            "arch_flags": arch.nvcc_flags(tools.archs) * sets_archs,
+            "nvcc_flags": tools.own_flags(),
+            "cache": [cache.path] * bool(cache.path),
+            "cache_kind": cache.kind,
+            "cache_env": cache.env(base),
+        }
+        step.save(
+            str(self.folder / "settings"),
+            settings | {"peaks": {}, "usual_peak": 0, "jobs": 1, "memory": 0} | budget,
+        )
+
+    def journal(self, start: int = 0) -> list[Entry]:
+        """Each compile and link of this build."""
+        lines = spawn.read(str(self.folder / "journal")).split(b"\n")[start:-1]
+        return [marshal.loads(bytes.fromhex(line.decode())) for line in lines]
 
     def drop_stale_outputs(self) -> None:
         """For a ninja folder that is kept: ninja itself goes by time stamps alone."""

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernsmith.builders.build import Build
+from kernsmith.builders.build import Build, Prepared
 from kernsmith.errors import KernsmithError, from_os_error
 from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
-from kernsmith.runtime.report import Report
+from kernsmith.runtime.report import Report, check_replaceable, is_stream
 from kernsmith.runtime.runner import DryRunner, Runner
 from kernsmith.settings import options as settings
 from kernsmith.settings.options import Options, Request
@@ -61,37 +61,43 @@ def all_options() -> Mapping[str, type[Options]]:
     return {name: each.options for name, each in RECIPES.items()}
 
 
-def new_build(recipe: Recipe, options: Options, runner: Runner, session: Path | None) -> Build:
+def new_build(recipe: Recipe, options: Options, runner: Runner, request: Request) -> Build:
     for name in settings.declared(recipe.options):
         runner.note_setting(name, getattr(options, name), options.sources[name])
     work = recipe.work(options)
     runner.note_setting("work_dir", work, options.sources["work_dir"])
-    return Build(runner, options, work, session if session and recipe.takes(session) else None)
+    session = request.session if request.session and recipe.takes(request.session) else None
+    return Build(runner, options, work, session, request.only_prepares)
 
 
 @contextmanager
-def running(recipe: Recipe, request: Request, session: Path | None = None) -> Iterator[Build]:
-    """Whatever happens in the block is shown and reported. A failure is then raised again.
-
-    `session` is the virtualenv of the nox session, if there is one.
-    """
+def running(recipe: Recipe, request: Request) -> Iterator[Build]:
+    """Whatever happens in the block is shown and reported. A failure is then raised again."""
     console, report, began = Console(), Report(recipe.name), time.monotonic()
-    flag = request.flags.get("report")
-    report_path = settings.absolute(Path(flag), request.cwd) if flag else None
+    report_path: Path | None = None
     failure: BaseException | None = None
     try:
         with _signals_as_interrupts(), ExitStack() as held:
+            if wanted := settings.report_path(recipe.name, request):
+                check_replaceable(wanted)
+                report_path = wanted
+                if wanted.exists() and not is_stream(
+                    wanted
+                ):  # Even a build that is killed leaves no earlier "ok".
+                    report.write(wanted)
             options = settings.resolve(recipe.name, recipe.options, request, all_options())
-            report_path = options.report
             console.live &= not options.verbose
             runner = (DryRunner if options.dry_run else Runner)(console, report)
-            build = new_build(recipe, options, runner, session)
+            build = new_build(recipe, options, runner, request)
             held.enter_context(runner.working_in(build.work))
-            if session:
-                held.enter_context(runner.lock(session, "another session"))
+            if build.session:
+                held.enter_context(runner.lock(build.session, "another session"))
+            build.ledger.load()
             held.callback(runner.do, build.ledger.save)
             yield build
         report.status = runner.outcome
+    except Prepared:
+        report.status = "planned"
     except OSError as error:
         failure = from_os_error(error)
     except BaseException as error:
@@ -121,8 +127,8 @@ def _as_error(failure: BaseException) -> KernsmithError:
     return failure if isinstance(failure, KernsmithError) else KernsmithError(repr(failure))
 
 
-def execute(recipe: Recipe, request: Request, session: Path | None = None) -> Report:
-    with running(recipe, request, session) as build:
+def execute(recipe: Recipe, request: Request) -> Report:
+    with running(recipe, request) as build:
         recipe.run(build, build.options)
     return build.report
 
@@ -141,6 +147,9 @@ def _signals_as_interrupts() -> Iterator[None]:
 
 
 def _summarise(console: Console, report: Report, seconds: float) -> None:
+    if report.status == "planned" and not report.settings["dry_run"]["value"]:
+        console.success(f"{report.command}: prepared, and nothing built.")
+        return
     if report.status == "planned":
         console.say("Settings:")
         for name, setting in report.settings.items():
@@ -153,6 +162,8 @@ def _summarise(console: Console, report: Report, seconds: float) -> None:
         f"{each.path}  {each.bytes:,} bytes  {' '.join(each.archs)}".rstrip()
         for each in report.artifacts
     ]
+    unchecked = dict.fromkeys(what for each in report.artifacts for what in each.unchecked)
+    lines += [f"not checked: {what}" for what in unchecked]
     if cache := report.cache:
         remote = f", {cache['remote']} compiled remotely" if "remote" in cache else ""
         lines.append(f"{cache['kind']}: {cache['hits']} hits, {cache['misses']} misses{remote}")
@@ -160,7 +171,7 @@ def _summarise(console: Console, report: Report, seconds: float) -> None:
     if slowest := sorted(compiles or report.steps, key=lambda step: -step.seconds)[:3]:
         times = (f"{step.name.rpartition('/')[2]} {step.seconds:.1f} s" for step in slowest)
         lines.append(f"slowest: {', '.join(times)}")
-    if lines:
+    if lines := lines + report.advice:
         console.say("\n".join(lines))
         console.step_summary(f"{report.command}: {report.status}", "\n".join(lines))
     if report.status == "ok":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernsmith.arch import Version
 from kernsmith.errors import SettingError
-from kernsmith.python import interpreter, virtualenv
+from kernsmith.python import choose_torch, interpreter, virtualenv
 from kernsmith.python.interpreter import Python, Torch
 from kernsmith.python.virtualenv import Venv
 from kernsmith.runtime import machine, storage
@@ -32,6 +32,7 @@ class Needs:
     torch: bool = False
     must_import: bool = False  # The result is bound for the chosen Python, and for its torch.
     install: bool = False
+    cache: bool = False  # It is long enough to be worth downloading a compiler cache.
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ class Plan:
     ) -> Environment:
         runner, offline, python = self.runner, self.options.offline, self.python
         toolchain = self.toolchain.provide(runner, offline)
+        cache = caches.provide(runner, self.options, self.cache) if self.needs.cache else self.cache
         _announce(runner, toolchain)
         # An extension needs only a torch's headers and libraries, and uses them where they lie.
         is_in_place = self.needs.must_import and isinstance(self.torch, Torch)
@@ -108,18 +110,21 @@ class Plan:
         venv = virtualenv.choose(work, session, python, offline)
         if isinstance(to_install, Version):
             runner.say(f"Building against torch {to_install} from PyPI.")
-        for wish in virtualenv.fill(runner, venv, python, needs, to_install, wishes):
+        for wish in virtualenv.fill(runner, venv, python, needs, to_install, wishes, is_in_place):
             runner.say(f"Going on without {wish}, which can't be had and compiling may not need.")
 
+        runner.report.toolchain["python"] = venv.version
         torch = self.torch
         if to_install and (inside := runner.do(interpreter.describe, venv.python)):
             python, torch = inside, inside.torch
+            if toolchain.cuda and isinstance(to_install, Version):
+                choose_torch.check_installed(torch, toolchain.cuda)
         if isinstance(torch, Version):
             torch = Torch.expected(torch, venv.packages)
         elif torch:
             runner.report.toolchain["torch"] = torch.version
             runner.say(f"Using {torch} at {torch.folder}.")
-        return Environment(runner, self.options, work, toolchain, self.cache, venv, python, torch)
+        return Environment(runner, self.options, work, toolchain, cache, venv, python, torch)
 
 
 def plan(runner: Runner, options: Options, work: Path, needs: Needs) -> Plan:

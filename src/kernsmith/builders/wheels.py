@@ -1,23 +1,25 @@
-"""A checked wheel of a scikit-build-core project."""
+"""The one builder of wheels, for any PEP 517 project."""
 
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernsmith.arch import Arch
-from kernsmith.artifacts import contents
-from kernsmith.builders import compiling
+from kernsmith.artifacts import contents, wheelfile
+from kernsmith.builders import compiling, finishing
+from kernsmith.builders import project as projects
 from kernsmith.builders.build import Build
 from kernsmith.builders.launching import Launcher
 from kernsmith.builders.pipeline import Environment, Needs, Plan
-from kernsmith.errors import SettingError
-from kernsmith.python import interpreter, requirements, virtualenv
+from kernsmith.builders.project import Project
+from kernsmith.builders.shortcut import Shortcut
+from kernsmith.errors import CheckError
+from kernsmith.python import virtualenv
 from kernsmith.python.interpreter import Python
 from kernsmith.runtime import storage
 from kernsmith.runtime.process import Command
-from kernsmith.settings import config
 from kernsmith.settings.options import (
     DEFAULT,
     Options,
@@ -36,8 +38,15 @@ from kernsmith.tools.uv import uv
 
 
 @dataclass(frozen=True)
-class WheelOptions(Options):
-    source: Path | None = option("DIR", "The project to build", Path)
+class PackageOptions(Options):
+    """Those of every build that makes wheels."""
+
+    manylinux: bool = switch("Give the wheel the lowest manylinux tag that is true of it")
+    install: bool = switch("Install the wheel into the target Python")
+
+
+@dataclass(frozen=True)
+class WheelOptions(PackageOptions):
     rocm: bool = switch("Build for AMD GPUs with hipcc")
     cmake_args: tuple[str, ...] = option(
         "ARGS",
@@ -47,13 +56,29 @@ class WheelOptions(Options):
         env=("CMAKE_ARGS",),
         repeats=True,
     )
-    install: bool = switch("Install the wheel into the target Python")
+    local_version: bool = switch("Add CUDA and torch to the version, as in +cu130torch2.16")
 
     def stated(self, keys: Sequence[str]) -> dict[Source, str]:
         """What the user's CMake arguments say of these variables."""
         defined, (kind, origin) = cmake.defines(self.cmake_args), self.sources["cmake_args"]
         keys = [key for key in keys if defined.get(key, "").upper() not in ("", "OFF")]
         return {Source(kind, f"-D{key} in {origin}"): defined[key] for key in keys}
+
+
+@dataclass(frozen=True)
+class CMakeOptions(WheelOptions):
+    source: Path | None = option("DIR", "The project to build", Path)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A project's source: a folder of the user's, or what `fetch` brings into the work folder."""
+
+    state: Path | str  # As for Shortcut.
+    fetch: Callable[[], Path] | None = None
+    defines: Mapping[str, str] = field(default_factory=dict)  # For CMake.
+    sets_archs: bool = False  # Whether kernsmith's archs replace those that the project hard-codes.
+    is_copied: bool = False  # Even where its backend is known to write nothing into it.
 
 
 def plan(
@@ -78,107 +103,164 @@ def plan(
         stated = options.stated(nvcc.CMAKE_LISTS)
         return nvcc.choose(build.runner, options, python, default_archs(python), adjust, stated)
 
-    return build.plan(
-        Needs(toolchain, options.root / "dist", 2, torch=torch, install=options.install)
+    needs = Needs(
+        toolchain, options.root / "dist", 2, torch=torch, install=options.install, cache=True
     )
+    return build.plan(needs)
 
 
-def local_project(build: Build, folder: Path, source: Source) -> Path:
-    """The folder to build: the user's own, or else a copy that is complete and has a safe path."""
-    storage.require_file(folder, "pyproject.toml", "a Python project", source)
-    build.runner.note_setting("source", folder, source)
+def build_wheel(build: Build, options: WheelOptions, plan: Plan, tree: Tree) -> None:
+    runner, known = build.runner, projects.known(options.config.get("projects", {}))
+    project = (
+        projects.read(tree.state, known)
+        if isinstance(tree.state, Path) and not tree.fetch
+        else None
+    )
+    shortcut = Shortcut(build, plan, tree.state)
+    if not runner.do(shortcut.is_taken):
+        if not project:
+            assert tree.fetch
+            folder = tree.fetch()
+            project = runner.do(projects.read, folder, known) or Project(folder)
+        assert plan.python
+        project.check_python(plan.python.version)
+        plan = plan.with_torch() if project.needs_torch else replace(plan, torch=None)
+        project = _private(build, project, tree.is_copied)
+        environment = build.prepare(plan, project.needs, complete=True)
+        _compile(environment, options, project, tree)
+        runner.do(_publish, build, options, project, tree)
+        runner.do(lambda: shortcut.remember(environment, _ninja_files(build.work)))
+    elif project and project.needs_torch:
+        plan = plan.with_torch()
+    if options.install:
+        install(build, plan)
+
+
+def install(build: Build, plan: Plan) -> None:
+    assert plan.python
+    wheels = [Path(each.path) for each in build.report.artifacts]
+    torch = plan.torch if plan.python.torch is None else None
+    virtualenv.install(build.runner, plan.python, wheels, torch, build.options.offline)
+
+
+def _private(build: Build, project: Project, always: bool) -> Project:
+    """A copy, unless the tree is ours already, or is whole and its backend writes nothing there."""
+    runner, folder = build.runner, project.folder
+    if folder.is_relative_to(build.work) or not folder.exists():
+        return project
+    git.warn_if_refused(runner, folder)
     if missing := git.missing_submodules(folder):
-        build.runner.say(f"Building a copy of {folder}, which lacks {', '.join(missing)}.")
-    elif not cmake.can_take(folder):
-        build.runner.say(f"Building a copy of {folder}, whose path CMake or nvcc can't take.")
-    else:
-        return folder
-    copy, offline = build.work / "copy", build.options.offline
-    return git.private_copy(build.runner, folder, copy, [build.output_dir], offline)
-
-
-def _build_requirements(project: Path) -> list[str]:
-    storage.require_file(project, "pyproject.toml", "a Python project", "the repository")
-    system = config.read_toml(project / "pyproject.toml").get("build-system", {})
-    if "scikit_build_core" not in system.get("build-backend", ""):
-        raise SettingError(
-            f"{project} is not a scikit-build-core project", "Name one with --source."
-        )
-    return list(system.get("requires", []))
+        runner.say(f"Building a copy of {folder}, which lacks {', '.join(missing)}.")
+    elif project.uses_cmake_backend and cmake.can_take(folder) and not always:
+        return project
+    skip = [build.output_dir, build.options.report, *projects.leftovers(folder)]
+    return replace(
+        project,
+        folder=git.private_copy(runner, folder, build.work / "copy", skip, build.options.offline),
+    )
 
 
 def backend_command(environment: Environment, project: Path) -> Command:
     """Builds a project's wheel into the work folder's dist/, with what the virtualenv holds."""
-    build = uv(environment.options.offline)["build", "--wheel", "--no-build-isolation"]
-    return build[
+    build = uv(environment.options.offline)[
+        "--no-config", "build", "--wheel", "--no-build-isolation"
+    ]
+    build = build[
         "--python", environment.venv.python, "--out-dir", environment.work / "dist", project
     ]
+    return build.with_env(**wheelfile.steady_time())
 
 
-def unpack(environment: Environment, wheels: Sequence[Path]) -> Path:
-    """Install wheels alone into a scratch folder, to try them from there."""
-    site = storage.emptied(environment.work / "trial")
-    install = environment.venv.pip("install")["--no-deps", "--no-cache", "--target", site]
-    environment.runner.run("Unpack the wheels", install[wheels])
-    return site
-
-
-def build_wheel(
-    build: Build, options: WheelOptions, plan: Plan, project: Path, defines: Mapping[str, str]
-) -> None:
-    runner, folder, dist = build.runner, build.work / "cmake", build.work / "dist"
-    is_fetched = project.is_relative_to(build.work)
-    needs = runner.do(_build_requirements, project) if is_fetched else _build_requirements(project)
-    needs = ["scikit-build-core", "torch"] if needs is None else needs  # As most have.
-    plan = (
-        plan.with_torch() if any(map(requirements.is_torch, needs)) else replace(plan, torch=None)
+def _compile(environment: Environment, options: WheelOptions, project: Project, tree: Tree) -> None:
+    runner, work, tools = environment.runner, environment.work, environment.toolchain
+    launcher, ours = Launcher(environment), tools.cmake_defines()
+    theirs = (
+        options.cmake_args
+        if options.from_flag("cmake_args")
+        else cmake.without_condas(options.cmake_args)
     )
-    environment = build.prepare(
-        plan, [*requirements.without_torch(needs), "cmake", "ninja"]
-    ).completed()
-
-    launcher, ours = Launcher(environment), environment.toolchain.cmake_defines()
-    arguments = cmake.combine({**ours, **defines, **launcher.cmake_defines()}, options.cmake_args)
+    arguments = cmake.combine({**ours, **tree.defines, **launcher.cmake_defines()}, theirs)
     if cmake.defines(arguments)["GPU_BACKEND"] != ours["GPU_BACKEND"]:
         arguments.append(f"-DGPU_BACKEND={ours['GPU_BACKEND']}")  # Projects compare it in capitals.
-    env = launcher.wrap_compilers() | {
-        "CMAKE_ARGS": shlex.join(arguments),
-        "CMAKE_GENERATOR": "Ninja",
-    }
+    env = project.variables(tools.archs) | launcher.wrap_compilers()
+    env |= {"CMAKE_ARGS": shlex.join(arguments), "CMAKE_GENERATOR": "Ninja"}
     # scikit-build-core searches only the virtualenv, and a borrowed torch lies outside it.
     prefixes = [*map(str, environment.sites), os.environ.get("CMAKE_PREFIX_PATH", "")]
     env["CMAKE_PREFIX_PATH"] = os.pathsep.join(filter(None, prefixes))
-    command = backend_command(environment, project)[f"-Cbuild-dir={folder}"].with_env(**env)
-    if build_type := cmake.defines(arguments).get("CMAKE_BUILD_TYPE"):
-        command = command[f"-Ccmake.build-type={build_type}"]  # It ignores this one in CMAKE_ARGS.
+    command = backend_command(environment, project.folder).with_env(**env)
+    if project.uses_cmake_backend:
+        command = command[f"-Cbuild-dir={work / 'cmake'}"]
+        if build_type := cmake.defines(arguments).get("CMAKE_BUILD_TYPE"):
+            command = command[f"-Ccmake.build-type={build_type}"]  # It ignores CMAKE_ARGS for this.
 
-    # CMake starts afresh, so nothing stale survives. The launcher has the objects that still hold.
-    runner.do(storage.emptied, folder)
-    runner.do(storage.emptied, dist)
+    # The backend starts afresh, so nothing stale survives. The launcher has the objects that hold.
+    for folder in ("cmake", "dist", "finished"):
+        runner.do(storage.emptied, work / folder)
+    is_in_root = work.is_relative_to(options.root) and not project.folder.is_relative_to(work)
     job = compiling.Compilation(
         "Build the wheel",
         lambda jobs: command,
-        base=options.root if build.work.is_relative_to(options.root) else build.work,
+        base=options.root if is_in_root else work,
         gib_each=compiling.TEMPLATE_GIB if environment.torch else compiling.PLAIN_GIB,
-        # Only CMake knows the count. A project with a few files beside its top gets nvcc threads.
-        cuda_files=len(list(project.glob("*/*.cu"))),
-        objects=folder,
+        # Only the backend knows the count. A few files near the top are worth nvcc threads.
+        cuda_files=len([*project.folder.glob("*/*.cu"), *project.folder.glob("*/*/*/*.cu")]),
+        objects=work / "cmake" if project.uses_cmake_backend else project.folder / "build",
+        sets_archs=tree.sets_archs,
     )
     compiling.compile(environment, job)
-    published = [
-        build.publish(wheel, codes=environment.toolchain.codes, check=lambda: _import(environment))
-        for wheel in runner.do(lambda: sorted(dist.glob("*.whl"))) or []
+
+
+def _publish(build: Build, options: WheelOptions, project: Project, tree: Tree) -> None:
+    environment = build.environment
+    [wheel] = build.work.glob("dist/*.whl")
+    inside, journal = contents.inspect(wheel), Launcher(environment).journal()
+    with_code = [each for each in inside if each.codes or each.has_unread_device_code]
+    fix = f'Set what turns its GPU build on, under [tool.kernsmith.projects.{project.name}] as env = {{ NAME = "1" }}.'
+    fix += f" Its setup.py reads {', '.join(project.switches)}." if project.switches else ""
+    if not with_code and (tree.sets_archs or not contents.codes(inside)):
+        cause = "The project fell back to a build for the CPU, or to pure Python."
+        raise CheckError(f"{wheel.name} holds no GPU code", fix, cause=cause)
+    made = {Path(entry["output"]).name.partition(".")[0] for entry in journal}
+    ran = any(
+        source.endswith((".cu", ".hip")) or "nvcc" in entry["argv"][0]
+        for entry in journal
+        for source in entry["sources"]
+    )
+    foreign = [
+        e.name
+        for e in with_code
+        if not ran
+        or (Path(e.name).name.partition(".")[0] not in made and (project.folder / e.name).exists())
     ]
-    if options.install and plan.python:
-        virtualenv.install(runner, plan.python, published, plan.torch, options.offline)
+    if tree.sets_archs and (
+        foreign := [name for name in foreign if Path(name).name not in options.provided]
+    ):
+        cause = "The project downloaded it, or found it in its tree, or ran a compiler of its own."
+        problem = f"the GPU code of {foreign[0]} was not compiled in this build"
+        raise CheckError(
+            problem,
+            f"Remove it from the tree, or pass --provided with its name. Or: {fix}",
+            cause=cause,
+        )
+    if any(
+        word.endswith("=native") and "-m" in word for entry in journal for word in entry["argv"]
+    ):
+        name = next(
+            e["sources"] or [e["output"]]
+            for e in journal
+            if any(w.endswith("=native") for w in e["argv"])
+        )[0]
+        build.notices.append(
+            f"{name} is compiled with -march=native, so {wheel.name} may crash on another processor"
+        )
+    held, wanted = contents.codes(inside), environment.toolchain.codes
+    if tree.sets_archs:  # A project's own suffix is kept.
+        wanted = [
+            next((code + s for s in ("", "a", "f") if code + s in held), code) for code in wanted
+        ]
+    local = finishing.local_version(environment) if options.local_version else ""
+    build.publish(wheel, codes=wanted, local_version=local, manylinux=options.manylinux)
 
 
-def _import(environment: Environment) -> None:
-    [wheel] = environment.work.glob("dist/*.whl")
-    inside = contents.inspect(wheel)
-    names = [e.name for e in inside if f"PyInit_{Path(e.name).name.partition('.')[0]}" in e.exports]
-    with environment.runner.stage("Import the wheel's modules"):
-        site = unpack(environment, [wheel])
-        load = interpreter.script(environment.venv.python, "import_module.py")
-        load = load[[site / name for name in names]].with_env(**environment.toolchain.loader_env())
-        environment.runner.run("Import", load)
+def _ninja_files(work: Path) -> list[Path]:
+    return [*work.glob("cmake/build.ninja"), *work.glob("*/build/**/build.ninja")]

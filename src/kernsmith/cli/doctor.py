@@ -25,7 +25,7 @@ def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:
     runner = DryRunner(Console(quiet=True), Report(recipe.name))
     try:
         options = resolve(recipe.name, recipe.options, request, lifecycle.all_options())
-        build = lifecycle.new_build(recipe, options, runner, None)
+        build = lifecycle.new_build(recipe, options, runner, request)
         with runner.working_in(build.work):
             recipe.run(build, options)
     except KernsmithError as error:

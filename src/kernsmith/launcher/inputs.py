@@ -97,6 +97,7 @@ class Survey:
     """
 
     def __init__(self, read: list[str], named: list[str], libraries: set[str] | None) -> None:
+        self.read = read
         self.files: Files = {}
         self.folders: Folders = {}
         self._disk, self._names = Disk(), set(libraries or ())

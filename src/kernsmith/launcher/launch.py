@@ -1,24 +1,22 @@
 """Run one compile or link unless its last result still holds, and record what it read."""
 
-import json
+import marshal
 import os
 import re
 import sys
 import time
 from typing import Any
 
-from kernsmith.launcher import inputs, step
-from kernsmith.launcher.inputs import Disk, Survey
+from kernsmith.launcher import inputs, slots, spawn, step
+from kernsmith.launcher.inputs import Disk
 from kernsmith.launcher.rewrite import rewrite
 from kernsmith.launcher.step import Step
 
-# ninja holds a command's whole output in memory, so it is shown only this much, and the end.
-SHOWN_BYTES = 1 << 20
+Record = dict[str, Any]
 INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one in its turn.
 _CMAKE_PROBE = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)"
 _FINGERPRINT = rb"kernsmith-fingerprint (\w+)\n"
-_UNSETTLED = 75
-_COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which stamps files.
+_EDITED = 75
 
 
 def main(*arguments: str) -> int:
@@ -28,43 +26,71 @@ def main(*arguments: str) -> int:
     folder, identity, target, *argv = arguments
     settings = step.load(f"{folder}/settings")
     os.environ[INSIDE] = "1"
-    argv = argv if target else rewrite(argv, settings)
+    argv, notes = (argv, []) if target else rewrite(argv, settings)
     this = Step(folder, identity, argv, os.getcwd())
     if not this.written or this.output.startswith("/dev/") or re.search(_CMAKE_PROBE, this.output):
         os.execvp(argv[0], argv)
-    entry = {"output": this.name, "record": this.record, "sources": this.sources, "status": 0}
-    entry |= {"verb": "compile" if this.compiles else "link", "argv": argv if target else []}
-    began = time.monotonic()
-    if this.compiles and (record := this.last_run(Disk())):
-        _write(this.depfile, record["depfile"])
-        _keep(this, record, _read(f"{this.stem}.kept"))
-        entry["how"] = "reused"
-    else:
-        entry |= _run(this, settings)
-    entry["seconds"] = round(time.monotonic() - began, 3)
+
+    # torch compiles one file at a time when it has no ninja, and only the link needs the objects.
+    is_deferred = this.compiles and "-MF" not in argv and "-DTORCH_API_INCLUDE_EXTENSION_H" in argv
+    stop = f"{folder}/failed/{target or 'deferred'}" if target or is_deferred else ""
+    if is_deferred:
+        slots.take_ticket(f"{folder}/deferred/{os.getpid()}")
+        if os.fork():
+            return 0
+    elif not this.compiles and not target:
+        while slots.held(f"{folder}/deferred"):
+            time.sleep(0.05)
+        if os.path.exists(f"{folder}/failed/deferred"):
+            return 1
+
+    entry = {"output": this.name, "record": this.record, "sources": this.sources, "cwd": this.cwd}
+    entry |= {"verb": "compile" if this.compiles else "link", "argv": argv, "notes": notes}
+    result = _reuse(this) or _run(this, settings, folder, stop)
+    if result["status"] and stop:
+        os.close(os.open(stop, os.O_CREAT))
     with open(f"{folder}/journal", "ab", buffering=0) as journal:
-        journal.write(json.dumps(entry).encode() + b"\n")
-    return int(str(entry["status"]))
+        journal.write(marshal.dumps(entry | result).hex().encode() + b"\n")
+    return int(result["status"])
 
 
-def _run(this: Step, settings: dict[str, Any]) -> dict[str, Any]:
-    _remove(this.record, this.output)
+def _reuse(this: Step) -> Record:
+    if not (this.compiles and this.name.endswith(".o") and (record := this.last_run(Disk()))):
+        return {}
+    spawn.write(this.depfile, record["depfile"])
+    spawn.write(this.output, spawn.read(f"{this.stem}.kept"))
+    _save(this, record)
+    return {"status": 0, "how": "reused"}
+
+
+def _save(this: Step, record: Record) -> None:
+    step.save(this.record, {**record, "made": inputs.signature(this.output)[:2]})
+
+
+def _run(this: Step, settings: Record, folder: str, stop: str) -> Record:
+    spawn.remove(this.record, this.output)
+    if this.compiles and "c++-header" not in this.argv:
+        need = settings["peaks"].get(this.name, settings["usual_peak"])
+        slots.admit(f"{folder}/slots", settings["jobs"], settings["memory"], need)
     for recache in (False, True):
-        start = time.clock_gettime_ns(_COARSE_CLOCK)
-        result = _attempt(this, settings, start, recache)
-        output = _excerpt(f"{this.stem}.log")
-        if result["status"] not in (0, _UNSETTLED):
+        start, began = spawn.now(), time.monotonic()
+        if stop and os.path.exists(stop):
+            return {"status": 1, "how": "stopped"}
+        spawn.remove(this.written, this.depfile, f"{this.stem}.survey")
+        result = _compile(this, settings, start, recache, stop) if this.compiles else _link(this)
+        output = spawn.excerpt(f"{this.stem}.log")
+        if result["status"] not in (0, _EDITED):
             break
-        survey = this.survey()
-        result["edited"] = _edited(this, survey, start)
+        survey = step.load(f"{this.stem}.survey") or _survey(this, start)
         stamp = re.search(_FINGERPRINT, output)
-        is_stale = result["how"] == "hit" and not (
-            stamp and stamp[1].decode() == survey.fingerprint
-        )
-        if not (result["status"] or result["edited"] or is_stale):
+        is_stale = result["how"] == "hit" and not (stamp and stamp[1] == survey["fingerprint"])
+        result |= {"status": 0, "edited": survey["edited"]}
+        if not (survey["edited"] or is_stale):
             break
-        result["status"] = 0
+    if result["status"] and stop and os.path.exists(stop) and not spawn.blames_the_source(output):
+        return {"status": 1, "how": "stopped"}
     sys.stderr.buffer.write(re.sub(_FINGERPRINT, b"", output))
+    result["seconds"] = round(time.monotonic() - began, 3)
     if result["status"]:
         return result
     if not (inputs.signature(this.written) or [0])[0]:
@@ -72,53 +98,66 @@ def _run(this: Step, settings: dict[str, Any]) -> dict[str, Any]:
         return result | {"status": 1}
     os.replace(this.written, this.output)
     # A link that also compiles doesn't tell which headers it read.
-    if not result["edited"] and (this.compiles or not this.sources):
-        record = {"key": this.key, "output": this.output}
-        record |= {"files": survey.files, "folders": survey.folders}  # type: ignore[dict-item]
-        if this.compiles:
-            _write(f"{this.stem}.kept", _read(this.output))
-        _keep(this, {**record, "depfile": _read(this.depfile) if this.compiles else b""})
+    if not survey["edited"] and (this.compiles or not this.sources):
+        if this.compiles and this.name.endswith(".o"):
+            spawn.write(f"{this.stem}.kept", spawn.read(this.output))
+        depfile = spawn.read(this.depfile) * this.compiles
+        _save(this, survey | {"key": this.key, "output": this.output, "depfile": depfile})
     return result
 
 
-def _edited(this: Step, survey: Survey, start: int) -> list[str]:
-    paths = {*survey.files, *survey.rivals} - {os.path.join(this.cwd, this.written)}
-    return inputs.changed_since(paths, start)
+def _survey(this: Step, start: int) -> Record:
+    survey = this.survey()
+    paths = {*survey.read, *survey.rivals}
+    record = {
+        "files": survey.files,
+        "folders": survey.folders,
+        "fingerprint": survey.fingerprint.encode(),
+    }
+    # A file that the command only names may be one that it writes, as a linker's map is.
+    for path in inputs.changed_since(survey.files.keys() - paths, start):
+        survey.files[path] = None, "unknown"
+    return record | {"edited": inputs.changed_since(paths, start)}
 
 
-def _keep(this: Step, record: dict[str, Any], content: bytes | None = None) -> None:
-    if content is not None:
-        _write(this.output, content)
-    step.save(this.record, {**record, "made": inputs.signature(this.output)[:2]})
+def _link(this: Step) -> Record:
+    log, is_nvcc = f"{this.stem}.log", os.path.basename(this.argv[0]) == "nvcc"
+    listing = ["-Xlinker", f"--dependency-file={this.depfile}"] * (not is_nvcc and not this.sources)
+    status, peak = spawn.spawn([*this.argv, *listing], {}, log)
+    if status and b"dependency-file" in spawn.excerpt(log):  # Before binutils 2.35.
+        status, peak = spawn.spawn(this.argv, {}, log)
+    return {"status": status, "peak": peak, "how": "ran"}
 
 
-def _attempt(this: Step, settings: dict[str, Any], start: int, recache: bool) -> dict[str, Any]:
+def _compile(this: Step, settings: Record, start: int, recache: bool, stop: str) -> Record:
     log, stats = f"{this.stem}.log", f"{this.stem}.stats"
-    _remove(this.written, this.depfile, stats)
-    if not this.compiles:
-        is_nvcc = os.path.basename(this.argv[0]) == "nvcc"
-        listing = ["-Xlinker", f"--dependency-file={this.depfile}"] * (not is_nvcc)
-        result = _spawn([*this.argv, *listing], {}, log)
-        if result["status"] and b"dependency-file" in _excerpt(log):  # Before binutils 2.35.
-            result = _spawn(this.argv, {}, log)
-        return result | {"how": "ran"}
     listing = ["-MD"] * ("-MD" not in this.argv) + ["-MF", this.depfile] * ("-MF" not in this.argv)
-    cache = [] if "c++-header" in this.argv else settings["cache"]
-    env = dict(settings["cache_env"])
-    env |= {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"} if recache else {}
+    argv, cache = [*this.argv, *listing], settings["cache"] * ("c++-header" not in this.argv)
+    env = settings["cache_env"] | dict.fromkeys(
+        ("CCACHE_RECACHE", "SCCACHE_RECACHE") * recache, "1"
+    )
+    spawn.remove(stats)
     if settings["cache_kind"] == "ccache":
         env["CCACHE_COMPILERCHECK"] = f"string:{this.identity}"
         env["CCACHE_STATSLOG"] = stats
         env["CCACHE_PREFIX"] = f"kernsmith-on-miss {os.environ.get('CCACHE_PREFIX', '')}"
         env["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(__file__)}/bin"
         env |= {"KERNSMITH_PYTHON": sys.executable, INSIDE: f"{this.stem}.started"}
-        step.save(env[INSIDE], {"start": start, "step": vars(this)})
-    result = _spawn([*cache, *this.argv, *listing], env, log)
-    events = re.findall(r"^\w+$", _read(stats).decode(errors="replace"), re.M)
-    if any(event.endswith("cache_hit") for event in events):
-        return result | {"how": "hit"}
-    is_miss = "cache_miss" in events or "recache" in events
-    return result | {"how": "miss" if is_miss else "ran", "uncached": not is_miss and events[-1:]}
+        step.save(env[INSIDE], {"start": start, "step": this.arguments})
+    status, peak = spawn.spawn([*cache, *argv], env, log, stop)
+    is_unexplained = status not in (0, _EDITED, 137, 143) and not spawn.blames_the_source(
+        spawn.excerpt(log)
+    )
+    if cache and is_unexplained and not spawn.spawn(argv, {}, os.devnull, stop)[0]:
+        spawn.remove(this.written)
+        name = os.path.basename(argv[0])
+        print(
+            f"error: {cache[0]} doesn't work with {name} here; alone, it compiles", file=sys.stderr
+        )
+    events = re.findall(r"^\w+$", spawn.read(stats).decode(errors="replace"), re.M)
+    is_hit = any(event.endswith("cache_hit") for event in events)
+    how = "hit" if is_hit else "miss" if {"cache_miss", "recache"} & set(events) else "ran"
+    return {"status": status, "peak": peak, "how": how, "uncached": events[-1:] * (how == "ran")}
 
 
 def _on_miss(argv: list[str]) -> int:
@@ -127,48 +166,9 @@ def _on_miss(argv: list[str]) -> int:
     ccache stores nothing if this fails, and plays back what this prints with each later hit.
     """
     started = step.load(os.environ[INSIDE])
-    if status := _spawn(argv, {}, None)["status"]:
-        return int(status)
-    this = Step.__new__(Step)
-    vars(this).update(started["step"])
-    survey = this.survey()
-    print(f"kernsmith-fingerprint {survey.fingerprint}", file=sys.stderr)
-    return _UNSETTLED if _edited(this, survey, started["start"]) else 0
-
-
-def _spawn(argv: list[str], env: dict[str, str], log: str | None) -> dict[str, Any]:
-    """An empty value in `env` unsets that variable."""
-    whole = {name: value for name, value in (os.environ | env).items() if env.get(name) != ""}
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-    actions = [(os.POSIX_SPAWN_OPEN, 1, log, flags, 0o666), (os.POSIX_SPAWN_DUP2, 1, 2)]
-    # Python ignores SIGPIPE and SIGXFSZ, and the compiler would inherit that.
-    child = os.posix_spawnp(
-        argv[0], argv, whole, file_actions=actions * bool(log), setsigdef=(13, 25)
-    )
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return {"status": code if code >= 0 else 128 - code}
-
-
-def _excerpt(log: str) -> bytes:
-    with open(log, "rb") as file:
-        start = file.read(SHOWN_BYTES)
-        file.seek(max(len(start), os.path.getsize(log) - 8192))
-        return start + file.read()
-
-
-def _read(path: str) -> bytes:
-    if not os.path.exists(path):
-        return b""
-    with open(path, "rb") as file:
-        return file.read()
-
-
-def _write(path: str, content: bytes) -> None:
-    _remove(path)  # ccache may have made it a hard link.
-    with open(path, "wb") as file:
-        file.write(content)
-
-
-def _remove(*paths: str) -> None:
-    for path in filter(os.path.lexists, paths):
-        os.unlink(path)
+    if status := spawn.spawn(argv, {})[0]:
+        return status
+    this = Step(*started["step"])
+    step.save(f"{this.stem}.survey", survey := _survey(this, started["start"]))
+    print(f"kernsmith-fingerprint {survey['fingerprint'].decode()}", file=sys.stderr)
+    return _EDITED if survey["edited"] else 0

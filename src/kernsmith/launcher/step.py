@@ -70,6 +70,7 @@ def holds(path: str, disk: Disk) -> dict[str, Any]:
 class Step:
     def __init__(self, folder: str, identity: str, argv: Sequence[str], cwd: str) -> None:
         self.argv, self.cwd = list(argv), cwd
+        self.arguments = folder, identity, self.argv, cwd
         self.identity = digest(identity, variables())
         self.key = digest(self.identity, cwd, self.argv)
         self.compiles = not _COMPILES.isdisjoint(argv)

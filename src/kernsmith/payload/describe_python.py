@@ -45,6 +45,7 @@ def describe_python() -> dict[str, Any]:
         "sites": [path for path in sys.path if path in sites or path.endswith("-packages")],
         "managed": managed,
         "writable": os.access(packages, os.W_OK) or not os.path.exists(packages),
+        "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
         "torch": describe_torch(),
     }
 

@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import re
+import site
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -67,10 +68,11 @@ def describe(spec: Any) -> dict[str, Any]:
 
 def main() -> None:
     request = json.loads(Path(sys.argv.pop(1)).read_text())
-    sys.path[0] = os.getcwd()
     if "find" in request:
+        site.addsitedir(os.getcwd())
         missing = unfound(request["find"])
         sys.exit(f"error: FlashInfer finds no prebuilt {missing[0]}" if missing else 0)
+    sys.path[0] = os.getcwd()
     aot, core = map(importlib.import_module, ("flashinfer.aot", "flashinfer.jit.core"))
     build = aot.build_jit_specs
     answer: dict[str, Any] = {"unfound": unfound(request["probe"])}

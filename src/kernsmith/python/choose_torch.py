@@ -1,7 +1,7 @@
 """Which torch to build against: a Python's own, or a release from PyPI."""
 
 from kernsmith.arch import Version
-from kernsmith.errors import SettingError
+from kernsmith.errors import MachineError, SettingError
 from kernsmith.python import torches
 from kernsmith.python.interpreter import Python, Torch
 from kernsmith.runtime.runner import Runner
@@ -51,6 +51,16 @@ def for_cuda(
             "Install a torch that fits, and name its Python with --python.",
         )
     return wanted
+
+
+def check_installed(torch: Torch | None, cuda: Version) -> None:
+    """An index may give another build of a release than PyPI does."""
+    if torch and (misfit := _misfit(torch, cuda, None)):
+        raise MachineError(
+            f"the package index gave {torch}, {misfit[0]}",
+            "Point UV_DEFAULT_INDEX at an index whose torch is for this CUDA, or install one "
+            "yourself and name its Python with --python.",
+        )
 
 
 def _misfit(torch: Torch, cuda: Version, below: Version | None) -> tuple[str, str] | None:

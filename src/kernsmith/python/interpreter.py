@@ -73,6 +73,7 @@ class Python:
     sites: list[str]
     managed: bool  # The OS forbids installing into it (PEP 668).
     writable: bool
+    free_threaded: bool
     torch: Torch | None
 
     def __str__(self) -> str:
@@ -120,7 +121,7 @@ def find(runner: Runner, options: Options) -> Python:
         path, source = shutil.which("python3") or sys.executable, detected("PATH")
     elif isinstance(wanted, Path):
         path = shutil.which(wanted / "bin/python" if wanted.is_dir() else wanted) or ""
-    elif re.fullmatch(r"3\.[\d.]+", wanted):
+    elif re.fullmatch(r"3\.[\d.]+t?", wanted):
         path = process.ask(uv(False)["python", "find", "--system", "--no-project", wanted]).out
     else:
         in_venv = options.started_in / wanted / "bin/python"
@@ -131,6 +132,9 @@ def find(runner: Runner, options: Options) -> Python:
             raise SettingError(problem, "Name a Python, a virtualenv or a version.")
         runner.missing(problem, "Install it, or name another with --python.")
     python = describe(Path(str(path).rstrip("\n") or sys.executable))
+    if python.free_threaded:
+        problem = f"{python} is a free-threaded build, which kernsmith can't build for"
+        raise SettingError(problem, "Name a Python that has the GIL with --python.")
     runner.note_setting("python", python.executable, source)
     return python
 

@@ -1,5 +1,6 @@
 """Which torch release fits which CUDA and which Python."""
 
+import platform
 from typing import NamedTuple
 
 from kernsmith.arch import Version
@@ -25,11 +26,20 @@ _ROWS = [
     ("2.11 2.12 2.13 2.14", "13.0 3.10 3.14"),
     ("2.15 2.16", "13.2 3.11 3.15"),
 ]
-RELEASES = {
-    Version.parse(torch): Release(*map(Version.parse, facts.split()))
-    for torches, facts in _ROWS
-    for torch in torches.split()
-}
+_FIRST_ARM_CUDA = Version(2, 11)  # PyPI's earlier builds for aarch64 have no CUDA.
+
+
+def releases(cpu: str = platform.machine()) -> dict[Version, Release]:
+    """Those on PyPI that have CUDA."""
+    rows = ((Version.parse(torch), facts) for torches, facts in _ROWS for torch in torches.split())
+    return {
+        torch: Release(*map(Version.parse, facts.split()))
+        for torch, facts in rows
+        if cpu != "aarch64" or torch >= _FIRST_ARM_CUDA
+    }
+
+
+RELEASES = releases()
 
 
 def best(cuda: Version, python: Version, below: Version | None = None) -> Version | None:
@@ -48,6 +58,8 @@ def best(cuda: Version, python: Version, below: Version | None = None) -> Versio
 def conflict(torch: Version, cuda: Version | None, python: Version | None) -> str | None:
     """Why PyPI's build of `torch` can't be used, if it can't. Unknown releases pass."""
     release = RELEASES.get(torch)
+    if not release and torch in releases("x86_64"):
+        return f"PyPI's torch {torch} for this processor has no CUDA"
     if release and cuda and release.cuda.major != cuda.major:
         return f"PyPI's torch {torch} is built for CUDA {release.cuda}, but the toolkit is {cuda}"
     if release and python and not release.has_python(python):

@@ -92,6 +92,7 @@ def fill(
     needs: Sequence[str],
     torch: Torch | Version | None = None,
     wishes: Sequence[str] = (),
+    keeps_torch: bool = False,
 ) -> list[str]:
     """Have the virtualenv hold `needs`, `torch`, and those of `wishes` that can be had.
 
@@ -123,7 +124,7 @@ def fill(
         runner.do(storage.write, venv.packages / "kernsmith-borrowed.pth", "".join(lines))
         if venv.offline:
             needs, wishes = _absent(needs, borrowed), _absent(wishes, borrowed)
-        keeps_torch = bool(borrowed or (torch and not wanted))
+        keeps_torch = keeps_torch or bool(borrowed or (torch and not wanted))
         install = venv.pip("install")[_leave_torch() * keeps_torch]
         unmet = _install(runner, install, needs, wishes)
         added = (added & venv.installed()) | (venv.installed() - before)
@@ -137,10 +138,14 @@ def _install(
     def can_have(*more: str) -> bool:
         return not runner.do(lambda: process.ask(install["--dry-run", "--", needs, more]).status)
 
-    unmet = [] if not wishes or can_have(*wishes) else [w for w in wishes if not can_have(w)]
-    if wanted := [*needs, *(each for each in wishes if each not in unmet)]:
-        runner.run("Install the build requirements", install["--", wanted])
-    return unmet
+    granted = list(wishes)
+    if wishes and not can_have(*wishes):
+        granted = []
+        for wish in wishes:
+            granted += [wish] * can_have(*granted, wish)
+    if needs or granted:
+        runner.run("Install the build requirements", install["--", needs, granted])
+    return [wish for wish in wishes if wish not in granted]
 
 
 def _absent(needs: Sequence[str], sites: list[str]) -> list[str]:
@@ -154,9 +159,14 @@ def _leave_torch() -> list[str]:
     return ["--excludes", excludes.as_uri()]  # uv splits a plain path at spaces.
 
 
+def _may_break_system() -> bool:
+    values = (os.environ.get(f"{tool}_BREAK_SYSTEM_PACKAGES", "") for tool in ("PIP", "UV"))
+    return any(value.lower() in ("1", "true", "yes", "on") for value in values)
+
+
 def check_installable(runner: Runner, python: Python) -> None:
-    if python.managed or not python.writable:
-        reason = "the OS manages its packages" if python.managed else "it is read-only"
+    if (python.managed and not _may_break_system()) or not python.writable:
+        reason = "the OS manages its packages" if python.writable else "it is read-only"
         runner.missing(
             f"can't install into {python}: {reason}",
             "Name a virtualenv with --python, or pass --no-install.",
@@ -172,6 +182,7 @@ def install(
 ) -> None:
     """Install wheels into a user's Python. A torch that is there stays as it is."""
     command = uv(offline)["pip", "install", "--python", python.executable]
+    command = command[["--break-system-packages"] * _may_break_system()]
     for wheel in wheels:
         command = command["--reinstall-package", wheel.name.partition("-")[0]]
     if offline:

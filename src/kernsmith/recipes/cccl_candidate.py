@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from kernsmith import payload
@@ -48,7 +49,19 @@ def check(cccl: str | Path, tag: str | None, origin: object) -> None:
         raise SettingError(f"{cccl} is an include tree, so it has no {tag}", "Unset CCCL_TAG.")
 
 
-def install(environment: Environment, cccl: str | Path, tag: str | None) -> Path | None:
+def use(environment: Environment, cccl: str | Path, tag: str | None) -> str | None:
+    """Put the candidate in the private toolkit, and return its version."""
+    runner, tools = environment.runner, environment.toolchain
+    if not ((headers := _install(environment, cccl, tag)) and tools.cuda and tools.private):
+        return None
+    changed = runner.do(overlay, headers, tools.cuda.major, tools.private)
+    runner.say(
+        f"Testing CCCL {version(headers)}; {changed or 0} header(s) differ from the last run."
+    )
+    return version(headers)
+
+
+def _install(environment: Environment, cccl: str | Path, tag: str | None) -> Path | None:
     """The candidate's installed headers."""
     runner, work = environment.runner, environment.work
     is_plain_folder = isinstance(cccl, Path) and not (cccl / INSTALL_SCRIPT).exists()
@@ -60,8 +73,11 @@ def install(environment: Environment, cccl: str | Path, tag: str | None) -> Path
     if not commit or not storage.is_stamped(prefix, commit):
         runner.do(storage.require_file, clone, INSTALL_SCRIPT, "CCCL", "--cccl")
         runner.do(storage.emptied, prefix)  # Or a header that CCCL deleted would live on.
+        # CCCL's own CMake looks for a toolkit, and the private one may have no CCCL yet.
+        environment = replace(environment, toolchain=replace(environment.toolchain, private=None))
         script = process.program("bash")[clone / INSTALL_SCRIPT, prefix]
-        runner.run("Install CCCL", script.with_env(**environment.variables()).with_cwd(work))
+        with runner.console.mode(hushed=True):
+            runner.run("Install CCCL", script.with_env(**environment.variables()).with_cwd(work))
     if not commit:
         return None
     if not (tree := header_tree(prefix)):
@@ -79,6 +95,7 @@ def _fetch(
         )
 
     if isinstance(cccl, Path):
+        git.warn_if_refused(runner, cccl)
         if not tag and git.ask(cccl, "status", "--porcelain", "--untracked-files=normal"):
             runner.warn(f"{cccl} has uncommitted changes, which this check leaves out")
         origin = git.ask(cccl, "remote", "get-url", "origin")

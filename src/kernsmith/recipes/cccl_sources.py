@@ -1,16 +1,19 @@
 """What is compiled against a candidate CCCL: PyTorch's CUDA sources, or our three small ones."""
 
+import fnmatch
 import os
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from kernsmith import arch, payload
 from kernsmith.builders.flags import TORCH_DEVICE_DEFINES
 from kernsmith.builders.launching import Launcher
 from kernsmith.builders.pipeline import Environment
-from kernsmith.errors import CheckError
+from kernsmith.errors import CheckError, SettingError
 from kernsmith.launcher import step
 from kernsmith.python import interpreter, requirements
 from kernsmith.recipes.cccl_verdict import Compiles, Trial
@@ -20,6 +23,39 @@ from kernsmith.tools import cmake
 
 _LIBRARY = "lib/libtorch_cuda.so"
 _MATH_LIBRARIES = "cublas,cufft,cufile,curand,cusolver,cusparse,nvjitlink,nvrtc,nvtx"
+
+
+class Shard(NamedTuple):
+    number: int
+    total: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip(), re.ASCII)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise SettingError(f"{text!r} is not a shard", "Write I/N, with I from 1 to N.")
+        return cls(int(match[1]), int(match[2]))
+
+    def holds(self, target: str) -> bool:
+        """By name alone, so that jobs agree even if PyTorch gains a file between their clones."""
+        return zlib.crc32(target.encode()) % self.total == self.number - 1
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+
+def share(targets: list[str], patterns: Sequence[str], shard: Shard) -> list[str]:
+    """A pattern may match any part of a target's path."""
+    matches = {pattern: fnmatch.filter(targets, f"*{pattern}*") for pattern in patterns or "*"}
+    for pattern in (each for each, found in matches.items() if targets and not found):
+        raise SettingError(
+            f"--target {pattern} matches no target", f"Match one such as {targets[0]}."
+        )
+    return [
+        each
+        for each in targets
+        if shard.holds(each) and any(each in found for found in matches.values())
+    ]
 
 
 def requirements_of(pytorch: Path, toolchain: Toolchain) -> list[str]:

@@ -60,6 +60,7 @@ class Trial:
             base=self.environment.work,
             gib_each=compiling.TEMPLATE_GIB,
             cuda_files=len(targets),
+            due=list(targets),
         )
         try:
             compiling.compile(self.environment, job)

@@ -10,7 +10,7 @@ from kernsmith.arch import Arch
 from kernsmith.builders import wheels
 from kernsmith.builders.build import Build
 from kernsmith.builders.lifecycle import recipe
-from kernsmith.builders.wheels import WheelOptions
+from kernsmith.builders.wheels import CMakeOptions, Tree
 from kernsmith.errors import SettingError
 from kernsmith.python import interpreter
 from kernsmith.python.interpreter import Python
@@ -25,7 +25,7 @@ _SUBFOLDER = "fastvideo-kernel"
 
 
 @dataclass(frozen=True)
-class FastVideoOptions(WheelOptions):
+class FastVideoOptions(CMakeOptions):
     repo: str | Path = option("URL", "Repository", location, _REPO)
     ref: str | None = option("REF", "Clone this branch, tag or commit", git_ref)
     install: bool = switch("Install the wheel into the target Python", True)
@@ -41,10 +41,12 @@ def fastvideo_kernel(build: Build, options: FastVideoOptions) -> None:
     plan = wheels.plan(
         build, options, lambda python: partial(_visible, python), adjust, torch=clones
     )
-    project = _clone(build, options) if clones else _local(build, options)
     has_hopper = any(each.name == "90a" for each in plan.toolchain.archs)
     kittens = "ON" if has_hopper and platform.machine() != "aarch64" else "OFF"
-    wheels.build_wheel(build, options, plan, project, {"FASTVIDEO_KERNEL_BUILD_TK": kittens})
+    tree = _remote(build, options) if clones else Tree(_local(build, options))
+    wheels.build_wheel(
+        build, options, plan, replace(tree, defines={"FASTVIDEO_KERNEL_BUILD_TK": kittens})
+    )
 
 
 def _visible(python: Python | None, runner: Runner, _: object) -> tuple[list[Arch], Source]:
@@ -61,19 +63,29 @@ def _visible(python: Python | None, runner: Runner, _: object) -> tuple[list[Arc
 
 
 def _with_special_instructions(runner: Runner, archs: list[Arch]) -> list[Arch]:
-    """Without the suffix, upstream silently leaves out its ThunderKittens and FP4 kernels."""
-    plain = (Arch(90), Arch(120))
+    """Without the suffix, upstream silently leaves out its Hopper, Blackwell and FP4 kernels."""
+    plain = (Arch(90), Arch(100), Arch(120))
     for each in filter(plain.__contains__, archs):
         runner.say(f"Building {each} as {each}a, which FastVideo's kernels for that GPU need.")
     return arch.merge(replace(each, suffix="a") if each in plain else each for each in archs)
 
 
-def _clone(build: Build, options: FastVideoOptions) -> Path:
-    clone, ref, offline = build.work / "clone", options.ref or "HEAD", options.offline
-    git.checkout(
-        build.runner, "FastVideo", options.repo, ref, clone, offline=offline, submodules=_SUBFOLDER
-    )
-    return clone / _SUBFOLDER if (clone / _SUBFOLDER).is_dir() else clone
+def _remote(build: Build, options: FastVideoOptions) -> Tree:
+    clone, repo, ref = build.work / "clone", options.repo, options.ref or "HEAD"
+
+    def fetch() -> Path:
+        git.checkout(
+            build.runner,
+            "FastVideo",
+            repo,
+            ref,
+            clone,
+            offline=options.offline,
+            submodules=_SUBFOLDER,
+        )
+        return clone / _SUBFOLDER if (clone / _SUBFOLDER).is_dir() else clone
+
+    return Tree(build.runner.do(git.remote_state, repo, ref, options.offline) or "", fetch)
 
 
 def _local(build: Build, options: FastVideoOptions) -> Path:
@@ -83,4 +95,5 @@ def _local(build: Build, options: FastVideoOptions) -> Path:
     if not options.source and not (folder / "CMakeLists.txt").exists():
         fix = "Pass --source DIR, or --ref to clone it."
         raise SettingError(f"{folder} is not FastVideo's kernel project", fix)
-    return wheels.local_project(build, folder, options.sources["source"])
+    build.runner.note_setting("source", folder, options.sources["source"])
+    return folder

@@ -6,25 +6,27 @@ from pathlib import Path
 
 from kernsmith import arch
 from kernsmith.arch import Arch
+from kernsmith.builders import wheels
 from kernsmith.builders.build import Build
 from kernsmith.builders.lifecycle import recipe
 from kernsmith.builders.pipeline import Needs
+from kernsmith.builders.shortcut import Shortcut
+from kernsmith.builders.wheels import PackageOptions
 from kernsmith.errors import SettingError
-from kernsmith.python import virtualenv
 from kernsmith.recipes import flashinfer_tree
 from kernsmith.recipes.flashinfer_aot import Aot
 from kernsmith.recipes.flashinfer_tree import Tree
 from kernsmith.runtime import storage
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Options, git_ref, location, names, option, switch, words
+from kernsmith.settings.options import git_ref, location, names, option, switch, words
 from kernsmith.toolchain import nvcc
-from kernsmith.tools import git
+from kernsmith.tools import git, sdists
 
 _REPO = "https://github.com/flashinfer-ai/flashinfer.git"
 
 
 @dataclass(frozen=True)
-class FlashInferOptions(Options):
+class FlashInferOptions(PackageOptions):
     arch: str | None = option(
         "LIST",
         "GPU targets, in any spelling",
@@ -33,7 +35,9 @@ class FlashInferOptions(Options):
     )
     ref: str | None = option("REF", "Branch, tag or commit", git_ref, env=("FLASHINFER_GIT_REF",))
     repo: str | Path = option("URL", "Repository", location, _REPO, env=("FLASHINFER_GIT_REPO",))
-    source: Path | None = option("DIR", "Build a copy of this tree instead of cloning", Path)
+    source: Path | None = option(
+        "DIR", "Build a copy of this tree or sdist instead of cloning", Path
+    )
     ops: tuple[str, ...] = option("NAMES", "Ops, by name or pattern", names, ("*",), repeats=True)
     list_ops: bool = switch("List the ops, and build nothing", in_config=False)
     aot_args: tuple[str, ...] = option("ARGS", "Flags for flashinfer.aot", words, (), repeats=True)
@@ -53,27 +57,42 @@ def flashinfer_wheel(build: Build, options: FlashInferOptions) -> None:
     """Build FlashInfer wheels with prebuilt kernels."""
     runner = build.runner
     keeps_wheels = not options.list_ops and (not options.install or options.output_dir is not None)
-    output = options.root / "flashinfer-dist" if keeps_wheels else build.work / "dist"
+    output = options.root / "flashinfer-dist" if keeps_wheels else build.work / "checked"
     default, adjust = nvcc.as_far_as_known(arch.RELEASE), partial(_without_ptx, runner)
     choose = partial(nvcc.choose, runner, options, default=default, adjust=adjust)
-    plan = build.plan(Needs(choose, output, disk_gib=10, torch=True, install=options.install))
+    plan = build.plan(
+        Needs(choose, output, disk_gib=10, torch=True, install=options.install, cache=True)
+    )
     nvcc.require_at_least(plan.toolchain.archs, plan.toolchain.arch_source, Arch(75), "FlashInfer")
 
-    tree = _fetch(build, options)
-    plan = plan.with_torch(below=tree.torch_below)
-    aot = Aot(build.prepare(plan, tree.needs, tree.imports(plan.toolchain)).completed(), tree)
-    ops = aot.choose_ops(options.ops, options.sources["ops"], options.aot_args, options.list_ops)
-    build.report.results["ops"] = list(ops)
+    source = _source(runner, options)
+    state = (
+        source
+        or runner.do(git.remote_state, options.repo, options.ref or "", options.offline)
+        or ""
+    )
+    shortcut = Shortcut(build, plan, state)
+    if not runner.do(shortcut.is_taken):
+        tree = _fetch(build, options, source)
+        plan = plan.with_torch(below=tree.torch_below)
+        environment = build.prepare(plan, tree.needs, tree.imports(plan.toolchain), complete=True)
+        aot = Aot(environment, tree)
+        ops = aot.choose_ops(
+            options.ops, options.sources["ops"], options.aot_args, options.list_ops
+        )
+        build.report.results["ops"] = list(ops)
+        if not options.list_ops:
+            aot.compile(ops)
+            for first, *others in filter(None, [aot.package(ops, shortcut.content)]):
+                check = partial(aot.check_found_at_run_time, ops)
+                build.publish(
+                    first, beside=others, codes=(), check=check, manylinux=options.manylinux
+                )
+        runner.do(shortcut.remember, environment)
     if options.list_ops:
-        runner.say("\n".join(ops))
-        return
-    aot.compile(ops)
-    wheels = aot.package(ops)
-    runner.do(aot.check_found_at_run_time, wheels, ops)
-    for wheel in wheels if keeps_wheels else ():
-        build.publish(wheel, codes=())  # Each op was checked for its own archs.
-    if options.install and plan.python:
-        virtualenv.install(runner, plan.python, wheels, plan.torch, options.offline)
+        runner.say("\n".join(build.report.results["ops"]))
+    elif options.install:
+        wheels.install(build, plan)
 
 
 def _without_ptx(runner: Runner, archs: list[Arch]) -> list[Arch]:
@@ -82,22 +101,32 @@ def _without_ptx(runner: Runner, archs: list[Arch]) -> list[Arch]:
     return [Arch(each.number, each.suffix) for each in archs]
 
 
-def _fetch(build: Build, options: FlashInferOptions) -> Tree:
-    runner, source, offline = build.runner, options.source, options.offline
-    if source and not (options.from_flag("ref") and not options.from_flag("source")):
-        if options.from_flag("ref"):
-            raise SettingError("--source and --ref name two different trees", "Pass one of them.")
-        origin = options.sources["source"]
-        storage.require_file(source, "flashinfer/aot.py", "a FlashInfer tree", origin)
+def _source(runner: Runner, options: FlashInferOptions) -> Path | None:
+    """The tree to build. None if a ref is to be cloned."""
+    if options.from_flag("source") and options.from_flag("ref"):
+        raise SettingError("--source and --ref name two different trees", "Pass one of them.")
+    if not options.source and not options.ref:
+        fix = "Pass --ref or --source, or set FLASHINFER_GIT_REF."
+        raise SettingError("no FlashInfer version is named", fix)
+    if not options.source or options.from_flag("ref"):
+        return None
+    if options.source.is_file():
+        return sdists.unpacked(runner, options.source)
+    storage.require_file(
+        options.source, "flashinfer/aot.py", "a FlashInfer tree", options.sources["source"]
+    )
+    return options.source
+
+
+def _fetch(build: Build, options: FlashInferOptions, source: Path | None) -> Tree:
+    runner, offline = build.runner, options.offline
+    if source:
         skip = [build.output_dir, *flashinfer_tree.leftovers(source)]
         folder, name = (
             git.private_copy(runner, source, build.work / "copy", skip, offline),
             str(source),
         )
-    elif options.ref:
-        folder, name = build.work / "clone", f"FlashInfer at {options.ref}"
-        git.checkout(runner, "FlashInfer", options.repo, options.ref, folder, offline=offline)
     else:
-        fix = "Pass --ref or --source, or set FLASHINFER_GIT_REF."
-        raise SettingError("no FlashInfer version is named", fix)
+        folder, name = build.work / "clone", f"FlashInfer at {options.ref}"
+        git.checkout(runner, "FlashInfer", options.repo, options.ref or "", folder, offline=offline)
     return runner.do(flashinfer_tree.read, folder, name) or Tree(folder)

@@ -2,13 +2,14 @@
 
 import fnmatch
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kernsmith import arch, payload
-from kernsmith.artifacts import binary, checks
+from kernsmith.artifacts import binary, checks, wheelfile
 from kernsmith.builders import compiling, wheels
 from kernsmith.builders.launching import Launcher
 from kernsmith.builders.pipeline import Environment
@@ -19,6 +20,7 @@ from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.settings.options import Source
 
+_SHARED_FIELDS = ("Author", "License-Expression", "Project-URL", "Requires-Python")
 Ops = dict[str, Any]
 
 
@@ -38,16 +40,18 @@ class Aot:
             **({"FLASHINFER_NO_DOWNLOAD": "1"} if environment.options.offline else {}),
         }
 
-    def _ask(self, request: dict[str, Any]) -> Command:
+    def _ask(self, request: dict[str, Any], *flags: str) -> Command:
         self.runner.do(storage.write_json, self.work / "request.json", request)
         python = process.program(self.environment.venv.python).with_env(**self.env)
-        return python[payload.path("flashinfer_aot.py"), self.work / "request.json"]
+        return python[flags, payload.path("flashinfer_aot.py"), self.work / "request.json"]
 
     def choose_ops(
         self, patterns: Sequence[str], source: Source, flags: Sequence[str], only_list: bool
     ) -> Ops:
         """Also has FlashInfer write their ninja files, and look for a kernel in a trial package."""
         self.runner.do(storage.emptied, self.folder)
+        self.runner.do(storage.write, self.work / "launcher/journal", "")
+        self.runner.do(Launcher(self.environment).configure, self.work)
         probe = {} if self.tree.bundles_kernels or only_list else {"probe": [*map(str, self.archs)]}
         self.runner.do(self._stage_probe)
         request = {"patterns": patterns, "probe": probe, "answer": self.folder / "answer.json"}
@@ -99,47 +103,81 @@ class Aot:
         names = {each.number: each.name for each in library.archs if each.cubin}
         usual = [f"sm_{e.name if e.suffix else names.get(e.number, e.name)}" for e in self.archs]
         if library.archs:
-            checks.require_codes(library.name, [library], op["own_codes"] or usual)
+            checks.require_codes(library.name, library.codes, op["own_codes"] or usual)
         return [each for each in library.archs if each.cubin] or list(self.archs)
 
-    def package(self, ops: Ops) -> list[Path]:
+    def package(self, ops: Ops, content: str) -> list[Path]:
+        """`content` stands for the tree's. The Python wheel, which takes minutes, is made once for it."""
         runner, tree, dist = self.runner, self.tree, self.work / "dist"
         for name, op in ops.items():
             op["archs"] = self._checked_archs(name, op)
         runner.do(storage.emptied, dist)
         if tree.bundles_kernels:
             self._copy_kernels(ops, tree.folder / "aot-ops")
-        command = wheels.backend_command(self.environment, tree.folder)["--quiet"]
-        runner.run("Build the FlashInfer wheel", command.with_env(**self.env))
+        read = {
+            name: value
+            for name, value in os.environ.items()
+            if re.match("FLASHINFER_|BUILD_N|SOURCE_DATE", name)
+        }
+        key = storage.digest(
+            content,
+            read,
+            sorted(n for n in self.environment.venv.installed() if n.startswith("setuptools")),
+        )
+        kept = (
+            storage.user_cache() / "wheels" / key if content and not tree.bundles_kernels else None
+        )
+        if kept and runner.do(storage.is_stamped, kept, key):
+            shutil.copy(next(kept.glob("*.whl")), dist)
+        else:
+            command = wheels.backend_command(self.environment, tree.folder)["--quiet"]
+            runner.run(
+                "Build the FlashInfer wheel", command.with_env(**self.env, KERNSMITH_INSIDE="1")
+            )
+            if kept:
+                runner.do(self._keep, kept, key)
         if not tree.bundles_kernels:
             runner.do(self._stage, ops)
             pack = process.program(self.environment.venv.python)[
                 "-m", "wheel", "pack", "--dest-dir"
             ]
-            runner.run("Build the flashinfer-jit-cache wheel", pack[dist, self.work / "jit-cache"])
+            runner.run(
+                "Build the flashinfer-jit-cache wheel",
+                pack[dist, self.work / "jit-cache"].with_env(**wheelfile.steady_time()),
+            )
         return runner.do(sorted, dist.glob("*.whl")) or []
 
+    def _keep(self, folder: Path, key: str) -> None:
+        storage.claim(folder.parent)
+        with self.runner.lock(folder.parent, "another build"):
+            if not storage.is_stamped(folder, key):
+                shutil.copy(next(self.work.glob("dist/*.whl")), storage.emptied(folder))
+                storage.stamp(folder, key)
+
     def _stage(self, ops: Ops) -> None:
-        version = next(self.work.glob("dist/*.whl")).name.split("-")[1]
+        python = wheelfile.read(next(self.work.glob("dist/*.whl")))
+        version = python.version
         if "+" not in version:
             version += "+cu" + "".join(self.environment.toolchain.version.split(".")[:2])
         archs = {name: [f"sm{each.name}" for each in op["archs"]] for name, op in ops.items()}
+        fields = {name: value for name in _SHARED_FIELDS for value in python.field(name)[:1]}
+        staging, licence = self.work / "jit-cache", self.tree.folder / "LICENSE"
         self._copy_kernels(
-            ops, flashinfer_tree.stage_jit_cache(self.work / "jit-cache", version, archs)
+            ops, flashinfer_tree.stage_jit_cache(staging, version, archs, fields, licence)
         )
 
     def _copy_kernels(self, ops: Ops, folder: Path) -> None:
         for name in ops:
             shutil.copy(self.objects / name / f"{name}.so", storage.emptied(folder / name))
 
-    def check_found_at_run_time(self, built: list[Path], ops: Ops) -> None:
+    def check_found_at_run_time(self, ops: Ops, site: Path) -> list[str]:
         wanted = {
             name: [
                 str(a) for a in self.archs if any(held.runs_on(a.number) for held in op["archs"])
             ]
             for name, op in ops.items()
         }
-        with self.runner.stage("Check that FlashInfer finds the kernels"):
-            site = wheels.unpack(self.environment, built)
-            self.runner.run("Import FlashInfer", self._ask({"find": wanted}).with_cwd(site))
-            storage.remove(site)
+        self.runner.run(
+            "Ask FlashInfer for each op", self._ask({"find": wanted}, "-IS").with_cwd(site)
+        )
+        return ["FlashInfer finds each op, for each arch"]

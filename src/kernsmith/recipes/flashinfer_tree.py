@@ -73,7 +73,13 @@ def _state_version(folder: Path, name: str) -> None:
         record.write_text(stated[1] + "\n")
 
 
-def stage_jit_cache(staging: Path, version: str, archs_by_op: Mapping[str, list[str]]) -> Path:
+def stage_jit_cache(
+    staging: Path,
+    version: str,
+    archs_by_op: Mapping[str, list[str]],
+    fields: Mapping[str, str] | None = None,
+    licence: Path | None = None,
+) -> Path:
     """Lay out the flashinfer-jit-cache wheel, and return the folder for its kernels.
 
     Upstream's own backend for it always compiles every op, and its sdists don't have it.
@@ -83,11 +89,15 @@ def stage_jit_cache(staging: Path, version: str, archs_by_op: Mapping[str, list[
     shutil.copy(payload.path("flashinfer_jit_cache.py"), package / "__init__.py")
     info = staging / f"flashinfer_jit_cache-{version}.dist-info"
     platform = sysconfig.get_platform().replace("-", "_")
-    metadata = {"Metadata-Version": "2.1", "Name": "flashinfer-jit-cache", "Version": version}
+    metadata = {"Metadata-Version": "2.4", "Name": "flashinfer-jit-cache", "Version": version}
+    metadata |= {"Summary": "Prebuilt kernels for FlashInfer", **(fields or {})}
+    if licence and licence.is_file():
+        storage.write(info / "licenses/LICENSE", licence.read_text())
+        metadata["License-File"] = "LICENSE"
     wheel = {"Wheel-Version": "1.0", "Generator": "kernsmith", "Root-Is-Purelib": "false"}
-    for name, fields in (
+    for name, lines in (
         ("METADATA", metadata),
         ("WHEEL", wheel | {"Tag": f"cp39-abi3-{platform}"}),
     ):
-        storage.write(info / name, "".join(f"{key}: {value}\n" for key, value in fields.items()))
+        storage.write(info / name, "".join(f"{key}: {value}\n" for key, value in lines.items()))
     return package / "jit_cache"

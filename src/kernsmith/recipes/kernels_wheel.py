@@ -5,14 +5,15 @@ from kernsmith.arch import Arch
 from kernsmith.builders import wheels
 from kernsmith.builders.build import Build
 from kernsmith.builders.lifecycle import recipe
-from kernsmith.builders.wheels import WheelOptions
+from kernsmith.builders.wheels import CMakeOptions, Tree
+from kernsmith.runtime import storage
 from kernsmith.settings import targets
 from kernsmith.toolchain import nvcc
 from kernsmith.tools import cmake
 
 
-@recipe(WheelOptions, unsafe=cmake.UNSAFE)
-def kernels_wheel(build: Build, options: WheelOptions) -> None:
+@recipe(CMakeOptions, unsafe=cmake.UNSAFE)
+def kernels_wheel(build: Build, options: CMakeOptions) -> None:
     """Build a wheel of torch ops with CMake."""
     plan = wheels.plan(build, options, lambda _: nvcc.as_far_as_known(arch.RELEASE))
     folder, tools = options.source or options.root / "kernels", plan.toolchain
@@ -23,5 +24,6 @@ def kernels_wheel(build: Build, options: WheelOptions) -> None:
                 f"{options.root} has no kernels/: building the one bundled with kernsmith."
             )
             folder = targets.bundled_root() / "kernels"
-    project = wheels.local_project(build, folder, options.sources["source"])
-    wheels.build_wheel(build, options, plan, project, {})
+    storage.require_file(folder, "pyproject.toml", "a Python project", options.sources["source"])
+    build.runner.note_setting("source", folder, options.sources["source"])
+    wheels.build_wheel(build, options, plan, Tree(folder))

@@ -1,42 +1,35 @@
 """Does a CCCL change break PyTorch's CUDA sources, and where?"""
 
-import re
-import zlib
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from kernsmith import arch
 from kernsmith.builders.build import Build
 from kernsmith.builders.lifecycle import recipe
 from kernsmith.builders.pipeline import Needs
 from kernsmith.errors import SettingError
-from kernsmith.recipes import cccl_candidate, cccl_sources, cccl_verdict
-from kernsmith.settings.options import Options, count, git_ref, location, option, switch, words
+from kernsmith.recipes import cccl_bisect, cccl_candidate, cccl_sources, cccl_verdict
+from kernsmith.recipes.cccl_bisect import Bisect, Span
+from kernsmith.recipes.cccl_sources import Shard
+from kernsmith.runtime import storage
+from kernsmith.settings.options import (
+    Options,
+    count,
+    dashed,
+    git_ref,
+    location,
+    names,
+    option,
+    switch,
+    words,
+)
 from kernsmith.toolchain import nvcc
 from kernsmith.tools import cmake, git
 
 _REPO = "https://github.com/pytorch/pytorch.git"
-
-
-class Shard(NamedTuple):
-    number: int
-    total: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Shard":
-        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip(), re.ASCII)
-        if not match or not 1 <= int(match[1]) <= int(match[2]):
-            raise SettingError(f"{text!r} is not a shard", "Write I/N, with I from 1 to N.")
-        return cls(int(match[1]), int(match[2]))
-
-    def holds(self, target: str) -> bool:
-        """By name alone, so that jobs agree even if PyTorch gains a file between their clones."""
-        return zlib.crc32(target.encode()) % self.total == self.number - 1
-
-    def __str__(self) -> str:
-        return f"{self.number}/{self.total}"
 
 
 def infix(text: str) -> str:
@@ -61,6 +54,12 @@ class CcclOptions(Options):
     )
     min_targets: int = option("N", "Fail if fewer CUDA targets are found", count, 100)
     shard: Shard = option("I/N", "Compile only this share of them", Shard.parse, Shard(1, 1))
+    target: tuple[str, ...] = option(
+        "PATTERN", "Compile only the targets that match", names, (), repeats=True
+    )
+    bisect: Span | None = option(
+        "GOOD..BAD", "Find the first commit that breaks PyTorch", Span.parse
+    )
     quick: bool = switch("The narrower check: torch's headers only, with no PyTorch clone")
 
 
@@ -79,6 +78,10 @@ def pytorch_cccl(build: Build, options: CcclOptions) -> None:
         cccl, options.cccl_tag, options.sources["cccl"] if options.cccl else "the root"
     )
 
+    tag, history = options.cccl_tag, build.work / "cccl-history"
+    if ends := options.bisect and cccl_bisect.fetch_history(runner, cccl, options.bisect, history):
+        cccl, tag = history, ends.good
+
     if quick:
         runner.say(
             "--quick is the narrower check: it covers torch's headers, not PyTorch's sources."
@@ -88,14 +91,9 @@ def pytorch_cccl(build: Build, options: CcclOptions) -> None:
         clone, repo, ref = build.work / "pytorch", options.pytorch_repo, options.pytorch_ref
         commit = git.checkout(runner, "PyTorch", repo, ref, clone, offline=options.offline)
         needs = cccl_sources.requirements_of(clone, plan.toolchain)
-    environment = build.prepare(plan, needs)
-    headers = cccl_candidate.install(environment, cccl, options.cccl_tag)
-    environment = environment.completed(cccl=False)
-    version = headers and cccl_candidate.version(headers)
+    environment = build.prepare(plan, needs).completed(cccl=False)
+    version = cccl_candidate.use(environment, cccl, tag)
     build.report.results |= {"cccl_version": version, "quick": quick}
-    if headers and (cuda := plan.toolchain.cuda):
-        changed = runner.do(cccl_candidate.overlay, headers, cuda.major, build.work / "cuda")
-        runner.say(f"Testing CCCL {version}; {changed or 0} header(s) differ from the last run.")
 
     if quick:
         trial, compiles = cccl_sources.quick(environment)
@@ -106,10 +104,42 @@ def pytorch_cccl(build: Build, options: CcclOptions) -> None:
         )
     for command, _ in list(compiles.values())[:1]:
         runner.do(cccl_candidate.prove, environment, command, trial.folder)
-    build.report.results["targets"] = share = list(filter(options.shard.holds, compiles))
+    share = cccl_sources.share(list(compiles), options.target, options.shard)
+    build.report.results["targets"] = share
+
+    def fail_anyway(targets: Sequence[str]) -> dict[str, str]:
+        return trial.compile_with_own_cccl({each: compiles[each] for each in targets})
+
+    def compile_at(commit: str, targets: Sequence[str]) -> dict[str, str]:
+        cccl_candidate.use(environment, history, commit)
+        with runner.console.mode(hushed=True):
+            return trial.compile(f"Compile {len(targets)} target(s) at {commit[:10]}", targets)
+
     if compiles and not share:
         runner.warn(f"shard {options.shard} holds none of the {len(compiles)} targets")
-        return
-    failed = trial.compile("Compile the CUDA targets", share)
-    anyway = trial.compile_with_own_cccl({t: compiles[t] for t in sorted(failed)}) if failed else {}
-    runner.do(cccl_verdict.judge, runner, str(version), share, failed, anyway)
+    elif ends:
+        key = storage.digest(
+            environment.identity, commit, plan.toolchain.arch_names, options.cmake_args, quick
+        )
+        bisect = Bisect(runner, history, compile_at, fail_anyway, key)
+        runner.do(bisect.find, ends, share, _command(build, options))
+    else:
+        failed = trial.compile("Compile the CUDA targets", share)
+        anyway = fail_anyway(sorted(failed)) if failed else {}
+        runner.do(cccl_verdict.judge, runner, str(version), share, failed, anyway)
+
+
+def _command(build: Build, options: CcclOptions) -> list[str]:
+    """One that makes the same check."""
+    settled = {
+        name: build.report.settings[name]["value"]
+        for name in ("arch", "cuda_version", "torch", "python")
+    }
+    settled |= {"cccl": options.cccl or options.root, "cmake_args": shlex.join(options.cmake_args)}
+    settled |= {
+        n: getattr(options, n)
+        for n in ("pytorch_repo", "pytorch_ref", "min_targets")
+        if options.is_given(n)
+    }
+    flags = [f"--{dashed(name)}={value}" for name, value in settled.items() if value]
+    return ["kernsmith", "pytorch-cccl", *flags, *["--quick"] * options.quick]

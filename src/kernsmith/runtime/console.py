@@ -33,6 +33,7 @@ def _inert(text: str) -> str:
 class Console:
     def __init__(self, *, quiet: bool = False) -> None:
         self.quiet = quiet
+        self.hushed = False  # Tools' output then goes to the log alone.
         self.ci = in_ci()
         self.live = sys.stdout.isatty() and not self.ci
         self._log: BinaryIO | None = None
@@ -88,7 +89,7 @@ class Console:
         self.log(text)
         if self.live:
             self._spin(text)
-        elif text:
+        elif text and not self.hushed:
             body = redact(text).replace("\r", "\n").removesuffix("\n").replace("\n", "\n  | ")
             self._write(f"  | {body}\n".replace("##[", "## ["))
 
@@ -107,6 +108,16 @@ class Console:
             self._stop_spinner()
             if self.ci:
                 self._write("::endgroup::\n")
+
+    @contextmanager
+    def mode(self, *, spinner: bool = True, hushed: bool = False) -> Iterator[None]:
+        """A spinner would hide a prompt."""
+        before = self.live, self.hushed
+        self.live, self.hushed = self.live and spinner, hushed
+        try:
+            yield
+        finally:
+            self.live, self.hushed = before
 
     def step_summary(self, title: str, text: str) -> None:
         """Add a block to the page that GitHub Actions shows for the job."""

@@ -8,11 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith.arch import Version
 from kernsmith.runtime import process, storage
 
 GIB = 1 << 30
-# The first driver of each CUDA major version, newest first.
-DRIVER_FOR_CUDA = {13: 580, 12: 525, 11: 450}
+# The first driver of each CUDA version.
+_DRIVERS = (
+    "11.0=450 11.1=455 11.2=460 11.3=465 11.4=470 11.5=495 11.6=510 11.7=515 11.8=520 12.0=525"
+)
+_DRIVERS += " 12.1=530 12.2=535 12.3=545 12.4=550 12.5=555 12.6=560 12.7=565 12.8=570 12.9=575"
+_DRIVERS += " 13.0=580 13.1=590 13.2=595"
+DRIVER_FOR_CUDA = {Version.parse(row[:4]): int(row[5:]) for row in _DRIVERS.split()}
 
 
 @dataclass(frozen=True)
@@ -67,10 +73,34 @@ class Gpu:
     capability: int
     driver: str
 
-    @property
-    def newest_cuda_major(self) -> int:
-        driver = int(self.driver.partition(".")[0])
-        return next((cuda for cuda, first in DRIVER_FOR_CUDA.items() if driver >= first), 10)
+    def newest_cuda(self, toolkit: Path | None = None) -> Version:
+        """That of its driver, or of NVIDIA's forward-compatibility package where that is newer."""
+        folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/usr/local/cuda/compat"]
+        folders += [f"{toolkit}/compat"] if toolkit else []
+        names = (
+            path.name
+            for folder in folders
+            if "compat" in folder
+            for path in Path(folder).glob("libcuda.so.*.*")
+        )
+        driver = max(
+            int(self.driver.partition(".")[0]), 0, *(int(name.split(".")[2]) for name in names)
+        )
+        if driver > max(DRIVER_FOR_CUDA.values()):
+            banner = process.ask(process.program("nvidia-smi")).out
+            if stated := re.search(r"CUDA[\w ]* Version *: (\d+\.\d+)", banner):
+                return Version.parse(stated[1])
+        return max(
+            (cuda for cuda, first in DRIVER_FOR_CUDA.items() if driver >= first),
+            default=Version(10, 2),
+        )
+
+
+def driver_for(cuda: Version) -> str:
+    first = DRIVER_FOR_CUDA.get(cuda)
+    return (
+        f"driver {first} or newer (CUDA {cuda})" if first else f"a driver for CUDA {cuda} or newer"
+    )
 
 
 def has_nvidia_driver() -> bool:
@@ -82,7 +112,14 @@ def gpus() -> list[Gpu]:
     """The NVIDIA GPUs that CUDA_VISIBLE_DEVICES leaves visible."""
     query = "--query-gpu=index,uuid,compute_cap,driver_version,name"
     listing = process.ask(process.program("nvidia-smi")[query, "--format=csv,noheader"]).out
-    return parse_gpus(listing, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    visible, present = os.environ.get("CUDA_VISIBLE_DEVICES"), parse_gpus(listing, None)
+    chosen = parse_gpus(listing, visible)
+    # CUDA numbers the fastest GPU first and nvidia-smi goes by the bus, so a number may mean any.
+    is_by_number = chosen and re.search(r"(^|,) *\d+ *(,|$)", visible or "")
+    is_mixed = len({gpu.capability for gpu in present}) > 1
+    if is_by_number and is_mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        return present
+    return chosen
 
 
 def parse_gpus(listing: str, visible: str | None) -> list[Gpu]:

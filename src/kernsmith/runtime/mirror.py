@@ -26,7 +26,10 @@ def files(folder: Path, skip: Collection[Path | None] = ()) -> dict[str, str]:
             elif entry.is_dir():
                 yield from walk(entry.path)
 
-    return {path[len(str(folder)) + 1 :]: path for path in walk(str(folder))}
+    return {
+        path[len(str(folder)) + 1 :]: path
+        for path in (walk(str(folder)) if folder.is_dir() else ())
+    }
 
 
 def mirror(wanted: Mapping[str, str], folder: Path, record: Path) -> int:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernsmith import payload
 from kernsmith.errors import MachineError
+from kernsmith.runtime import storage
 
 if TYPE_CHECKING:
     from plumbum.commands.base import BaseCommand as Command
@@ -24,7 +25,14 @@ else:
 __all__ = ["Command"]
 
 # Inherited from a git hook, these would aim our git commands at the user's checkout.
-_DROPPED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+_DROPPED: tuple[str, ...] = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+)
+_DROPPED += ("UV_TORCH_BACKEND",)  # kernsmith chooses torch itself.
 _MARK_NAME = "KERNSMITH_RUN"
 _LONGEST_LINE = 1 << 20
 _starting = threading.Lock()
@@ -79,6 +87,8 @@ def start(command: Command, mark: str = "", **popen: Any) -> Any:
     with _starting, local.env():  # plumbum's environment is a snapshot, shared by all threads.
         local.env.update({name: value for name, value in now.items() if earlier.get(name) != value})
         local.env.update({_MARK_NAME: mark} if mark else {})
+        if cache := storage.stand_in_cache():  # uv and ccache need one too.
+            local.env.update(XDG_CACHE_HOME=str(cache))
         for name in (*_DROPPED, *(earlier.keys() - now.keys())):
             local.env.pop(name, "")
         try:

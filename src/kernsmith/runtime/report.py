@@ -1,10 +1,12 @@
 """The record of one build, and its JSON form."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kernsmith.errors import SettingError
 from kernsmith.runtime import storage
 from kernsmith.runtime.redact import redact
 
@@ -16,6 +18,7 @@ class Step:
     env: dict[str, str] = field(default_factory=dict)
     status: str = "planned"
     seconds: float = 0.0
+    peak_bytes: int | None = None
 
 
 @dataclass
@@ -24,6 +27,8 @@ class Artifact:
     sha256: str
     bytes: int
     archs: list[str]
+    checks: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -40,15 +45,31 @@ class Report:
     cache: dict[str, Any] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
     log: str | None = None
     error: dict[str, str] | None = None
 
     def write(self, path: Path) -> None:
         text = json.dumps(_redacted(asdict(self)), indent=2) + "\n"
-        if path.is_symlink() or (path.exists() and not path.is_file()):
+        if path.is_symlink() or is_stream(path):
             path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
         else:
             storage.write(path, text)
+
+
+def check_replaceable(path: Path) -> None:
+    """Only a report may be overwritten by one."""
+    is_taken = not is_stream(path) and path.exists() and path.stat().st_size
+    if is_taken and not {"schema", "command"} <= storage.read_json(path).keys():
+        raise SettingError(
+            f"{path} exists, and is not a report", "Name another file with --report."
+        )
+
+
+def is_stream(path: Path) -> bool:
+    return bool(re.match(r"/dev/(std|fd/)|/proc/", str(path))) or (
+        path.exists() and not path.is_file()
+    )
 
 
 def _redacted(value: Any) -> Any:

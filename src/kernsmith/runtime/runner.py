@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 from kernsmith.errors import KernsmithError, MachineError
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.console import Console
-from kernsmith.runtime.diagnose import MEMORY, CommandError, Findings
+from kernsmith.runtime.diagnose import CommandError, Findings, out_of_memory
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.report import Report, Step
 
@@ -74,7 +74,7 @@ class Runner:
                 step.seconds = round(time.monotonic() - began, 3)
             sink("")
         if status in (-9, 137):
-            findings.exhausted = MEMORY
+            findings.exhausted = out_of_memory()
         if status != 0:
             tool = Path(step.argv[0]).name
             raise CommandError(f"{name} failed: {tool} exited with status {status}", findings)

@@ -20,7 +20,23 @@ FORMAT = 1
 def user_cache() -> Path:
     if chosen := os.environ.get("KERNSMITH_HOME"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernsmith"
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or stand_in_cache() or Path.home() / ".cache", "kernsmith"
+    )
+
+
+def stand_in_cache() -> Path | None:
+    """For a user with no home to write in, as under `docker run -u`."""
+    home = Path(os.path.expanduser("~"))
+    if os.environ.get("XDG_CACHE_HOME") or (
+        home.is_absolute() and os.access(nearest_existing(home / ".cache"), os.W_OK)
+    ):
+        return None
+    folder = Path(os.environ.get("TMPDIR") or "/tmp", f"kernsmith-cache-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise SettingError(f"{folder} belongs to another user", "Set HOME or XDG_CACHE_HOME.")
+    return folder
 
 
 def cached_work(root: Path) -> Path:

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -166,7 +167,7 @@ class Options:
         "N",
         "Compilers at once (default: what cores and memory allow)",
         count,
-        env=("MAX_JOBS", "PARALLEL_LEVEL"),
+        env=("MAX_JOBS", "PARALLEL_LEVEL", "CMAKE_BUILD_PARALLEL_LEVEL"),
     )
     nvcc_threads: int | None = option(
         "N",
@@ -180,6 +181,10 @@ class Options:
         one_of("auto", "ccache", "sccache", "none"),
         "auto",
         env=("KERNSMITH_CACHE",),
+    )
+    compress: bool = switch("Compress GPU code harder; takes CUDA 12.8, and driver 550 to load")
+    provided: tuple[str, ...] = option(
+        "NAMES", "Symbols, libraries and modules that the host supplies", names, (), repeats=True
     )
     offline: bool = switch("Download nothing", env=("KERNSMITH_OFFLINE",))
     verbose: bool = switch("Show the tools' output on a terminal too")
@@ -215,7 +220,7 @@ def config_keys(options: type[Options]) -> set[str]:
 
 def read_config(root: Path, builds: Mapping[str, type[Options]]) -> config.Table:
     """`[tool.kernsmith]`, with every key checked, those of the other builds too."""
-    known = {*config_keys(Options), "targets", "matrix", *map(dashed, builds)}
+    known = {*config_keys(Options), "targets", "matrix", "projects", *map(dashed, builds)}
     settings = config.table(config.load(root), "tool.kernsmith", known)
     for build, options in builds.items():
         own = settings.get(dashed(build), {})
@@ -244,6 +249,8 @@ class Request:
     cwd: Path  # Where the user stands. Paths in flags and variables start here.
     project: Path | None = None  # Where to look for the root, if not there.
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    session: Path | None = None  # The virtualenv of the nox session, if there is one.
+    only_prepares: bool = False  # As under nox's --install-only.
 
     @property
     def root(self) -> Path:
@@ -266,6 +273,18 @@ def resolve(
             values[name] = _parse(spec, raw, sources[name], base)
     values["root"] = root
     return options(**values, sources=sources, config=settings, started_in=request.cwd)
+
+
+def report_path(build: str, request: Request) -> Path | None:
+    """Found by itself, so that a run whose other settings are wrong still replaces the report."""
+    spec, root, settings = declared(Options)["report"], request.cwd, {}
+    with suppress(SettingError):
+        root = request.root
+        settings = {dashed(key): value for key, value in config.load(root).items()}
+    with suppress(SettingError, AttributeError):
+        for offer in _offers(build, "report", spec, request, settings, root):
+            return Path(_parse(spec, *offer))
+    return None
 
 
 def _offers(

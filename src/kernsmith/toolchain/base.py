@@ -43,7 +43,9 @@ class Toolchain:
 
     @cached_property
     def identity(self) -> str:
-        return storage.digest(self.host_identity, self.version, file_identity(self.program))
+        return storage.digest(
+            self.host_identity, self.version, file_identity(self.program), self.own_flags()
+        )
 
     @property
     def codes(self) -> list[str]:
@@ -53,6 +55,14 @@ class Toolchain:
     @property
     def has_math_libraries(self) -> bool:
         return False
+
+    def own_flags(self) -> list[str]:
+        """What kernsmith's settings add to each command of the device compiler."""
+        return []
+
+    def device_link(self) -> Command:
+        """The command that joins relocatable device code."""
+        raise NotImplementedError
 
     def check_available(self, runner: Runner, offline: bool) -> None:
         """Refuse what is neither installed nor downloadable."""
@@ -96,9 +106,12 @@ class Toolchain:
     def header_flags(self, spell: Spell, is_device: bool, for_torch: bool) -> list[str]:
         return []
 
-    def linker(self, for_torch: bool, keeps_symbols: bool) -> Command:
-        """The start of the command that links a library with device code."""
-        return process.program(self.cxx.path)["-shared"]
+    def linker(self, for_torch: bool) -> Path:
+        """What links a file with device code."""
+        return self.cxx.path
+
+    def link_flags(self, is_strict: bool, keeps_symbols: bool) -> list[str]:
+        return []
 
     def runtime(self, for_torch: bool) -> tuple[list[Path], list[str]]:
         """The folders and the libraries that such a link ends with."""
@@ -111,10 +124,13 @@ class Toolchain:
     def cmake_defines(self) -> dict[str, str]:
         return {}
 
+    def library_path(self) -> list[Path]:
+        """Folders that its libraries need, beyond LD_LIBRARY_PATH, to load on this machine."""
+        return []
+
     def loader_env(self, folders: Sequence[Path] = ()) -> dict[str, str]:
-        """Variables under which its libraries load on this machine."""
-        known = [*map(str, folders), os.environ.get("LD_LIBRARY_PATH", "")]
-        return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, known))}
+        known = [*folders, os.environ.get("LD_LIBRARY_PATH", ""), *self.library_path()]
+        return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, map(str, known)))}
 
 
 def host_only(cc: Compiler, cxx: Compiler) -> Toolchain:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -10,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from kernsmith.runtime import process
+from kernsmith.runtime.diagnose import CommandError
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, detected
+from kernsmith.toolchain import provision
 
 HOW_TO_GET = "Install ccache: `apt install ccache`, or `conda install -c conda-forge ccache`."
 
@@ -33,6 +36,15 @@ class Cache:
             # The launcher itself watches for files that change during a compile.
             "CCACHE_SLOPPINESS": ",".join(filter(None, sloppy)),
         }
+
+    @property
+    def is_too_old(self) -> bool:
+        """Before 4.7, ccache never hits on a CUDA source."""
+        if self.kind != "ccache":
+            return False
+        banner = process.ask(process.program(self.path)["--version"]).out
+        version = re.search(r"version (\d+)\.(\d+)", banner)
+        return bool(version and (int(version[1]), int(version[2])) < (4, 7))
 
     def start(self) -> None:
         if self.kind == "sccache":  # The server is the user's, and outlives this build.
@@ -76,6 +88,8 @@ def choose(runner: Runner, options: Options) -> Cache:
     wanted, source = options.cache, options.sources["cache"]
     kind = "ccache" if wanted == "auto" else wanted
     path = None if kind == "none" else shutil.which(kind)
+    if kind == "ccache" and not path and provision.is_provided(provision.ccache_path()):
+        path = str(provision.ccache_path())
     if not path and wanted == kind != "none":
         runner.missing(
             f"{kind} is not on PATH, but {source} asks for it",
@@ -84,3 +98,19 @@ def choose(runner: Runner, options: Options) -> Cache:
     cache = Cache(kind, os.path.abspath(path)) if path else Cache()
     runner.note_setting("cache", cache.kind, detected() if wanted == "auto" else source)
     return cache
+
+
+def provide(runner: Runner, options: Options, cache: Cache) -> Cache:
+    """With `--cache auto` and no ccache that will do, one from conda-forge."""
+    if options.cache != "auto" or (cache.path and not cache.is_too_old):
+        return cache
+    if not provision.is_provided(provision.ccache_path()):
+        try:
+            if options.offline:
+                return cache
+            provision.ccache(runner)
+        except CommandError:
+            runner.warn(f"ccache can't be downloaded, so this build goes without. {HOW_TO_GET}")
+            return cache
+    runner.note_setting("cache", "ccache", detected("provisioned"))
+    return Cache("ccache", str(provision.ccache_path()))

@@ -29,8 +29,11 @@ class Corex(Toolchain):
     def header_flags(self, spell: Spell, is_device: bool, for_torch: bool) -> list[str]:
         return [f"-I{self.home / 'include'}"]
 
-    def linker(self, for_torch: bool, keeps_symbols: bool) -> Command:
-        return process.program(self.cxx.path if for_torch else self.program)["-shared"]
+    def linker(self, for_torch: bool) -> Path:
+        return self.cxx.path if for_torch else self.program
+
+    def library_path(self) -> list[Path]:
+        return [self.home / "lib64"]  # CoreX's hosts have it on LD_LIBRARY_PATH.
 
     def runtime(self, for_torch: bool) -> tuple[list[Path], list[str]]:
         return [self.home / "lib64"], ["cudart"]

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith import payload
+from kernsmith.arch import Version
 from kernsmith.errors import SettingError
 from kernsmith.launcher import step
 from kernsmith.runtime import process, storage
@@ -22,11 +24,12 @@ class Compiler:
     path: Path
     version: str = ""  # Empty for one that isn't installed.
     gcc: int | None = None  # Its major version, if it is gcc.
+    glibc: Version | None = None  # That of the headers that it reads.
 
     @property
     def identity(self) -> str:
         """Changes with the compiler or its wrapper script, but not with where it is installed."""
-        return f"{self.version} {file_identity(self.path)}"
+        return f"{self.version} {self.glibc} {file_identity(self.path)}"
 
     def __str__(self) -> str:
         return f"{self.path} ({self.version})"
@@ -41,13 +44,14 @@ def file_identity(path: Path) -> str:
 def probe(name: str | Path) -> Compiler | None:
     if not (path := shutil.which(name)):
         return None
-    macros = process.ask(process.program(path)["-dM", "-E", "-x", "c", os.devnull]).out
+    macros = process.ask(process.program(path)["-dM", "-E", "-x", "c", payload.path("libc.h")]).out
     version = re.search(r'#define __VERSION__ "(.*)"', macros)
     gnu = re.search(r"#define __GNUC__ (\d+)", macros)
     if not version:
         return None
     major = int(gnu[1]) if gnu and "__clang__" not in macros else None
-    return Compiler(Path(path).absolute(), version[1], major)
+    glibc = re.search(r"#define __GLIBC_MINOR__ (\d+)", macros)
+    return Compiler(Path(path).absolute(), version[1], major, glibc and Version(2, int(glibc[1])))
 
 
 def banner_version(compiler: Command) -> str:
@@ -83,21 +87,31 @@ def _from_variable(runner: Runner, cwd: Path, *names: str) -> tuple[Compiler | N
     return None, detected()
 
 
+def preferred(runner: Runner, options: Options) -> tuple[Compiler | None, Source]:
+    """The C++ compiler that a variable names, or else the machine's first."""
+    cxx, source = _from_variable(runner, options.started_in, "CUDAHOSTCXX", "NVCC_CCBIN", "CXX")
+    return cxx or next(installed(), None), source
+
+
 def choose(
-    runner: Runner, options: Options, toolkit: Toolkit | None = None
+    runner: Runner,
+    options: Options,
+    toolkit: Toolkit | None = None,
+    first: tuple[Compiler | None, Source] | None = None,
 ) -> tuple[Compiler, Compiler]:
     """The C and the C++ compiler. They may have yet to be downloaded."""
-    cxx, source = _from_variable(runner, options.started_in, "CUDAHOSTCXX", "NVCC_CCBIN", "CXX")
+    cxx, source = first or preferred(runner, options)
     is_forced = any("-allow-unsupported-compiler" in each for each in step.variables().values())
     limit = toolkit.newest_gcc if toolkit and not is_forced else None
 
     def fits(compiler: Compiler) -> bool:
         return not (limit and compiler.gcc and compiler.gcc > limit)
 
-    if cxx is None:
-        cxx = next(filter(fits, installed()), None) or next(installed(), None)
-        if cxx and limit and not fits(cxx) and provision.can_have_gcc(limit, options.offline):
-            cxx = Compiler(provision.gcc_path(limit), gcc=limit)
+    if cxx and limit and not fits(cxx) and source.kind == "detected":
+        path = provision.gcc_path(limit)
+        ours = probe(path) if provision.is_provided(path) else None
+        to_download = cxx if options.offline else Compiler(path, gcc=limit)
+        cxx = next(filter(fits, installed()), ours or to_download)
     if cxx is None:
         runner.missing("no C++ compiler was found", "Install g++, or set CXX.")
         cxx = Compiler(Path("g++"))

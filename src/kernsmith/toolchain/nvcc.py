@@ -13,8 +13,8 @@ from kernsmith.python.interpreter import Python, Torch
 from kernsmith.runtime import machine, process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import DEFAULT, Options, Source, agreed, detected
-from kernsmith.toolchain import host, overlay, provision, toolkits
+from kernsmith.settings.options import DEFAULT, Options, Source, agreed, detected, variable
+from kernsmith.toolchain import host, overlay, proof, provision, toolkits
 from kernsmith.toolchain.base import Spell, Toolchain
 from kernsmith.toolchain.toolkits import Toolkit
 
@@ -27,24 +27,37 @@ ArchDefault = Callable[[Runner, Toolkit], tuple[list[Arch], Source]]
 @dataclass(frozen=True, kw_only=True)
 class Nvcc(Toolchain):
     toolkit: Toolkit
+    compresses: bool = False
+    cmake_archs: Sequence[Arch] = ()  # The user's own list for CMake, if shorter than torch's.
 
     kind = "nvcc"
 
     @property
     def codes(self) -> list[str]:
-        return [code for each in self.archs for code in each.codes()]
+        return [code for each in self.cmake_archs or self.archs for code in each.codes()]
 
     @property
     def has_math_libraries(self) -> bool:
         return (self.toolkit.include / "cublas_v2.h").exists()
 
+    def own_flags(self) -> list[str]:
+        return ["--compress-mode=size"] * self.compresses
+
+    def device_link(self) -> Command:
+        return self.device_compiler()["-dlink"]
+
     def check_available(self, runner: Runner, offline: bool) -> None:
         provision.check_toolkit(runner, self.toolkit, offline)
+        if problem := proof.problem(self.toolkit, self.cxx):
+            runner.missing(problem.message, problem.fix)
 
     def provide(self, runner: Runner, offline: bool) -> "Nvcc":
         toolkit = provision.toolkit(runner, self.toolkit, offline)
         cc, cxx = host.provide(runner, self.cc, self.cxx)
-        return replace(self, cc=cc, cxx=cxx, toolkit=toolkit, version=toolkit.label)
+        provided = replace(self, cc=cc, cxx=cxx, toolkit=toolkit, version=toolkit.label)
+        if provided != self:
+            provided.check_available(runner, offline)
+        return provided
 
     def completed(self, runner: Runner, home: Path, sites: Sequence[Path], cccl: bool) -> "Nvcc":
         overlay.complete(runner, self.toolkit, home, self.cc.path, sites, cccl)
@@ -68,7 +81,9 @@ class Nvcc(Toolchain):
 
     def device_compiler(self, flags: Sequence[str] = (), for_torch: bool = False) -> Command:
         nvcc = process.program(self.program)["-ccbin", self.cxx.path, arch.nvcc_flags(self.archs)]
-        return nvcc[flags, "-Xcompiler=-fPIC", ["--expt-relaxed-constexpr"] * for_torch]
+        return nvcc[
+            flags, "-Xcompiler=-fPIC", ["--expt-relaxed-constexpr"] * for_torch, self.own_flags()
+        ]
 
     def device_define(self, define: str) -> str:
         for_its_shell = re.sub(r"([\\$`])", r"\\\1", define)
@@ -83,14 +98,13 @@ class Nvcc(Toolchain):
         folders += [self.private / "include"] if self.private and for_torch else []
         return [word for each in dict.fromkeys(folders) for word in ("-isystem", spell(each))]
 
-    def linker(self, for_torch: bool, keeps_symbols: bool) -> Command:
+    def link_flags(self, is_strict: bool, keeps_symbols: bool) -> list[str]:
         # nvcc puts its process id in a local symbol.
-        flags = ["-Wl,-z,defs"] * (not for_torch) + ["-Wl,--discard-all"] * (not keeps_symbols)
-        return super().linker(for_torch, keeps_symbols)[flags]
+        return ["-Wl,-z,defs"] * is_strict + ["-Wl,--discard-all"] * (not keeps_symbols)
 
     def runtime(self, for_torch: bool) -> tuple[list[Path], list[str]]:
         """As nvcc links, but an extension shares the runtime that torch has loaded."""
-        libs = [self.toolkit.lib, *([self.private / "lib64"] if self.private and for_torch else [])]
+        libs = [self.toolkit.lib, *([self.private / "lib64"] if self.private else [])]
         folders = [folder for lib in libs for folder in (lib, lib / "stubs")]
         return folders, ["cudart"] if for_torch else ["cudart_static", "rt", "pthread", "dl"]
 
@@ -104,9 +118,8 @@ class Nvcc(Toolchain):
         archs, home = arch.spell(self.archs, "cmake"), str(self.private or self.home)
         return {"GPU_BACKEND": "CUDA", "CMAKE_CUDA_ARCHITECTURES": archs, "CUDAToolkit_ROOT": home}
 
-    def loader_env(self, folders: Sequence[Path] = ()) -> dict[str, str]:
-        stub = [self.private / "no-driver"] if self.private and not machine.gpus() else []
-        return super().loader_env([*folders, *stub])
+    def library_path(self) -> list[Path]:
+        return [self.private / "no-driver"] if self.private and not machine.gpus() else []
 
 
 def visible_archs() -> list[Arch]:
@@ -135,14 +148,18 @@ def choose(
     stated: Mapping[Source, str] | None = None,
 ) -> Nvcc:
     """`stated` holds the arch lists in the user's CMake arguments, which are never adjusted."""
+    first = host.preferred(runner, options)
+    cxx, torch_cuda = first[0], python.torch.cuda if python and python.torch else None
+    oldest = proof.oldest_cuda(cxx.glibc if cxx else None)
     toolkit = toolkits.choose(
-        runner, options, python.torch.cuda if python and python.torch else None
+        runner, options, torch_cuda, oldest, lambda t: not (cxx and proof.problem(t, cxx))
     )
     storage.check_path(toolkit.home, UNSAFE, "nvcc")
     lists = dict(stated or {})
     if options.arch and not (lists and options.sources["arch"].kind == "config"):
         lists[options.sources["arch"]] = options.arch
     parsed = {source: _parse(text, source, toolkit) for source, text in lists.items()}
+    cmake_archs = _shorter_cmake_list(parsed)
     archs, source = agreed(parsed, arch.spell) or default(runner, toolkit)
     archs = archs if stated else adjust(archs)
     try:
@@ -151,8 +168,11 @@ def choose(
         if toolkit.release or options.cuda_version:
             raise
         runner.missing(error.message, error.fix)  # Another machine's toolkit may well have them.
-    _check_driver(runner, toolkit.version, is_for_here=source.kind == "detected")
-    cc, cxx = host.choose(runner, options, toolkit)
+    if options.compress and toolkit.version < (12, 8):
+        problem = f"{options.sources['compress']} takes CUDA 12.8 or later, not {toolkit.version}"
+        raise SettingError(problem, "Drop it, or pass a newer --cuda-version.")
+    _check_driver(runner, toolkit, archs, is_for_here=source.kind == "detected")
+    cc, cxx = host.choose(runner, options, toolkit, first)
     return Nvcc(
         cc=cc,
         cxx=cxx,
@@ -164,26 +184,39 @@ def choose(
         arch_source=source,
         cuda=toolkit.version,
         toolkit=toolkit,
+        compresses=options.compress,
+        cmake_archs=cmake_archs,
     )
+
+
+def _shorter_cmake_list(lists: dict[Source, list[Arch]]) -> list[Arch]:
+    """Take CMake's list out of `lists` if it lies within torch's, which then covers the rest."""
+    for source in [each for each in lists if "CMAKE_CUDA" in each.label]:
+        names = [{each.name for each in archs} for archs in (lists[source], *lists.values())]
+        if any(names[0] < other for other in names):
+            return [replace(each, ptx=not each.cubin) for each in lists.pop(source)]
+    return []
 
 
 def _parse(text: str, source: Source, toolkit: Toolkit) -> list[Arch]:
     with origin(source):
-        is_cmakes = "CMAKE_CUDA" in source.label
+        is_cmakes = "CMAKE_CUDA" in source.label or source == variable("CUDAARCHS")
         return arch.parse(text, toolkit.available, native=visible_archs, cmake=is_cmakes)
 
 
-def _check_driver(runner: Runner, cuda: Version, is_for_here: bool) -> None:
-    for gpu in machine.gpus()[:1]:
-        if gpu.newest_cuda_major < cuda.major:
-            problem = (
-                f"driver {gpu.driver} runs CUDA {gpu.newest_cuda_major} at most, "
-                f"but the toolkit is CUDA {cuda}"
+def _check_driver(runner: Runner, toolkit: Toolkit, archs: list[Arch], is_for_here: bool) -> None:
+    for gpu in machine.gpus():
+        newest, cuda = gpu.newest_cuda(toolkit.home), toolkit.version
+        problem = f"driver {gpu.driver} runs CUDA {newest} at most, but the toolkit is CUDA {cuda}"
+        has_cubin = any(replace(e, ptx=False).runs_on(gpu.capability) for e in archs if e.cubin)
+        if newest.major < cuda.major and is_for_here:
+            runner.missing(problem, "Update the driver, or pass an older --cuda-version.")
+        elif newest.major < cuda.major:
+            runner.warn(f"{problem}: the result won't run on this machine")
+        elif newest < cuda and not has_cubin and any(e.runs_on(gpu.capability) for e in archs):
+            runner.warn(
+                f"{problem}: the {gpu.name} gets only PTX, which needs {machine.driver_for(cuda)}"
             )
-            if is_for_here:
-                runner.missing(problem, "Update the driver, or pass an older --cuda-version.")
-            else:
-                runner.warn(f"{problem}: the result won't run on this machine")
 
 
 def require_at_least(archs: Sequence[Arch], source: Source, oldest: Arch, project: str) -> None:

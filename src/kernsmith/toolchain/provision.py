@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from kernsmith import payload
 from kernsmith.errors import MachineError
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
 from kernsmith.toolchain import overlay, toolkits
 from kernsmith.toolchain.toolkits import Toolkit
@@ -22,13 +22,24 @@ _CONDA_PARTS = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda
 _CONDA_PARTS += ["cuda-driver-dev", "cuda-cuobjdump", "cuda-profiler-api", "libcurand-dev"]
 
 
-def micromamba() -> str | None:
-    return shutil.which(os.environ.get("MAMBA_EXE") or "micromamba") or shutil.which("micromamba")
-
-
-def _conda_create(prefix: Path, packages: list[str]) -> Command:
-    create = process.program(micromamba() or "micromamba")["create", "--yes", "--prefix", prefix]
-    return create["--override-channels", "--channel", "conda-forge", packages]
+def _conda_create(runner: Runner, name: str, prefix: Path, packages: list[str]) -> None:
+    """With the user's micromamba, which knows their mirror, or else with py-rattler."""
+    if mamba := shutil.which(os.environ.get("MAMBA_EXE") or "micromamba") or shutil.which(
+        "micromamba"
+    ):
+        channel = os.environ.get("KERNSMITH_CONDA_CHANNEL") or "conda-forge"
+        create = process.program(mamba)[
+            "create", "--yes", "--override-channels", "--channel", channel
+        ]
+        runner.run(f"Download {name}", create["--prefix", prefix, packages])
+        return
+    rattler = toolkits.cached_toolkits() / f"rattler-python{sys.version_info[1]}"
+    if not storage.is_stamped(rattler, rattler.name):
+        install = uv(False)["pip", "install", "--python", sys.executable, "--target", rattler]
+        runner.run("Install py-rattler", install["py-rattler>=0.15"])
+        runner.do(storage.stamp, rattler, rattler.name)
+    script = process.program(sys.executable)[payload.path("conda_create.py"), rattler, prefix]
+    runner.run(f"Download {name}", script[packages])
 
 
 def _once(runner: Runner, folder: Path, make: Callable[[], None]) -> None:
@@ -53,8 +64,6 @@ def check_toolkit(runner: Runner, wanted: Toolkit, offline: bool) -> None:
         runner.missing(f"{missing} --offline downloads nothing", _yourself(wanted))
     elif wanted.version.major < 12:
         runner.missing(f"{missing} only CUDA 12 and later can be downloaded", _yourself(wanted))
-    elif wanted.version.major == 12 and not micromamba():
-        runner.missing(f"{missing} downloading it takes micromamba", _yourself(wanted))
 
 
 def toolkit(runner: Runner, wanted: Toolkit, offline: bool) -> Toolkit:
@@ -62,28 +71,30 @@ def toolkit(runner: Runner, wanted: Toolkit, offline: bool) -> Toolkit:
     if wanted.release:
         return wanted
     version, home, packages = wanted.version, wanted.home, wanted.home / "packages"
-    if version.major == 12:
-        origin = "conda-forge"
-        download = _conda_create(packages, [f"cuda-version={version}", *_CONDA_PARTS])
-    else:
-        origin, wheels = "NVIDIA's wheels on PyPI", f"cuda-toolkit[{_WHEEL_PARTS}]=={version}.*"
-        download = uv(offline)["pip", "install", "--target", packages, wheels]
-        download, packages = (
-            download["--python", sys.executable],
-            packages / f"nvidia/cu{version.major}",
-        )
+    origin = "conda-forge" if version.major == 12 else "NVIDIA's wheels on PyPI"
     runner.fetching(f"CUDA {version} is not installed: provisioning it from {origin} into {home}.")
+
+    def download() -> Path:
+        if version.major == 12:
+            _conda_create(
+                runner, f"CUDA {version}", packages, [f"cuda-version={version}", *_CONDA_PARTS]
+            )
+            return packages
+        install = uv(offline)["pip", "install", "--target", packages]
+        wheels = f"cuda-toolkit[{_WHEEL_PARTS}]=={version}.*"
+        runner.run(f"Download CUDA {version}", install[wheels, "--python", sys.executable])
+        return packages / f"nvidia/cu{version.major}"
 
     def make() -> None:
         try:
-            runner.run(f"Download CUDA {version}", download)
+            downloaded = download()
         except CommandError as error:
             raise MachineError(
                 f"CUDA {version} can't be had from {origin}",
                 f"Check the version and the network. Or: {_yourself(wanted)}",
                 details=error.details,
             ) from None
-        runner.do(lambda: overlay.assemble(_working(packages), home))
+        runner.do(lambda: overlay.assemble(_working(downloaded), home))
 
     _once(runner, home, make)
     return runner.do(_working, home) or wanted
@@ -102,13 +113,21 @@ def gcc_path(major: int) -> Path:
     return toolkits.cached_toolkits() / f"gcc-{major}/bin/{platform.machine()}-conda-linux-gnu-g++"
 
 
-def can_have_gcc(major: int, offline: bool) -> bool:
-    folder = gcc_path(major).parents[1]
-    return storage.is_stamped(folder, folder.name) or bool(micromamba() and not offline)
+def ccache_path() -> Path:
+    return toolkits.cached_toolkits() / "ccache/bin/ccache"
+
+
+def is_provided(program: Path) -> bool:
+    return storage.is_stamped(program.parents[1], program.parents[1].name)
 
 
 def gcc(runner: Runner, major: int) -> None:
-    """conda-forge's g++ of that major version."""
+    """conda-forge's g++ of that major version, with the headers of an old C library."""
     folder, cpu = gcc_path(major).parents[1], platform.machine().removeprefix("x86_")
-    download = _conda_create(folder, [f"gxx_impl_linux-{cpu}={major}"])
-    _once(runner, folder, lambda: runner.run(f"Download gcc {major}", download))
+    packages = [f"gxx_impl_linux-{cpu}={major}", f"sysroot_linux-{cpu}=2.28"]
+    _once(runner, folder, lambda: _conda_create(runner, f"gcc {major}", folder, packages))
+
+
+def ccache(runner: Runner) -> None:
+    folder = ccache_path().parents[1]
+    _once(runner, folder, lambda: _conda_create(runner, "ccache", folder, ["ccache>=4.7"]))

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -112,39 +112,58 @@ def installed() -> Iterator[Toolkit]:
             yield toolkit
 
 
-def choose(runner: Runner, options: Options, torch_cuda: Version | None) -> Toolkit:
-    """The toolkit to build with. It may be one that has yet to be downloaded."""
-    toolkit = _first_fit(runner, options, torch_cuda)
+def choose(
+    runner: Runner,
+    options: Options,
+    torch_cuda: Version | None,
+    oldest: Version,
+    works: Callable[[Toolkit], bool],
+) -> Toolkit:
+    """The toolkit to build with. It may be one that has yet to be downloaded.
+
+    One older than `oldest` is chosen only if it is asked for, or `works` all the same.
+    """
+    toolkit = _named(runner, options) or _first_fit(options.cuda_version, torch_cuda, oldest, works)
     is_named = options.cuda_home and options.cuda_home.resolve() == toolkit.home
     runner.note_setting(
         "cuda_home", toolkit.home, options.sources["cuda_home"] if is_named else detected()
     )
-    if not options.cuda_version:
+    if options.cuda_version != toolkit.version:
         runner.note_setting("cuda_version", toolkit.version, detected())
     return toolkit
 
 
-def _first_fit(runner: Runner, options: Options, torch_cuda: Version | None) -> Toolkit:
-    required = options.cuda_version
-    if options.cuda_home:
-        named = f"{options.cuda_home}, from {options.sources['cuda_home']},"
-        toolkit = probe(options.cuda_home / "bin/nvcc")
-        if toolkit is None:
-            runner.missing(f"{named} has no working bin/nvcc", "Correct it, or unset it.")
-        elif required in (None, toolkit.version):
-            return toolkit
-        else:
-            clash = (
-                f"{named} is CUDA {toolkit.version}, "
-                f"but {options.sources['cuda_version']} asks for {required}"
-            )
-            if options.from_flag("cuda_home"):
-                raise SettingError(clash, "Drop one of the two.")
-            runner.warn(f"{clash}; using another toolkit")
+def _named(runner: Runner, options: Options) -> Toolkit | None:
+    if not options.cuda_home:
+        return None
+    named = f"{options.cuda_home}, from {options.sources['cuda_home']},"
+    if not (toolkit := probe(options.cuda_home / "bin/nvcc")):
+        runner.missing(f"{named} has no working bin/nvcc", "Correct it, or unset it.")
+        return None
+    is_flag = options.from_flag("cuda_home")
+    if options.cuda_version in (None, toolkit.version) or (
+        is_flag and not options.from_flag("cuda_version")
+    ):
+        return toolkit
+    clash = f"{named} is CUDA {toolkit.version}, but {options.sources['cuda_version']} asks for {options.cuda_version}"
+    if is_flag:
+        raise SettingError(clash, "Drop one of the two.")
+    runner.warn(f"{clash}; using another toolkit")
+    return None
+
+
+def _first_fit(
+    required: Version | None,
+    torch_cuda: Version | None,
+    oldest: Version,
+    works: Callable[[Toolkit], bool],
+) -> Toolkit:
+    usual = torch_cuda or DEFAULT_VERSION
+    usual = max(usual, oldest) if usual.major == oldest.major else usual
     for toolkit in installed():
         # What was downloaded for another project must not change this one's default.
         is_cached = toolkit.home.is_relative_to(cached_toolkits().resolve())
-        wanted = required or (torch_cuda or DEFAULT_VERSION if is_cached else toolkit.version)
-        if toolkit.version == wanted:
+        wanted = required or (usual if is_cached else toolkit.version)
+        if toolkit.version == wanted and (required or wanted >= oldest or works(toolkit)):
             return toolkit
-    return Toolkit.to_install(required or torch_cuda or DEFAULT_VERSION)
+    return Toolkit.to_install(required or usual)

@@ -1,5 +1,6 @@
 """CMake's arguments and its cache file."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,6 +27,16 @@ def defines(arguments: Sequence[str]) -> dict[str, str]:
                 raise SettingError(f"CMake can't read -D{definition}", "Write -DNAME=VALUE.")
             found[match[1]] = match[2]
     return found
+
+
+def without_condas(arguments: Sequence[str]) -> list[str]:
+    """conda's activation fills CMAKE_ARGS with its own tools, which don't fit other compilers."""
+    prefix = os.environ.get("CONDA_PREFIX")
+    is_condas = re.compile(
+        r"-DCMAKE_\w+=.*-conda[-_]|-DCMAKE_(FIND_ROOT_PATH|INSTALL_|PROGRAM_PATH)"
+    ).match
+    has_condas = prefix and any("-conda" in word and is_condas(word) for word in arguments)
+    return [word for word in arguments if not (has_condas and is_condas(word))]
 
 
 def combine(ours: Mapping[str, str], theirs: Sequence[str]) -> list[str]:

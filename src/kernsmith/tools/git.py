@@ -12,11 +12,43 @@ from kernsmith.runtime.diagnose import CommandError
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
 
+_WHOLE_HISTORY = "--depth=2147483647"
+
 
 def ask(folder: Path, *arguments: str) -> str:
     """git's answer about a checkout; empty if it has none."""
     answer = process.ask(process.program("git")["--no-optional-locks", "-C", folder, arguments])
     return answer.out.rstrip("\n") if answer.status == 0 else ""
+
+
+def warn_if_refused(runner: Runner, folder: Path) -> None:
+    """Otherwise such a checkout would pass for a plain folder."""
+    answer = process.ask(process.program("git")["-C", folder, "rev-parse"])
+    if "dubious ownership" in answer.err:
+        runner.warn(
+            f"git refuses {folder}, which another user owns, so its submodules and version are unread. "
+            f"Allow it with `{answer.err.strip().splitlines()[-1].strip()}`"
+        )
+
+
+def versions_by_git(folder: Path) -> bool:
+    """Whether a project in it takes its version from the tags."""
+    files = (
+        path
+        for name in ("pyproject.toml", "setup.py", "*/pyproject.toml")
+        for path in folder.glob(name)
+    )
+    return any(
+        re.search(rb"setuptools.scm|hatch.vcs|versioneer", path.read_bytes()) for path in files
+    )
+
+
+def remote_state(repo: str | Path, ref: str, offline: bool) -> str:
+    """Changes whenever `ref` names another commit; empty if that can't be told."""
+    if re.fullmatch(r"[0-9a-f]{40}", ref) or (offline and not str(repo).startswith(("/", "file:"))):
+        return ref
+    command = process.program("git")["ls-remote", "--", repo, ref].with_env(GIT_TERMINAL_PROMPT="0")
+    return process.ask(command).out
 
 
 def checkout(
@@ -51,7 +83,7 @@ def checkout(
         runner.run("git clean", git["clean", "-qffdx"])
         return runner.do(ask, folder, "rev-parse", "HEAD")
 
-    with runner.stage(f"Fetch {name} at {ref}"):
+    with runner.stage(f"Fetch {name} at {ref}"), runner.console.mode(spinner=False):
         runner.do(_recover, folder, key)
         runner.run("git init", git["init", "--quiet"])
         runner.run("git config", git["config", "remote.origin.url", url])
@@ -64,6 +96,10 @@ def checkout(
             update = git["submodule", "update", "--init", "--recursive", "--force", "--depth=1"]
             runner.run("git submodule sync", git["submodule", "--quiet", "sync", "--recursive"])
             runner.run("git submodule update", update["--", within])
+        if versions_by_git(folder):
+            runner.run(
+                "git fetch", git["fetch", _WHOLE_HISTORY, "--force", "--tags", "origin", ref]
+            )
         runner.do(storage.write_json, record, {"ref": ref})
         runner.do(storage.stamp, folder / ".git", key)
         if summary := runner.do(ask, folder, "log", "-1", "--format=%H %s"):
@@ -96,7 +132,7 @@ def _fetch(runner: Runner, git: Command, folder: Path, ref: str) -> str:
             raise
         # A short hash can only be looked up in the history.
         everything = ["+refs/heads/*:refs/fetched/heads/*", "+refs/tags/*:refs/fetched/tags/*"]
-        runner.run("git fetch", fetch["--depth=2147483647", "origin", everything])
+        runner.run("git fetch", fetch[_WHOLE_HISTORY, "origin", everything])
         if commit := ask(folder, "rev-parse", "--verify", f"{ref}^{{commit}}"):
             return commit
         raise error from None
@@ -115,6 +151,7 @@ def private_copy(
 ) -> Path:
     """A copy of a user's tree, edits included, with the submodules that it hasn't fetched."""
     absent = missing_submodules(folder)
+    history = copy.with_suffix(".git")
 
     def refresh() -> None:
         wanted = mirror.files(folder, skip)
@@ -126,6 +163,15 @@ def private_copy(
         mirror.mirror(wanted, copy, copy.with_suffix(".json"))
 
     runner.do(refresh)
+    runner.do(storage.remove, copy / ".git")
+    if versions_by_git(folder) and (folder / ".git").exists():
+        runner.do(storage.remove, history)
+        git = process.program("git")
+        runner.run(
+            "git clone", git["clone", "--quiet", "--shared", "--no-checkout", folder, history]
+        )
+        runner.do(os.rename, history / ".git", copy / ".git")
+        runner.run("git reset", git["-C", copy, "reset", "--quiet"])
     for path, commit in absent.items():
         checkout(runner, path, _submodule_url(folder, path), commit, copy / path, offline=offline)
     return copy

@@ -1,0 +1,213 @@
+"""Whether a library, a wheel or an installed package will load in a Python. None of it is run."""
+
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernsmith.arch import Arch, Version
+from kernsmith.artifacts import binary, causes, contents, loader, wheelfile
+from kernsmith.artifacts import elf as elves
+from kernsmith.artifacts.binary import Binary
+from kernsmith.artifacts.causes import Fault
+from kernsmith.artifacts.loader import Gaps, Loader
+from kernsmith.errors import CheckError
+from kernsmith.python.interpreter import Python
+from kernsmith.runtime import machine
+
+_SHARED = re.compile(r"\.so(\.[\d.]+)?$")
+
+
+@dataclass
+class Package:
+    name: str
+    version: str = ""
+    faults: list[tuple[str, Fault]] = field(default_factory=list)  # With the file that has each.
+    unused: list[str] = field(default_factory=list)  # Plugins whose libraries aren't here.
+
+
+class Judge:
+    def __init__(self, python: Python) -> None:
+        self.python, self.gpus = python, machine.gpus()
+        self.paper: Loader = loader.inside(python)
+
+    def file(self, path: Path) -> list[Package]:
+        if path.is_dir() and (wheels := sorted(path.rglob("*.whl"))):
+            return [self.wheel(each) for each in wheels]
+        if path.suffix == ".whl":
+            return [self.wheel(path)]
+        libraries = [
+            each for each in contents.inspect(path.absolute()) if each.elf.kind == "ET_DYN"
+        ]
+        if not libraries:
+            raise CheckError(f"{path} holds no shared library", "Name a .so or a wheel.")
+        return [self._judge(Package(path.name), libraries, is_strict=len(libraries) == 1)]
+
+    def wheel(self, path: Path) -> Package:
+        wheel = wheelfile.read(path)
+        package = Package(
+            wheel.name, wheel.version, [(path.name, each) for each in self._tags(wheel)]
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            site = Path(scratch)
+            names = [name for name in contents.unpack_binaries(path, site) if _SHARED.search(name)]
+            # As if it were installed there, so that each RUNPATH finds its neighbours.
+            for entry in (
+                entry for folder in self.python.sites for entry in Path(folder).glob("*")
+            ):
+                if not os.path.lexists(site / entry.name):
+                    (site / entry.name).symlink_to(entry)
+            return self._judge(package, [binary.read(site / name, name) for name in names])
+
+    def installed(self) -> Iterator[Package]:
+        from importlib.metadata import distributions
+
+        for each in distributions(path=self.python.sites):
+            # Not `files`, which takes seconds to parse the list of a large package.
+            names = re.findall(
+                r"^([^,\n]+\.so(?:\.[\d.]+)?),", each.read_text("RECORD") or "", re.M
+            )
+            paths = {name: Path(str(each.locate_file(name))) for name in names}
+            libraries = [
+                Binary(n, elves.read(p))
+                for n, p in paths.items()
+                if p.is_file() and elves.is_elf(p)
+            ]
+            if libraries:
+                if self.gpus and each.name != "torch":
+                    libraries = [
+                        binary.read(e.elf.path, e.name) if e.elf.links_torch else e
+                        for e in libraries
+                    ]
+                yield self._judge(Package(each.name, each.version), libraries)
+
+    def _tags(self, wheel: wheelfile.Wheel) -> Iterator[Fault]:
+        from packaging import specifiers, tags
+
+        version, here = self.python.version, list(tags.platform_tags())
+        name = f"cp{version.major}{version.minor}"
+        taken = {
+            *tags.cpython_tags(version, [name], here),
+            *tags.compatible_tags(version, name, here),
+        }
+        if not taken & wheel.tags:
+            tag = min(wheel.tags, key=str)
+            if tag.platform in (*here, "any"):
+                yield Fault(
+                    "python", f"built for another Python: its tag is {tag}, and this is {version}"
+                )
+            else:
+                yield Fault(
+                    "platform", f"built for another platform: {tag.platform}, not {here[0]}"
+                )
+        for pythons in wheel.field("Requires-Python"):
+            if f"{version}.99" not in specifiers.SpecifierSet(pythons):
+                yield Fault("python", f"it needs Python {pythons}, and this is {version}")
+
+    def _judge(
+        self, package: Package, libraries: Sequence[Binary], is_strict: bool = False
+    ) -> Package:
+        """A package loads its modules and what links to torch. Its other libraries may be optional."""
+        libraries = [each for each in libraries if each.elf.kind == "ET_DYN"]
+        entries = [
+            each for each in libraries if each.is_module or each.elf.links_torch
+        ] or libraries
+        gaps = {each.name: self._gaps(each, libraries, is_strict) for each in entries}
+        is_needed = {name for each in libraries for name in each.elf.needed}
+        some_load = not all(gaps.values())
+        for each in entries:
+            faults = causes.explain(gaps[each.name], self.python.torch)
+            is_entry = each.is_module or each.elf.links_torch
+            lacks_others = any(
+                not name.startswith(("libc10", "libtorch")) for name in gaps[each.name].libraries
+            )
+            is_plugin = (some_load and (lacks_others or not is_entry)) or (
+                not is_entry and not is_strict and not each.codes
+            )
+            if (
+                faults
+                and (is_plugin or Path(each.name).name in is_needed)
+                and not any(f.kind == "cuda" and is_entry for f in faults)
+            ):
+                package.unused.append(each.name)
+            elif is_entry or is_strict or faults:
+                package.faults += [(each.name, fault) for fault in (*self._build_of(each), *faults)]
+        package.faults += [(package.name, fault) for fault in self._gpu(entries)]
+        return package
+
+    def _gaps(self, library: Binary, others: Sequence[Binary], is_strict: bool) -> Gaps:
+        """Many packages load their own libraries, and NVIDIA's, by hand before they need them."""
+        paper, sites = self.paper, [Path(each) for each in self.python.sites]
+        paper.last_resort = ()
+        gaps = paper.open(library.elf)
+        if gaps.libraries and not is_strict:
+            own = dict.fromkeys(each.elf.path.parent for each in others)
+            patterns = ("nvidia/*/lib", "*/lib", "*/lib64", "*.libs")
+            paper.last_resort = [
+                *own,
+                *(f for site in sites for p in patterns for f in site.glob(p)),
+            ]
+            gaps = paper.open(library.elf)
+        if gaps.symbols and not is_strict and not library.elf.links_torch:
+            lent = [e.elf.exports for e in others if not e.is_module]
+            gaps = gaps.without(lambda name: any(name in exports for exports in lent))
+        return gaps if self.gpus else gaps.without(loader.matching(*loader.DRIVER))
+
+    def _build_of(self, library: Binary) -> Iterator[Fault]:
+        """What the loader wouldn't notice."""
+        torch, version, program = self.python.torch, self.python.version, self.paper.program
+        if program and library.elf.machine != program.machine:
+            yield Fault("platform", f"built for another processor: {library.elf.machine}")
+        tag = re.search(r"\.cpython-3(\d+)", library.name)
+        if tag and int(tag[1]) != version.minor and library.is_module:
+            yield Fault("python", f"built for another Python: 3.{tag[1]}, and this is {version}")
+        major = _cuda_major(library)
+        if (
+            torch
+            and torch.cuda
+            and library.elf.links_torch
+            and major not in (None, torch.cuda.major)
+        ):
+            yield Fault("cuda", f"built for CUDA {major}, but this is {torch}")
+        if library.elf.has_executable_stack and Version.parse(platform.libc_ver()[1]) >= (2, 41):
+            yield Fault("stack", "it asks for an executable stack, which this glibc refuses")
+
+    def _gpu(self, libraries: Sequence[Binary]) -> Iterator[Fault]:
+        with_code = [each for each in libraries if each.units]
+        for gpu in {each.capability: each for each in self.gpus if with_code}.values():
+            problems = [gpu_problem(each, gpu) for each in with_code]
+            if all(problems):
+                yield Fault("gpu", problems[0])
+
+
+def _cuda_major(library: Binary) -> int | None:
+    majors = (re.match(r"libcudart\b.*\.so\.(\d+)", name) for name in library.elf.needed)
+    return next((int(each[1]) for each in majors if each), None)
+
+
+def ptx_needs(library: Binary, gpu: int) -> Version | None:
+    """The CUDA version that the driver must have, where that GPU gets PTX and no cubin."""
+    units = (
+        u
+        for u in library.units
+        if not any(a.cubin and Arch(a.number, a.suffix).runs_on(gpu) for a in u.archs)
+    )
+    return max(
+        (u.ptx_cuda for u in units if u.ptx_cuda and any(a.runs_on(gpu) for a in u.archs)),
+        default=None,
+    )
+
+
+def gpu_problem(library: Binary, gpu: machine.Gpu) -> str:
+    """Why it won't run there; empty if it will."""
+    if library.runs_on(gpu.capability) == "no":
+        return f"it has no code for the {gpu.name} ({Arch(gpu.capability)}): only {' '.join(library.codes)}"
+    needed = max(
+        ptx_needs(library, gpu.capability) or Version(0, 0), Version(_cuda_major(library) or 0, 0)
+    )
+    if gpu.newest_cuda() < needed:
+        return f"on the {gpu.name} it needs {machine.driver_for(needed)}, and this is {gpu.driver}"
+    return ""
