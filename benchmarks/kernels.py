@@ -1,7 +1,8 @@
-"""Check each kernel against float64, then time it beside torch and this card's floor.
+"""Check each kernel against float64, then time it beside torch, vLLM and this card's floor.
 
 Each time is the median over replays of a CUDA graph that calls the function once on each of
-several input sets, with L2 emptied before every replay.
+several input sets, with L2 emptied before every replay. The replays follow one another without a
+pause, and those of the first 0.2 s are left out: by then the card runs as it does in a server.
 """
 
 from __future__ import annotations
@@ -13,8 +14,12 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,33 +27,36 @@ import torch
 
 from kernsmith.ex import Engine
 
-sys.path.append(str(Path(__file__).parents[1] / "tests/gpu"))
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/gpu")]
 import built
 import reference
+import upstreams
+import vllm_peer
 
+WARM_UP = 0.2
 BF16, FP16 = torch.bfloat16, torch.float16
 # Heads, head size, rotary size, interleaved, dtype, and the token counts.
 ROPE = {
-    "Qwen3-8B": ((32, 8, 8), 128, 128, False, BF16, (1, 256, 32768)),
-    "Gemma-3-12B": ((16, 8, 8), 256, 256, False, BF16, (1, 32768)),
-    "GLM-4.5 fp16": ((96, 8, 8), 128, 64, False, FP16, (256, 8192)),
+    "Qwen3-8B": ((32, 8, 8), 128, 128, False, BF16, (1, 16, 256, 4096, 32768)),
+    "Gemma-3-12B": ((16, 8, 8), 256, 256, False, BF16, (32768,)),
+    "GLM-4.5 fp16": ((96, 8, 8), 128, 64, False, FP16, (8192,)),
     "14/2/2 of 64, interleaved": ((14, 2, 2), 64, 64, True, FP16, (32768,)),
 }
 # E, K, and the token counts.
 ROUTING = {
-    "OLMoE": (64, 8, (1, 32768)),
+    "OLMoE": (64, 8, (32768,)),
     "E 256": (256, 8, (1, 32768)),
-    "Qwen3-30B-A3B": (128, 8, (256, 32768)),
+    "Qwen3-30B-A3B": (128, 8, (1, 256, 4096, 32768)),
     "Mixtral-8x7B": (8, 2, (32768,)),
     "Qwen3-Next": (512, 10, (32768,)),
 }
 # H, E, I, K, dtype, skew, and the token counts.
 EXPERTS = {
-    "Qwen3-30B-A3B": (2048, 128, 768, 8, BF16, 0, (1, 4, 16, 256, 4096)),
-    "Qwen3-30B-A3B skewed": (2048, 128, 768, 8, BF16, 1, (256, 4096)),
-    "Mixtral-8x7B": (4096, 8, 14336, 2, BF16, 0, (1, 16, 256, 4096)),
-    "DeepSeek-V2-Lite": (2048, 64, 1408, 6, BF16, 0, (1, 4, 256, 4096)),
-    "OLMoE fp16": (2048, 64, 1024, 8, FP16, 0, (1, 256, 4096)),
+    "Qwen3-30B-A3B": (2048, 128, 768, 8, BF16, 0, (1, 16, 256, 4096, 16384)),
+    "Qwen3-30B-A3B skewed": (2048, 128, 768, 8, BF16, 1, (4096,)),
+    "Mixtral-8x7B": (4096, 8, 14336, 2, BF16, 0, (1, 16, 256, 4096, 16384)),
+    "DeepSeek-V2-Lite": (2048, 64, 1408, 6, BF16, 0, (4, 64, 4096)),
+    "OLMoE fp16": (2048, 64, 1024, 8, FP16, 0, (256,)),
 }
 
 
@@ -59,11 +67,13 @@ class Case:
     tokens: int
     inputs: list[tuple[Any, ...]]
     ours: Callable[..., Any]
+    peer: Callable[..., Any]
     eager: Callable[..., Any]
     best: Callable[..., Any]  # Timed as it is and under torch.compile.
     error: float
     bytes: float
     operations: float = 0
+    other_gpus: Callable[..., Any] | None = None  # As built for 8.0+PTX.
 
 
 def microseconds(
@@ -80,18 +90,40 @@ def microseconds(
         with torch.cuda.graph(captured):
             call_all()
         replay = captured.replay
-        time.sleep(0.15)  # Capture frees torch's cache, and for a moment after, memory is slower.
     evict = torch.ones(1 << 26, device="cuda")
-    times = []
-    for _ in range(15 if graph else 3):
+    began, spans = time.monotonic(), []
+    while len(spans) < (9 if graph else 3):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         evict.sum()
         start.record()
         replay()
         end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / len(inputs))
-    return statistics.median(times)
+        start.synchronize()  # The next replay is queued while this one runs.
+        if not graph or time.monotonic() - began > WARM_UP:
+            spans.append((start, end))
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in spans) * 1000 / len(inputs)
+
+
+def call_costs(engine: Engine, rope: Callable[..., None], package: Any) -> None:
+    """What Python pays for a call outside a graph, on inputs so small that the GPU keeps up."""
+    logits = torch.randn(1, 64, device="cuda")
+    given = tuple(reference.rope_inputs(1, (32, 8, 8), 128, 128, False, BF16, BF16).values())
+    calls = {
+        "torch.neg": (torch.neg, (logits,)),
+        "xllm's RoPE": (rope, given),
+        "The wheel's RoPE": (package.fused_qk_norm_rope, given),
+        "The wheel's routing": (package.moe_topk_softmax, (logits, 8)),
+        "Engine's routing": (engine.moe_topk_softmax, (logits, 8)),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(15):
+        for name, (function, arguments) in calls.items():
+            torch.cuda.synchronize()
+            seconds[name].append(timeit.timeit(partial(function, *arguments), number=500) / 500)
+    for name, each in seconds.items():
+        cost, unit = statistics.median(each), statistics.median(seconds["torch.neg"])
+        print(f"{name}: {cost * 1e6:.1f} us, {cost / unit:.2f}x")
 
 
 def waits_for_gpu(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
@@ -120,7 +152,7 @@ def input_sets(tokens: int) -> range:
     return range(32 if tokens <= 16 else 8 if tokens <= 256 else 4)
 
 
-def rope_cases(rope: Callable[..., None]) -> Iterator[Case]:
+def rope_cases(rope: Callable[..., None], peer: vllm_peer.Peer) -> Iterator[Case]:
     def in_torch(given: dict[str, Any]) -> None:
         heads = reference.rotated_heads(given, torch.float32)
         given["qkv"][:, : heads.shape[1]] = heads
@@ -131,6 +163,9 @@ def rope_cases(rope: Callable[..., None]) -> Iterator[Case]:
             sets = [(reference.rope_inputs(*shape),) for _ in input_sets(tokens)]
             want = reference.rotated_heads(first := sets[0][0])
             rope(**first)
+            peers = reference.rotated_heads(second := sets[1][0])
+            peer.rope(second)
+            assert reference.relative_error(second["qkv"][:, : want.shape[1]], peers) < 0.02
             error = reference.relative_error(first["qkv"][:, : want.shape[1]], want)
             assert error < reference.tolerance(dtype), (model, tokens, error)
             moved = want.numel() * 2 * 2
@@ -140,6 +175,7 @@ def rope_cases(rope: Callable[..., None]) -> Iterator[Case]:
                 tokens,
                 sets,
                 lambda given: rope(**given),
+                peer.rope,
                 in_torch,
                 in_torch,
                 error,
@@ -147,7 +183,7 @@ def rope_cases(rope: Callable[..., None]) -> Iterator[Case]:
             )
 
 
-def routing_cases(engine: Engine) -> Iterator[Case]:
+def routing_cases(engine: Engine, peer: vllm_peer.Peer) -> Iterator[Case]:
     def plain(logits: torch.Tensor, top_k: int) -> Any:
         weights, ids = logits.softmax(-1).topk(top_k)
         return weights / weights.sum(-1, keepdim=True), ids.int()
@@ -162,6 +198,7 @@ def routing_cases(engine: Engine) -> Iterator[Case]:
             (weights, ids), want = engine.moe_topk_softmax(*sets[0]), reference.routing(*sets[0])
             error = reference.relative_error(weights, want[0])
             assert torch.equal(ids, want[1]) and error < 1e-6, (model, tokens, error)
+            assert reference.relative_error(peer.routing(*sets[0])[0], want[0]) < 1e-5
             moved = tokens * (experts + 2 * top_k) * 4
             yield Case(
                 "Routing",
@@ -169,6 +206,7 @@ def routing_cases(engine: Engine) -> Iterator[Case]:
                 tokens,
                 sets,
                 engine.moe_topk_softmax,
+                peer.routing,
                 plain,
                 top_first,
                 error,
@@ -186,7 +224,7 @@ def grouped_experts(x: Any, w13: Any, w2: Any, weights: Any, ids: Any) -> Any:
     return (results[back].unflatten(0, ids.shape) * weights[..., None].to(x.dtype)).sum(1)
 
 
-def experts_cases(engine: Engine) -> Iterator[Case]:
+def experts_cases(engine: Engine, other_gpus: Engine, peer: vllm_peer.Peer) -> Iterator[Case]:
     def loop(*inputs: Any) -> Any:
         return reference.experts(*inputs, dtype=inputs[0].dtype)
 
@@ -204,6 +242,8 @@ def experts_cases(engine: Engine) -> Iterator[Case]:
             want = reference.experts(*sets[0])
             error = reference.relative_error(engine.moe_experts(*sets[0]), want)
             assert error < reference.tolerance(dtype), (model, tokens, error)
+            for each in (other_gpus.moe_experts, peer.experts):
+                assert reference.relative_error(each(*sets[0]), want) < 0.02, each
             used = statistics.mean(len(each[4].unique()) for each in sets)
             moved = (used * 3 * inner + 2 * tokens) * hidden * 2
             operations = tokens * top_k * 6 * inner * hidden
@@ -213,11 +253,13 @@ def experts_cases(engine: Engine) -> Iterator[Case]:
                 tokens,
                 sets,
                 engine.moe_experts,
+                peer.experts,
                 loop,
                 grouped_experts,
                 error,
                 moved,
                 operations,
+                other_gpus.moe_experts,
             )
 
 
@@ -253,50 +295,60 @@ def profile(case: Case) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="Only the cases whose name holds this")
-    parser.add_argument("--no-torch", action="store_true", help="Time only kernsmith's kernels")
+    parser.add_argument("--no-torch", action="store_true", help="Don't time torch's versions")
     parser.add_argument("--profile", action="store_true", help="Also time each launch")
+    parser.add_argument("--vllm", type=Path, help="vLLM's unpacked sdist, instead of a download")
     parser.add_argument("--json", type=Path, help="Write the rows here too")
     flags = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("error: this benchmark needs a GPU that torch can use")
     logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # We report refusals.
-    with tempfile.TemporaryDirectory() as folder:
-        engine, rope = Engine(built.build(folder)), built.load_rope(folder)
+    tree = flags.vllm or upstreams.sdist("vllm", vllm_peer.VERSION)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+        folder = Path(scratch)
+        package = pool.submit(built.package, folder / "wheel")
+        folders = [pool.submit(built.build, folder / path, path) for path in ("tuned", "8.0+PTX")]
+        peer = vllm_peer.Peer(tree.resolve(), folder)
+        engine, other_gpus = (Engine(each.result()) for each in folders)
+        rope = built.load_rope(folder / "tuned")
+        call_costs(engine, rope, package.result())
+        cases = chain(
+            rope_cases(rope, peer),
+            routing_cases(engine, peer),
+            experts_cases(engine, other_gpus, peer),
+        )
+        chosen = (case for case in cases if flags.only in f"{case.kernel} {case.model}")
+        rows = table(chosen, not flags.no_torch, flags.profile)
+    if flags.json:
+        flags.json.write_text(json.dumps(rows, indent=1))
+
+
+def table(cases: Iterator[Case], with_torch: bool, with_profile: bool) -> list[dict[str, Any]]:
     bandwidth, rate = ceilings()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}:", end=" ")
     print(f"{bandwidth / 1e6:.2f} TB/s, {rate / 1e6:.0f} TFLOP/s. Times in microseconds.")
-    print(
-        "| Kernel | Shape | T | Ours | Eager | Best torch | Floor | Torch / ours | Ours / floor |"
-    )
+    print("| Kernel | Shape | T | Ours | As 8.0+PTX | vLLM | Best torch | Floor | vLLM / ours |")
     print("|---|---|" + "--:|" * 7)
     rows = []
-    for cases in (rope_cases(rope), routing_cases(engine), experts_cases(engine)):
-        for case in cases:
-            if flags.only not in f"{case.kernel} {case.model}":
-                continue
-            ours = microseconds(case.ours, case.inputs)
-            eager, best = (float("nan"),) * 2 if flags.no_torch else time_torch(case)
-            floor = max(case.bytes / bandwidth, case.operations / rate)
-            over_floor = f"{ours / floor:.2f}" if floor > 1 else "launch"
-            print(
-                f"| {case.kernel} | {case.model} | {case.tokens} | {ours:.1f} | {eager:.0f} | "
-                f"{best:.1f} | {floor:.1f} | {best / ours:.2f} | {over_floor} |",
-                *([profile(case)] if flags.profile else []),
-                flush=True,
-            )
-            names = {"kernel": case.kernel, "model": case.model, "tokens": case.tokens}
-            rows.append(
-                {
-                    **names,
-                    "ours": ours,
-                    "eager": eager,
-                    "best": best,
-                    "floor": floor,
-                    "error": case.error,
-                }
-            )
-    if flags.json:
-        flags.json.write_text(json.dumps(rows, indent=1))
+    for case in cases:
+        eager, best = time_torch(case) if with_torch else (None, None)
+        times = {
+            "ours": microseconds(case.ours, case.inputs),
+            "other_gpus": case.other_gpus and microseconds(case.other_gpus, case.inputs),
+            "vllm": microseconds(case.peer, case.inputs),
+            "best": best,
+            "floor": max(case.bytes / bandwidth, case.operations / rate),
+        }
+        names = {"kernel": case.kernel, "model": case.model, "tokens": case.tokens}
+        cells = [*names.values(), *(f"{each:.1f}" if each else "" for each in times.values())]
+        cells.append(f"{times['vllm'] / times['ours']:.2f}")
+        print(
+            "|", " | ".join(map(str, cells)), "|", profile(case) if with_profile else "", flush=True
+        )
+        rows.append({**names, **times, "eager": eager, "error": case.error})
+    mean = statistics.geometric_mean(row["vllm"] / row["ours"] for row in rows)
+    print(f"vLLM / ours, geometric mean: {mean:.2f}")
+    return rows
 
 
 if __name__ == "__main__":

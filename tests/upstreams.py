@@ -24,10 +24,10 @@ def git(folder, *arguments):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
-def commit(folder, tag=None):
+def commit(folder, tag=None, ignored=True):
     """Commit all that is in `folder`, and return the hash."""
     git(folder, "init", "-q", "-b", "main")
-    git(folder, "add", "-Af")
+    git(folder, "add", "-Af" if ignored else "-A")
     git(folder, "commit", "-qm", "snapshot", "--allow-empty")
     if tag:
         git(folder, "tag", tag)
@@ -58,6 +58,10 @@ def unpack_sdist(name, version, folder):
         with urllib.request.urlopen(url) as download, tarfile.open(None, "r|gz", download) as tar:
             tar.extractall(Path(scratch, "sdist"), filter="data")
         shutil.move(next(Path(scratch, "sdist").iterdir()), folder)
+
+
+def sdist(name, version):
+    return cached(f"{name}-{version}", lambda folder: unpack_sdist(name, version, folder))
 
 
 def wheel(requirement):

@@ -2,7 +2,8 @@
 #include "../../kernels/csrc/experts.cu"
 #include "ex_engine.h"
 
-// aux: unused, W13, W2, weights, ids. dims: T, H, E, I, K, and optionally 0 for fp16 or 1 for bf16.
+// aux: unused, W13, W2, weights, ids. dims: T, H, E, I, K; optionally 0 for fp16 or 1 for bf16;
+// and optionally 1 for int64 ids.
 static int run_experts(void* output, const void* input, const void* aux[], int n_aux,
                        const int64_t dims[], int n_dims, void* stream) {
   if (!aux || n_aux < 5 || !dims || n_dims < 5) return EX_BAD_ARGUMENT;
@@ -13,7 +14,8 @@ static int run_experts(void* output, const void* input, const void* aux[], int n
   args.w13 = static_cast<const uint16_t*>(aux[1]);
   args.w2 = static_cast<const uint16_t*>(aux[2]);
   args.weights = static_cast<const float*>(aux[3]);
-  args.ids = static_cast<const int32_t*>(aux[4]);
+  args.ids = aux[4];
+  args.wide_ids = n_dims > 6 && dims[6] == 1;
   args.out = static_cast<uint16_t*>(output);
   args.tokens = dims[0];
   args.hidden = dims[1];

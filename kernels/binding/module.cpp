@@ -6,8 +6,8 @@ namespace kernsmith {
 // A new tensor on the device of `like`. torch's allocator keeps it safe in streams and graphs.
 static Object new_bytes(PyObject* like, size_t bytes) {
   const Object shape(Py_BuildValue("((n))", Py_ssize_t(bytes)));
-  const Object dtype(Py_BuildValue("{sO}", "dtype", +attribute(torch(), "uint8")));
-  return Object(PyObject_Call(attribute(like, "new_empty"), shape, dtype));
+  const Object dtype(Py_BuildValue("{sO}", "dtype", KS_TORCH("uint8")));
+  return Object(PyObject_Call(attribute(like, KS_NAME("new_empty")), shape, dtype));
 }
 
 static void moe_topk_softmax(PyObject* positional, PyObject*) {
@@ -18,11 +18,11 @@ static void moe_topk_softmax(PyObject* positional, PyObject*) {
   const Tensor logits(objects[0], "logits", 2), weights(objects[1], "weights", 2),
       ids(objects[2], "ids", 2);
   const int64_t tokens = logits.sizes[0], experts = logits.sizes[1], top_k = weights.sizes[1];
-  logits.require_dtype("float32");
+  const Dtype dtype = logits.float_dtype();
   logits.require_shape({tokens, experts});
-  weights.require_dtype("float32");
+  weights.require_dtype(kFp32);
   weights.require_shape({tokens, top_k});
-  ids.require_dtype("int32");
+  ids.dtype({KS_TORCH("int32")}, "int32");
   ids.require_shape({tokens, top_k});
   if (experts > kMaxExperts) {
     fail(PyExc_ValueError, "logits must have at most %d experts", kMaxExperts);
@@ -31,9 +31,10 @@ static void moe_topk_softmax(PyObject* positional, PyObject*) {
     fail(PyExc_ValueError, "top_k must be from 1 to %d, and at most the experts", kMaxTopK);
   }
   const Stream on = logits.stream();
-  require_launched(launch(Routing{logits.data<float>(on), weights.data<float>(on),
-                                  ids.data<int32_t>(on), nullptr, tokens, experts, top_k},
+  require_launched(launch(Routing{logits.data<void>(on), weights.data<float>(on),
+                                  ids.data<int32_t>(on), nullptr, tokens, experts, top_k, dtype},
                           on));
+  forbid_backward(objects[1], {objects[0]});
 }
 
 static void moe_experts(PyObject* positional, PyObject*) {
@@ -52,8 +53,8 @@ static void moe_experts(PyObject* positional, PyObject*) {
   args.top_k = ids.sizes[1];
   args.dtype = x.half_dtype();
   for (const Tensor* same : {&w13, &w2, &out}) same->require_dtype(args.dtype);
-  weights.require_dtype("float32");
-  ids.require_dtype("int32");
+  weights.require_dtype(kFp32);
+  args.wide_ids = ids.dtype({KS_TORCH("int32"), KS_TORCH("int64")}, "int32 or int64");
   for (const Tensor* rows : {&x, &out}) rows->require_shape({args.tokens, args.hidden});
   w2.require_shape({args.experts, args.hidden, args.inner});
   w13.require_shape({args.experts, 2 * args.inner, args.hidden});
@@ -67,10 +68,11 @@ static void moe_experts(PyObject* positional, PyObject*) {
   args.w13 = w13.data<uint16_t>(on, 16);
   args.w2 = w2.data<uint16_t>(on, 16);
   args.weights = weights.data<float>(on);
-  args.ids = ids.data<int32_t>(on);
+  args.ids = ids.data<void>(on);
   args.out = out.data<uint16_t>(on, 16);
   args.scratch = Tensor(scratch, "scratch", 1).data<void>(on);
   require_launched(launch(args, on));
+  forbid_backward(objects[5], {objects[0], objects[1], objects[2], objects[3]});
 }
 
 }  // namespace kernsmith

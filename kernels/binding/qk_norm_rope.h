@@ -39,8 +39,7 @@ static void fused_qk_norm_rope(PyObject* positional, PyObject* keywords) {
     weight->require_dtype(args.dtype);
     weight->require_shape({head_dim});
   }
-  args.cos_sin_dtype =
-      Dtype(cos_sin.dtype({"float16", "bfloat16", "float32"}, "float16, bfloat16 or float32"));
+  args.cos_sin_dtype = cos_sin.float_dtype();
   if (cos_sin.sizes[1] % 2 || cos_sin.sizes[1] > head_dim) {
     fail(PyExc_ValueError, "cos_sin_cache must have an even width up to head_dim, not %lld",
          (long long)cos_sin.sizes[1]);
@@ -48,7 +47,7 @@ static void fused_qk_norm_rope(PyObject* positional, PyObject* keywords) {
   args.positions = cos_sin.sizes[0];
   args.rotary = cos_sin.sizes[1];
   cos_sin.require_shape({args.positions, args.rotary});
-  position_ids.require_dtype("int64");
+  position_ids.dtype({KS_TORCH("int64")}, "int64");
   position_ids.require_shape({args.tokens});
 
   const Stream stream = qkv.stream();
@@ -62,6 +61,7 @@ static void fused_qk_norm_rope(PyObject* positional, PyObject* keywords) {
   args.head_dim = head_dim;
   args.eps = eps;
   args.interleaved = interleaved;
+  forbid_backward(objects[0], {objects[0], objects[1], objects[2], objects[3]});
   require_launched(launch(args, stream));
 }
 

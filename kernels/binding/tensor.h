@@ -36,28 +36,26 @@ class Object {
   PyObject* object_;
 };
 
-inline Object attribute(PyObject* of, const char* name) {
-  return Object(PyObject_GetAttrString(of, name));
-}
+// Names and torch's objects are looked up once: doing that in each call would cost more than the launch.
+#define KS_ONCE(expression) ([] { static PyObject* const kept = Py_NewRef(Object(expression)); return kept; }())
+#define KS_NAME(text) KS_ONCE(PyUnicode_InternFromString(text))
+#define KS_TORCH(text) KS_ONCE(PyObject_GetAttrString(Object(PyImport_ImportModule("torch")), text))
 
-inline Object call(PyObject* on, const char* method) {
-  return Object(PyObject_CallMethod(on, method, nullptr));
-}
+inline Object attribute(PyObject* of, PyObject* name) { return Object(PyObject_GetAttr(of, name)); }
 
-inline PyObject* torch() {
-  static PyObject* module = nullptr;
-  if (!module && !(module = PyImport_ImportModule("torch"))) throw PythonError{};
-  return module;
+template <class... Arguments>
+Object call(PyObject* on, PyObject* method, const Arguments&... arguments) {
+  return Object(PyObject_CallMethodObjArgs(on, method, +arguments..., nullptr));
 }
 
 // An argument. Each check raises an error that names it.
 class Tensor {
  public:
   Tensor(PyObject* object, const char* name, int dims) : object_(object), name_(name), dims_(dims) {
-    if (PyObject_IsInstance(object, attribute(torch(), "Tensor")) != 1) {
+    if (!PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(KS_TORCH("Tensor")))) {
       fail(PyExc_TypeError, "%s must be a torch.Tensor, not %R", name, Py_TYPE(object));
     }
-    const Object shape = attribute(object, "shape"), steps = call(object, "stride");
+    const Object shape = attribute(object, KS_NAME("shape")), steps = call(object, KS_NAME("stride"));
     if (PyTuple_Size(shape) != dims) {
       fail(PyExc_ValueError, "%s must have %d dimension(s), not shape %S", name, dims, +shape);
     }
@@ -67,17 +65,26 @@ class Tensor {
     }
   }
 
-  // The index of its dtype among `names`.
-  int dtype(std::initializer_list<const char*> names, const char* wanted) const {
-    const Object own = attribute(object_, "dtype");
-    for (const char* const& name : names) {
-      if (+own == +attribute(torch(), name)) return &name - names.begin();
+  // The index of its dtype among `dtypes`.
+  int dtype(std::initializer_list<PyObject*> dtypes, const char* wanted) const {
+    const Object own = attribute(object_, KS_NAME("dtype"));
+    for (PyObject* const& each : dtypes) {
+      if (+own == each) return &each - dtypes.begin();
     }
     fail(PyExc_TypeError, "%s must be %s, not %S", name_, wanted, +own);
   }
-  Dtype half_dtype() const { return Dtype(dtype({"float16", "bfloat16"}, "float16 or bfloat16")); }
-  void require_dtype(const char* name) const { dtype({name}, name); }
-  void require_dtype(Dtype half) const { require_dtype(half == kBf16 ? "bfloat16" : "float16"); }
+  Dtype half_dtype() const {
+    return Dtype(dtype({KS_TORCH("float16"), KS_TORCH("bfloat16")}, "float16 or bfloat16"));
+  }
+  Dtype float_dtype() const {
+    return Dtype(dtype({KS_TORCH("float16"), KS_TORCH("bfloat16"), KS_TORCH("float32")},
+                       "float16, bfloat16 or float32"));
+  }
+  void require_dtype(Dtype wanted) const {
+    if (wanted == kFp16) dtype({KS_TORCH("float16")}, "float16");
+    if (wanted == kBf16) dtype({KS_TORCH("bfloat16")}, "bfloat16");
+    if (wanted == kFp32) dtype({KS_TORCH("float32")}, "float32");
+  }
 
   // With `any_row_stride`, rows may lie further apart than their length.
   void require_shape(std::initializer_list<int64_t> shape, bool any_row_stride = false) const {
@@ -101,8 +108,8 @@ class Tensor {
   // torch's current stream on this tensor's GPU.
   Stream stream() const {
     const int index = device();
-    const Object handle(
-        PyObject_CallMethod(attribute(torch(), "_C"), "_cuda_getCurrentRawStream", "i", index));
+    const Object handle = call(KS_TORCH("_C"), KS_NAME("_cuda_getCurrentRawStream"),
+                               Object(PyLong_FromLong(index)));
     return {PyLong_AsVoidPtr(handle), index};
   }
 
@@ -111,7 +118,7 @@ class Tensor {
     if (device() != stream.device) {
       fail(PyExc_ValueError, "%s must be on cuda:%d with the other tensors", name_, stream.device);
     }
-    void* pointer = PyLong_AsVoidPtr(call(object_, "data_ptr"));
+    void* pointer = PyLong_AsVoidPtr(call(object_, KS_NAME("data_ptr")));
     if (PyErr_Occurred()) throw PythonError{};
     if (reinterpret_cast<uintptr_t>(pointer) % alignment) {
       fail(PyExc_ValueError, "%s must start on a multiple of %zu bytes", name_, alignment);
@@ -123,16 +130,33 @@ class Tensor {
 
  private:
   int device() const {
-    if (+attribute(object_, "is_cuda") != Py_True) {
-      fail(PyExc_ValueError, "%s must be on a GPU, not %S", name_, +attribute(object_, "device"));
+    if (+attribute(object_, KS_NAME("is_cuda")) != Py_True) {
+      fail(PyExc_ValueError, "%s must be on a GPU, not %S", name_,
+           +attribute(object_, KS_NAME("device")));
     }
-    return PyLong_AsLong(call(object_, "get_device"));
+    return PyLong_AsLong(call(object_, KS_NAME("get_device")));
   }
 
   PyObject* object_;
   const char* name_;
   int dims_;
 };
+
+// Makes a backward pass through `out` an error. `out` comes to depend on an empty piece of each
+// input that wants a gradient, and that piece refuses its own.
+inline void forbid_backward(PyObject* out, std::initializer_list<PyObject*> inputs) {
+  static PyMethodDef refusal = {"refuse", [](PyObject*, PyObject*) {
+    return PyErr_Format(PyExc_RuntimeError, "kernsmith's kernels have no backward pass");
+  }, METH_O};
+  if (+Object(PyObject_CallNoArgs(KS_TORCH("is_grad_enabled"))) != Py_True) return;
+  for (PyObject* input : inputs) {
+    if (+attribute(input, KS_NAME("requires_grad")) != Py_True) continue;
+    const Object zero(PyLong_FromLong(0));
+    const Object nothing = call(call(input, KS_NAME("narrow"), zero, zero, zero), KS_NAME("sum"));
+    call(nothing, KS_NAME("register_hook"), Object(PyCFunction_New(&refusal, nullptr)));
+    call(call(out, KS_NAME("narrow"), zero, zero, zero), KS_NAME("add_"), nothing);
+  }
+}
 
 inline void require_launched(Status status) {
   if (status == kBadArgument) fail(PyExc_ValueError, "%s", "a size is beyond the kernel's limits");

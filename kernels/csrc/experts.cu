@@ -3,6 +3,7 @@
 #if KERNSMITH_TUNED
 #include "experts_gemv.cuh"
 #include "experts_hopper.cuh"
+#include "experts_mma.cuh"
 #include "experts_sort.cuh"
 #include "scratch.cuh"
 #endif
@@ -11,38 +12,85 @@ namespace kernsmith {
 
 #if KERNSMITH_TUNED
 
-// In the scratch memory: activations (pairs, I), results (pairs, H), then the sort's indices.
+using experts_sort::Order;
+using experts_sort::Run;
+
+static size_t runs_bytes(const Experts& args) {
+  return experts_sort::run_count(args, experts_mma::Narrow::kTokens) * sizeof(Run);
+}
+
+// In the scratch memory: activations (pairs, I), results (pairs, H), then the sort's runs and indices.
 size_t scratch_bytes(const Experts& args) {
   const size_t pairs = args.tokens * args.top_k;
-  return pairs * (args.inner + args.hidden) * 2 + (2 * pairs + args.experts + 1) * sizeof(int);
+  return pairs * (args.inner + args.hidden) * 2 + runs_bytes(args) +
+         (2 * pairs + args.experts + 1) * sizeof(int);
 }
 
+// A sort of the (token, expert) pairs, two grouped products, and a sum.
 template <class T>
-static bool start_on_hopper(const Experts& args, uint16_t* activations, cudaStream_t stream) {
-  using namespace experts_hopper;
-  using namespace experts_sort;
-  const int experts = args.experts, hidden = args.hidden, inner = args.inner;
-  const int64_t pairs = args.tokens * args.top_k;
-  CUtensorMap w13, w2;
-  if (args.experts * (2 * args.inner + args.hidden) > INT32_MAX || !is_ready<T>() ||
-      !describe_matrix(w13, args.w13, args.experts * 2 * inner, hidden, kBoxRows) ||
-      !describe_matrix(w2, args.w2, args.experts * hidden, inner, kBoxRows)) {
-    return false;
+class Grouped {
+ public:
+  Grouped(const Experts& args, uint16_t* activations, cudaStream_t stream)
+      : args_(args), stream_(stream) {
+    const int experts = args.experts, hidden = args.hidden, inner = args.inner;
+    const int64_t pairs = args.tokens * args.top_k;
+    uint16_t* results = activations + pairs * inner;
+    runs_ = reinterpret_cast<Run*>(results + pairs * hidden);
+    int* indices = reinterpret_cast<int*>(runs_ + runs_bytes(args) / sizeof(Run));
+    order_ = {indices + 2 * pairs, indices, indices + pairs};
+    up_ = {args.w13, args.x, activations, order_.starts, order_.tokens, experts, inner, hidden, true};
+    down_ = {args.w2, activations, results, order_.starts, nullptr, experts, hidden, inner, false};
   }
-  uint16_t* results = activations + pairs * inner;
-  int* indices = reinterpret_cast<int*>(results + pairs * hidden);
-  const Order order = {indices + 2 * pairs, indices, indices + pairs};
-  const int* starts = order.starts;
-  const Product up = {args.x, activations, starts, order.tokens, experts, inner, hidden, true};
-  const Product down = {activations, results, starts, nullptr, experts, hidden, inner, false};
-  const dim3 by_token(args.tokens, ceil_div(hidden / 8, kSumThreads));
 
-  start_kernel(sort, {dim3(experts), kSortThreads}, stream, args, order);
-  start<T>(w13, up, stream);
-  start<T>(w2, down, stream);
-  start_kernel(sum<T>, {by_token, kSumThreads}, stream, args, order, results);
-  return true;
-}
+  // False if this GPU has the code for none of them.
+  bool start() {
+    const int64_t each = args_.tokens * args_.top_k / args_.experts;
+    if (each <= 16 && with_mma<experts_mma::Narrow>()) return true;
+    if (with_wgmma()) return true;
+    return each <= 48 ? with_mma<experts_mma::Narrow>() : with_mma<experts_mma::Wide>();
+  }
+
+ private:
+  bool with_wgmma() {
+    using namespace experts_hopper;
+    CUtensorMap w13, w2;
+    if (args_.experts * (2 * args_.inner + args_.hidden) > INT32_MAX || !is_ready<T>() ||
+        !describe_matrix(w13, args_.w13, args_.experts * 2 * args_.inner, args_.hidden, kBoxRows) ||
+        !describe_matrix(w2, args_.w2, args_.experts * args_.hidden, args_.inner, kBoxRows)) {
+      return false;
+    }
+    return around([&](const Product& p) { experts_hopper::start<T>(p.gated ? w13 : w2, p, stream_); });
+  }
+
+  template <class Layout>
+  bool with_mma() {
+    using namespace experts_mma;
+    const int runs = experts_sort::run_count(args_, Layout::kTokens);
+    if (blocks<Layout>(up_, runs) > INT32_MAX || blocks<Layout>(down_, runs) > INT32_MAX ||
+        !is_ready<T, Layout>()) {
+      return false;
+    }
+    order_.runs = runs_, order_.longest_run = Layout::kTokens;
+    return around([&](const Product& p) { experts_mma::start<T, Layout>(p, runs_, runs, stream_); });
+  }
+
+  template <class Multiply>
+  bool around(Multiply multiply) {
+    using namespace experts_sort;
+    const dim3 by_token(args_.tokens, ceil_div(args_.hidden / 8, kSumThreads));
+    start_kernel(sort, {dim3(args_.experts), kSortThreads}, stream_, args_, order_);
+    multiply(up_);
+    multiply(down_);
+    start_kernel(sum<T>, {by_token, kSumThreads}, stream_, args_, order_, down_.out);
+    return true;
+  }
+
+  const Experts& args_;
+  cudaStream_t stream_;
+  Order order_;
+  Run* runs_;
+  Product up_, down_;
+};
 
 template <class T>
 static bool start_tuned(const Experts& args, cudaStream_t stream) {
@@ -53,7 +101,7 @@ static bool start_tuned(const Experts& args, cudaStream_t stream) {
   // Grouping pays once tokens start to share experts, or are enough to fill the GPU with tiles.
   const bool is_sparse =
       args.tokens == 1 || (args.tokens <= 4 && args.tokens * args.top_k * 2 <= args.experts);
-  if (is_sparse || !start_on_hopper<T>(args, activations, stream)) {
+  if (is_sparse || !Grouped<T>(args, activations, stream).start()) {
     experts_gemv::start<T>(args, activations, stream);
   }
   if (!args.scratch) cudaFreeAsync(scratch, stream);

@@ -9,9 +9,23 @@ __device__ inline float swiglu(float gate, float up) {
   return __fdividef(gate, 1.0f + __expf(-gate)) * up;
 }
 
-__device__ inline bool is_expert(const Experts& args, int id) {
-  return id >= 0 && id < args.experts;
+// -1 for an id out of range.
+__device__ inline int expert_of(const Experts& args, int64_t pair) {
+  const int64_t id = args.wide_ids ? static_cast<const int64_t*>(args.ids)[pair]
+                                   : static_cast<const int32_t*>(args.ids)[pair];
+  return uint64_t(id) < uint64_t(args.experts) ? int(id) : -1;
 }
+
+// One of the two matrix products, for all experts at once, over rows sorted by expert.
+struct Product {
+  const uint16_t* weights;
+  const uint16_t* in;  // (any, depth)
+  uint16_t* out;       // (sorted rows, features)
+  const int* starts;   // Each expert's first sorted row.
+  const int* gather;   // Each sorted row's row of `in`. Null if `in` is sorted.
+  int experts, features, depth;
+  bool gated;  // The weights hold a gate and an up row for each feature.
+};
 
 // One value of an expert's activation for one token, computed by a whole group of lanes.
 template <class T>

@@ -16,8 +16,8 @@ template <class T>
 __global__ void __launch_bounds__(kThreads) gate_up(Experts args, uint16_t* activations) {
   const int pair = blockIdx.x, index = blockIdx.y * kGroups + threadIdx.x / kGroup;
   await_previous_kernel();
-  const int expert = args.ids[pair];
-  if (!is_expert(args, expert)) return;
+  const int expert = expert_of(args, pair);
+  if (expert < 0) return;
   const float value = activation<T>(args, pair / int(args.top_k), expert, index);
   if (threadIdx.x % kGroup == 0) activations[pair * args.inner + index] = T::narrow(value);
 }
@@ -31,8 +31,8 @@ __global__ void __launch_bounds__(kThreads) down(Experts args, const uint16_t* a
 #pragma unroll 2
   for (int at = threadIdx.x * 8; at < int(args.top_k) * inner; at += kThreads * 8) {
     const int64_t pair = blockIdx.x * args.top_k + at / inner;
-    const int column = at % inner, expert = args.ids[pair];
-    if (!is_expert(args, expert)) continue;
+    const int column = at % inner, expert = expert_of(args, pair);
+    if (expert < 0) continue;
     const uint16_t* rows = args.w2 + (expert * args.hidden + first_row) * inner + column;
     float inputs[8];
     widen8<T>(load8(activations + pair * inner + column), inputs);

@@ -29,15 +29,6 @@ struct Shared {
 };
 constexpr int kSharedBytes = sizeof(Shared) + 1024;  // Swizzled tiles start on 1024 bytes.
 
-struct Product {
-  const uint16_t* in;  // (any, depth)
-  uint16_t* out;       // (sorted rows, features)
-  const int* starts;   // Each expert's first sorted row.
-  const int* gather;   // Each sorted row's row of `in`. Null if `in` is sorted.
-  int experts, features, depth;
-  bool gated;  // The weights hold a gate and an up row for each feature.
-};
-
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 
 // Walks this block's tiles. Neighbouring blocks take the same weights, which then meet in L2.
@@ -221,18 +212,12 @@ __global__ void __launch_bounds__(1)
 // Whether the code loaded for the current device is the real kernel.
 template <class T>
 static bool is_ready() {
-  cudaFuncAttributes loaded;
-  return cudaFuncGetAttributes(&loaded, grouped_product<T>) == cudaSuccess &&
-         loaded.maxThreadsPerBlock == kThreads &&
-         cudaFuncSetAttribute(grouped_product<T>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                              kSharedBytes) == cudaSuccess;
+  return facts_of(grouped_product<T>, kSharedBytes).max_threads == kThreads;
 }
 
 template <class T>
 static void start(const CUtensorMap& weights, const Product& product, cudaStream_t stream) {
-  int device = 0, multiprocessors = 0;
-  cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
+  const int multiprocessors = facts_of(grouped_product<T>, kSharedBytes).multiprocessors;
   start_kernel(grouped_product<T>, {dim3(multiprocessors), kThreads, kSharedBytes}, stream, weights,
                product);
 }

@@ -23,8 +23,8 @@ __global__ void __launch_bounds__(kThreads) whole_token(Experts args) {
   await_previous_kernel();
 
   for (int64_t pair = token * args.top_k; pair < (token + 1) * args.top_k; ++pair) {
-    const int expert = args.ids[pair];
-    if (!is_expert(args, expert)) continue;
+    const int expert = expert_of(args, pair);
+    if (expert < 0) continue;
     for (int first = 0; first < args.inner; first += kActivations) {
       const int count = min(kActivations, int(args.inner) - first);
       for (int i = group; i < count; i += kGroups) {

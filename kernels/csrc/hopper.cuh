@@ -5,7 +5,7 @@
 
 #include <type_traits>
 
-#include "platform.cuh"
+#include "ampere.cuh"
 
 namespace kernsmith {
 namespace hopper {
@@ -17,7 +17,8 @@ using Accumulators = float[kMaxColumns / 2];  // One thread's share of a 64 x 16
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 
-__device__ inline uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
+using ampere::address;
+using ampere::copy16;
 
 __device__ inline void barrier_init(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
@@ -52,12 +53,6 @@ __device__ inline void sync_warpgroup(int id) {
 // Orders ordinary accesses to shared memory before those of the tensor cores and the copy engine.
 __device__ inline void fence_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// Copies `bytes` bytes, and fills the rest of 16 with zeros.
-__device__ inline void copy16(uint32_t to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
-               : "memory");
 }
 
 __device__ inline void copy_box(uint32_t to, const CUtensorMap& map, int column, int row,

@@ -20,11 +20,12 @@ constexpr int kMaxExperts = 1024;
 constexpr int kMaxTopK = 32;
 
 struct Routing {
-  const float* logits;   // (tokens, experts)
+  const void* logits;    // (tokens, experts)
   float* weights;        // (tokens, top_k)
   int32_t* ids;          // (tokens, top_k)
   int32_t* source_rows;  // (tokens, top_k), holding k * tokens + t. May be null.
   int64_t tokens, experts, top_k;
+  Dtype dtype = kFp32;  // Of the logits.
 };
 Status launch(const Routing& args, Stream stream);
 
@@ -33,10 +34,11 @@ struct Experts {
   const uint16_t* w13;   // (experts, 2 * inner, hidden)
   const uint16_t* w2;    // (experts, hidden, inner)
   const float* weights;  // (tokens, top_k)
-  const int32_t* ids;    // (tokens, top_k). An id out of range adds nothing.
+  const void* ids;       // (tokens, top_k). An id out of range adds nothing.
   uint16_t* out;         // (tokens, hidden)
   int64_t tokens, hidden, experts, inner, top_k;
   Dtype dtype;
+  bool wide_ids;  // int64, not int32.
   void* scratch;  // scratch_bytes() long. If null, it comes from a stream-ordered pool.
 };
 size_t scratch_bytes(const Experts& args);

@@ -19,16 +19,51 @@ struct Shape {
   size_t shared_bytes = 0;
 };
 
+#if KERNSMITH_TUNED
+// Of the code that the current device has loaded for a kernel. All zero if it has none.
+struct Facts {
+  int ptx_version, max_threads, multiprocessors;
+};
+
+// Asking the driver would take as long as the launch, so each thread asks once.
+template <class Kernel>
+static Facts facts_of(Kernel* kernel, size_t shared_bytes) {
+  struct Known {
+    Kernel* kernel;
+    int device;
+    Facts facts;
+  };
+  constexpr int kKept = 32;
+  static thread_local Known known[kKept];
+  static thread_local int count;
+  int device = 0, multiprocessors = 0;
+  cudaGetDevice(&device);
+  for (const Known& each : known) {
+    if (each.kernel == kernel && each.device == device) return each.facts;
+  }
+  cudaFuncAttributes loaded;
+  if (cudaFuncGetAttributes(&loaded, kernel) != cudaSuccess) return {};
+  if (shared_bytes && cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                           shared_bytes) != cudaSuccess) {
+    (void)cudaGetLastError();  // It is for another GPU, and the caller has another kernel.
+    loaded = {};
+  }
+  cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
+  const Facts facts = {loaded.ptxVersion, loaded.maxThreadsPerBlock, multiprocessors};
+  known[count++ % kKept] = {kernel, device, facts};
+  return facts;
+}
+#endif
+
 template <class... Parameters, class... Arguments>
 static void start_kernel(void (*kernel)(Parameters...), Shape shape, cudaStream_t stream,
                          const Arguments&... arguments) {
 #if KERNSMITH_TUNED
-  cudaFuncAttributes loaded = {};
-  cudaFuncGetAttributes(&loaded, kernel);
   cudaLaunchAttribute early = {};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  const unsigned awaits = loaded.ptxVersion >= 90;  // Older PTX runs on Hopper too, but can't wait.
+  // Older PTX runs on Hopper too, but can't wait.
+  const unsigned awaits = facts_of(kernel, shape.shared_bytes).ptx_version >= 90;
   const cudaLaunchConfig_t config = {
       shape.blocks, dim3(shape.threads), shape.shared_bytes, stream, &early, awaits};
   cudaLaunchKernelEx(&config, kernel, arguments...);
@@ -42,7 +77,8 @@ template <class Launches>
 static Status on_stream(Stream stream, Launches launches) {
   int before = stream.device;
   if (stream.device >= 0 &&
-      (cudaGetDevice(&before) != cudaSuccess || cudaSetDevice(stream.device) != cudaSuccess)) {
+      (cudaGetDevice(&before) != cudaSuccess ||
+       (before != stream.device && cudaSetDevice(stream.device) != cudaSuccess))) {
     return kLaunchFailed;
   }
   (void)cudaGetLastError();  // An earlier call's error isn't ours.

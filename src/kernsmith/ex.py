@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 ROUTING, EXPERTS, FACTOR_COUNT = 0, 2, 9
+_LOGITS = ("torch.float32", "torch.float16", "torch.bfloat16")
 _FAILURES = {
     -1: "it doesn't take these sizes, or a tensor doesn't start on 16 bytes",
     -2: "it didn't launch; `kernsmith inspect` shows whether it was built for this GPU",
@@ -45,6 +46,19 @@ def _check(name: str, tensor: Tensor, dtype: str, shape: Sequence[int], first: T
         raise ValueError(f"{name} must be contiguous")
     if not tensor.is_cuda or tensor.device != first.device:
         raise ValueError(f"{name} must be on one GPU with the other tensors, not {tensor.device}")
+
+
+def _refuse_backward(gradient: Tensor) -> None:
+    raise RuntimeError("kernsmith's kernels have no backward pass")
+
+
+def _without_backward(out: Tensor, *inputs: Tensor) -> Tensor:
+    """`out` comes to depend on an empty piece of each input, which refuses its gradient."""
+    for piece in (each[:0].sum() for each in inputs if each.requires_grad):
+        if piece.requires_grad:
+            piece.register_hook(_refuse_backward)
+            out[:0].add_(piece)
+    return out
 
 
 def _sizes(name: str, tensor: Tensor, dimensions: int) -> Sequence[int]:
@@ -105,11 +119,12 @@ class Engine:
         import torch
 
         tokens, experts = _sizes("logits", logits, 2)
-        _check("logits", logits, "torch.float32", (tokens, experts), logits)
-        weights = logits.new_empty((tokens, top_k))
+        _check("logits", logits, " or ".join(_LOGITS), (tokens, experts), logits)
+        weights = logits.new_empty((tokens, top_k), dtype=torch.float32)
         ids = logits.new_empty((tokens, top_k), dtype=torch.int32)
-        self.dispatch(ROUTING, weights, logits, [ids], [tokens, experts, top_k])
-        return weights, ids
+        dims = [tokens, experts, top_k, _LOGITS.index(str(logits.dtype))]
+        self.dispatch(ROUTING, weights, logits, [ids], dims)
+        return _without_backward(weights, logits), ids
 
     def moe_experts(
         self, x: Tensor, w13: Tensor, w2: Tensor, weights: Tensor, ids: Tensor
@@ -121,8 +136,8 @@ class Engine:
         _check("w13", w13, str(x.dtype), (experts, 2 * inner, hidden), x)
         _check("w2", w2, str(x.dtype), w2.shape, x)
         _check("weights", weights, "torch.float32", ids.shape, x)
-        _check("ids", ids, "torch.int32", ids.shape, x)
+        _check("ids", ids, "torch.int32 or torch.int64", ids.shape, x)
         out = x.new_empty(x.shape)
         dims = [tokens, hidden, experts, inner, top_k, int(str(x.dtype) == "torch.bfloat16")]
-        self.dispatch(EXPERTS, out, x, [None, w13, w2, weights, ids], dims)
-        return out
+        self.dispatch(EXPERTS, out, x, [None, w13, w2, weights, ids], [*dims, ids.element_size() // 8])
+        return _without_backward(out, x, w13, w2, weights)

@@ -1,10 +1,5 @@
 import importlib
-import os
 import shutil
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
 from types import SimpleNamespace
 
 import built
@@ -23,20 +18,12 @@ def seeded():
 
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
-    return {path: built.build(tmp_path_factory.mktemp(path), path) for path in built.PATHS}
+    return {path: built.build(tmp_path_factory.mktemp("built"), path) for path in built.PATHS}
 
 
 @pytest.fixture(scope="session")
 def package(tmp_path_factory):
-    """The wheel that KERNSMITH_TEST_WHEEL names, as built elsewhere; else one built here."""
-    folder = tmp_path_factory.mktemp("wheel")
-    if not (wheel := os.environ.get("KERNSMITH_TEST_WHEEL")):
-        flags = ["--arch=native", f"--output-dir={folder}", f"--work-dir={folder}/work"]
-        subprocess.run([sys.executable, "-m", "kernsmith", "kernels-wheel", *flags], check=True)
-        wheel = next(folder.glob("*.whl"))
-    zipfile.ZipFile(Path(wheel)).extractall(folder / "site")
-    sys.path.append(str(folder / "site"))
-    return importlib.import_module("kernsmith_kernels")
+    return built.package(tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture(scope="session", params=[*built.PATHS, "wheel"])

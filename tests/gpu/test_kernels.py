@@ -23,14 +23,31 @@ def test_routing(kernels, tokens, experts, top_k):
     assert relative_error(weights, want_weights) < tolerance(torch.float32)
 
 
-@pytest.mark.parametrize("tokens", [8, 4096])
+@pytest.mark.parametrize("dtype", [*HALVES, torch.float32])
+@pytest.mark.parametrize("tokens", [3, 9001])
+@pytest.mark.parametrize(
+    ("experts", "top_k"), [(8, 2), (16, 1), (60, 4), (64, 8), (128, 6), (256, 8), (512, 10)]
+)
+def test_routing_tells_apart_logits_that_differ_in_one_bit(kernels, tokens, experts, top_k, dtype):
+    logits = torch.randn(tokens, experts, device="cuda").to(dtype)
+    steps = torch.randint_like(logits[::3], -20, 20)
+    logits[::3] = (1 + steps * torch.finfo(dtype).eps) * logits[::3, :1].sign()
+    weights, ids = kernels.moe_topk_softmax(logits, top_k)
+    want_weights, want_ids = reference.routing(logits.float() + 0.0, top_k)
+    assert torch.equal(ids, want_ids)
+    assert relative_error(weights, want_weights) < tolerance(torch.float32)
+
+
+@pytest.mark.parametrize("tokens", [8, 9000])
+@pytest.mark.parametrize("top_k", [4, 12])
+@pytest.mark.parametrize("experts", [50, 64])
 @pytest.mark.parametrize("poison", [float("nan"), float("-inf"), float("inf")])
-def test_routing_ids_stay_distinct_and_in_range(kernels, tokens, poison):
-    logits = torch.randn(tokens, 50, device="cuda")
+def test_routing_ids_stay_distinct_and_in_range(kernels, tokens, experts, top_k, poison):
+    logits = torch.randn(tokens, experts, device="cuda")
     logits[torch.rand_like(logits) < 0.9] = poison
     logits[0] = poison
-    weights, ids = kernels.moe_topk_softmax(logits, 12)
-    assert ids.min() >= 0 and ids.max() < 50
+    weights, ids = kernels.moe_topk_softmax(logits, top_k)
+    assert ids.min() >= 0 and ids.max() < experts
     assert (ids.sort().values.diff() > 0).all()
     assert torch.allclose(weights.sum(-1), torch.ones(tokens, device="cuda"))
 
@@ -60,13 +77,18 @@ def test_experts(kernels, shape, dtype):
     assert out.shape == inputs[0].shape
     assert relative_error(out, reference.experts(*inputs)) < tolerance(dtype)
     assert torch.equal(out, kernels.moe_experts(*inputs))
+    assert torch.equal(out, kernels.moe_experts(*inputs[:4], inputs[4].long()))
 
 
 @pytest.mark.parametrize("tokens", [1, 90])
 def test_experts_skip_ids_out_of_range(kernels, tokens):
     inputs = reference.experts_inputs(tokens, 128, 6, 64, 4, torch.float16)
     inputs[4][:, 0], inputs[4][:, 2] = -1, 6
-    assert relative_error(kernels.moe_experts(*inputs), reference.experts(*inputs)) < 1e-3
+    out = kernels.moe_experts(*inputs)
+    assert relative_error(out, reference.experts(*inputs)) < 1e-3
+    wide = inputs[4].long()
+    wide[:, 2] = 2**32 + 1  # Not expert 1.
+    assert torch.equal(out, kernels.moe_experts(*inputs[:4], wide))
 
 
 def check_rope(kernels, given, rows=slice(None)):

@@ -36,11 +36,14 @@ def test_compute_sanitizer_is_clean(folders, path, tool):
 
 @pytest.mark.skipif(not IS_HOPPER, reason="needs a Hopper GPU")
 @pytest.mark.parametrize(
-    ("path", "kernel"), [("tuned", "grouped_product"), ("portable", "whole_token")]
+    ("path", "kernel"),
+    [("tuned", "experts_hopper"), ("8.0+PTX", "experts_mma"), ("portable", "whole_token")],
 )
 def test_a_hopper_host_gets_the_path_that_was_asked_for(folders, path, kernel):
-    assert binary.read(folders[path] / "ex_factor_2.so").codes == ["sm_90a"]
-    inputs = reference.experts_inputs(64, 128, 4, 64, 2, torch.float16)
+    assert binary.read(folders[path] / "ex_factor_2.so").codes == (
+        ["sm_80", "compute_80"] if path == "8.0+PTX" else ["sm_90a"]
+    )
+    inputs = reference.experts_inputs(640, 128, 4, 64, 2, torch.float16)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         Engine(folders[path]).moe_experts(*inputs)
         torch.cuda.synchronize()
@@ -72,6 +75,19 @@ def op_cases(package):
 def test_the_wheels_ops_pass_opcheck(package):
     for op, arguments in op_cases(package):
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+
+
+def test_a_backward_pass_is_a_clear_error(package, folders):
+    for op, (first, *rest) in op_cases(package):
+        out = first.requires_grad_() * 1
+        result = op(out, *rest)
+        out = out if result is None else result[0]
+        with pytest.raises(RuntimeError, match="no backward pass"):
+            out.sum().backward()
+    with pytest.raises((RuntimeError, ValueError), match="no backward pass"):
+        built.load_rope(folders["tuned"])(first * 1, *rest)
+    with pytest.raises((RuntimeError, ValueError), match="no backward pass"):
+        Engine(folders["tuned"]).moe_topk_softmax(torch.randn(2, 8).cuda().requires_grad_(), 2)
 
 
 def test_the_wheels_ops_compile_into_one_graph(package):

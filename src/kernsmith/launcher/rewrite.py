@@ -16,7 +16,9 @@ _ARCH_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-c
 
 def rewrite(argv: list[str], settings: dict[str, Any]) -> tuple[list[str], list[str]]:
     """The new command, and a note on each change that shapes the result."""
-    aliases = settings["aliases"]
+    # CMake's install looks for the RUNPATH that it asked for, so a link keeps its paths.
+    is_link = "-c" not in argv and any("-rpath" in word for word in argv)
+    aliases = {} if is_link else settings["aliases"]
     for path in sorted(aliases, key=len, reverse=True):
         argv = [f"{word}/".replace(f"{path}/", f"{aliases[path]}/")[:-1] for word in argv]
     argv, notes = [_SAME_AS.get(word, word) for word in argv], list[str]()

@@ -1,0 +1,1 @@
+__device__ float times(float x, float by) { return x * by; }

@@ -1,0 +1,1 @@
+float scale(void) { return 3; }

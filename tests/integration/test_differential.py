@@ -1,0 +1,248 @@
+"""Random edits, and after each, an incremental build beside a clean one with no cache.
+
+KERNSMITH_TEST_STEPS sets the steps for the targets and for the wheel, as in [950, 50].
+"""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+from projects import cmake_project
+from support import REPO, needs, write
+
+pytestmark = needs("ccache")
+STEPS = json.loads(os.environ.get("KERNSMITH_TEST_STEPS", "[14, 4]"))
+VALUE = st.integers(1, 4)  # Few, so that edits often come back to what the cache has seen.
+WHEN = st.sampled_from(["now", "same", "older"])
+PLACES = ["", "first/", "second/", "path-x/", "path-y/"]
+SOURCE = """#include "v.h"
+#if __has_include(<extra.h>)
+int extra_{name} = 1;
+#endif
+int part(void);
+{declare}
+int {name}(void) {{ return V + 10 * {value} + 100 * D + 1000 * part() + {call}; }}
+"""
+
+
+def source(name, value):
+    uses = (
+        {"declare": "int base(void);", "call": "base()"}
+        if name == "top"
+        else {"declare": "", "call": 0}
+    )
+    return SOURCE.format(name=name, value=value, **uses)
+
+
+class Edits(RuleBasedStateMachine):
+    """What happens to any tree."""
+
+    def __init__(self, user, folder):
+        super().__init__()
+        self.user, self.root, self.env = user, folder / "tree", {"C_INCLUDE_PATH": "path-x"}
+        self.define, self.level, self.steps = 1, 1, 0
+        write(self.root, {f"{name}.c": source(name, 1) for name in ("base", "top", "side")})
+        write(self.root, {"path-x/v.h": "#define V 7", "path-y/v.h": "#define V 8", "flags": ""})
+        self.put_archive("lib", 1, "now")
+        self.describe()
+        self.compare()
+
+    def put(self, name, data, when):
+        path = self.root / name
+        before = path.stat().st_mtime_ns if path.exists() else 10**18
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(data if isinstance(data, bytes) else data.encode())
+        if when != "now":
+            os.utime(path, ns=(before, before - 10**12 * (when == "older")))
+
+    def put_archive(self, folder, value, when):
+        scratch = write(
+            self.root.parent / "scratch", {"p.c": f"int part(void) {{ return {value}; }}"}
+        )
+        subprocess.run("gcc -fPIC -c p.c && ar rcsD p.a p.o", shell=True, cwd=scratch, check=True)
+        self.put(f"{folder}/libpart.a", (scratch / "p.a").read_bytes(), when)
+
+    def compare(self, *flags):
+        """Both builds happen at the same path, so that their bytes may be compared."""
+        self.steps += 1
+        incremental = self.build(*flags, KERNSMITH_CACHE="ccache")
+        aside = self.root.rename(self.root.with_name("aside"))
+        shutil.copytree(
+            aside, self.root, ignore=shutil.ignore_patterns(".kernsmith", "build", "dist")
+        )
+        clean = self.build(*flags, KERNSMITH_CACHE="none")
+        shutil.rmtree(self.root)
+        aside.rename(self.root)
+        assert incremental == clean
+
+    def build(self, *flags, **env):
+        paths = {name: value and self.root / value for name, value in self.env.items()}
+        outcome = self.user(*self.command, *flags, cwd=self.root, **paths, **env).ok()
+        return {
+            os.path.basename(each["path"]): each["sha256"] for each in outcome.report["artifacts"]
+        }
+
+    @rule(name=st.sampled_from(["base", "top", "side"]), value=VALUE, when=WHEN)
+    def edit_source(self, name, value, when):
+        self.put(f"{name}.c", source(name, value), when)
+        self.compare()
+
+    @rule(place=st.sampled_from(PLACES), value=VALUE, when=WHEN)
+    def put_header(self, place, value, when):
+        self.put(f"{place}v.h", f"#define V {value}", when)
+        self.compare()
+
+    @rule(name=st.sampled_from(["v.h", "first/v.h", "second/v.h", "early/libpart.a"]))
+    def remove(self, name):
+        (self.root / name).unlink(missing_ok=True)
+        self.compare()
+
+    @rule(place=st.sampled_from(PLACES[1:]))
+    def toggle_optional_header(self, place):
+        path = self.root / place / "extra.h"
+        path.unlink() if path.exists() else self.put(f"{place}extra.h", "", "older")
+        self.compare()
+
+    @rule(folder=st.sampled_from(["lib", "early"]), value=VALUE, when=WHEN)
+    def replace_archive(self, folder, value, when):
+        self.put_archive(folder, value, when)
+        self.compare()
+
+    @rule(define=VALUE, level=st.integers(0, 2))
+    def change_flags(self, define, level):
+        self.define, self.level = define, level
+        self.describe()
+        self.compare()
+
+    @rule(value=VALUE, when=WHEN)
+    def edit_file_of_flags(self, value, when):
+        self.put("flags", f"-Wl,--defsym=mark={value}", when)
+        self.compare()
+
+    @rule(folder=st.sampled_from(["path-x", "path-y"]))
+    def change_variable(self, folder):
+        self.env["C_INCLUDE_PATH"] = folder
+        self.compare()
+
+    @rule(flags=st.sampled_from([[], ["--keep-artifacts"]]))
+    def clean(self, flags):
+        self.user("clean", *flags, cwd=self.root).ok()
+        self.compare()
+
+
+class Targets(Edits):
+    command = ("build", "--offline")
+
+    def describe(self):
+        shared = f"""
+            [tool.kernsmith.targets.shared]
+            kind = "c-library"
+            includes = ["first", "second"]
+            defines = ["D={self.define}"]
+            libraries = ["part"]
+            library-dirs = ["early", "lib"]
+            flags = {{ c = ["-O{self.level}"], link = ["@flags"] }}
+        """
+        own = '[tool.kernsmith.targets.{0}]\nextends = "shared"\nsources = ["{0}.c"]\n'.format
+        write(
+            self.root,
+            {
+                "pyproject.toml": shared
+                + own("base")
+                + own("side")
+                + own("top")
+                + 'depends = ["base"]'
+            },
+        )
+
+    @rule(
+        name=st.sampled_from(["base", "top", "side"]),
+        place=st.sampled_from(PLACES),
+        value=VALUE,
+        when=WHEN,
+    )
+    def edit_and_build_one(self, name, place, value, when):
+        self.put(f"{place}v.h", f"#define V {value}", when)
+        self.compare(f"--target={name}")
+
+
+class Wheel(Edits):
+    command = ("kernels-wheel", "--source=.", "--arch=8.0")
+
+    def describe(self):
+        cmake = f"""
+            gpu_library(gpu 80)
+            set(LEVEL {self.level} CACHE STRING "")
+            library(all_three base.c top.c side.c)
+            target_include_directories(all_three PRIVATE first second)
+            target_compile_options(all_three PRIVATE -O${{LEVEL}} -DD=0${{D}})
+            target_link_directories(all_three PRIVATE early lib)
+            target_link_libraries(all_three part)
+            target_link_options(gpu PRIVATE -Wl,--discard-all)
+            target_link_options(all_three PRIVATE @${{CMAKE_SOURCE_DIR}}/flags)
+        """
+        defines = f'[tool.scikit-build.cmake.define]\nD = "{self.define}"' * (self.define % 2)
+        write(self.root, cmake_project(cmake, pyproject=defines))
+
+
+def explore(machine, user, tmp_path, steps):
+    runs, numbers = [], itertools.count()
+
+    def start():
+        runs.append(machine(user, tmp_path / f"run{next(numbers)}"))
+        return runs[-1]
+
+    chosen = settings(
+        max_examples=10_000,
+        stateful_step_count=min(steps, 50),
+        derandomize=True,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+
+    class Enough(BaseException):
+        pass
+
+    compare = machine.compare
+
+    def counted(self, *flags):
+        if sum(run.steps for run in runs) >= steps:
+            raise Enough
+        compare(self, *flags)
+
+    machine = type(machine.__name__, (machine,), {"compare": counted})
+    with pytest.raises(Enough):
+        run_state_machine_as_test(start, settings=chosen)
+
+
+@pytest.mark.parametrize(("machine", "steps"), list(zip([Targets, Wheel], STEPS, strict=True)))
+def test_an_incremental_build_equals_a_clean_one(user, tmp_path, machine, steps):
+    explore(machine, user, tmp_path, steps)
+
+
+MECHANISMS = {
+    "watching where headers are sought": ("inputs.py", "self.folders[folder] = sought, present", "pass"),
+    "the fingerprint of a cache hit": ("launch.py", 'is_stale = result["how"] == "hit"', "is_stale = False"),
+    "the ctime in a signature": ("inputs.py", "if self.signature(path) != known:", "if known and self.signature(path)[:2] != known[:2]:"),
+    "the compilers' variables": ("step.py", "digest(identity, variables())", "identity"),
+}  # fmt: skip
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+def test_it_fails_without_any_one_mechanism(user, tmp_path, mechanism):
+    name, old, new = MECHANISMS[mechanism]
+    file = shutil.copytree(REPO / "src", tmp_path / "src") / "kernsmith/launcher" / name
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+    user.env["PYTHONPATH"] = tmp_path / "src"
+    with pytest.raises(AssertionError, match=r"assert \{.*==|incremental == clean"):
+        explore(Targets, user, tmp_path, 200)
