@@ -106,15 +106,14 @@ def faster(ours: float, theirs: float, than: str) -> str:
 def ex(bench: Bench) -> Iterator[Row]:
     tree = bench.checkout("ex")
 
-    def serial_compiles(_: int) -> float:
+    def serial_compiles() -> float:
         common = ["-shared", "-Iex_engine/include", "-o", "serial.so"]
         nvcc = ["nvcc", *GENCODE, "-std=c++17", "-O3", "-Xcompiler=-fPIC", *common]
         registry = ["gcc", "-O2", "-fPIC", *common, "ex_engine/csrc/ex_registry.c", "-ldl"]
         return bench.seconds(tree, *registry) + sum(bench.seconds(tree, *nvcc, f) for f in FACTORS)
 
-    serial = median(serial_compiles, 3)
-    cold = [bench.build(bench.checkout(f"cold{n}"), "build-ex") for n in range(3)]
-    seconds, report = sorted(cold, key=lambda run: run[0])[1]
+    serial = serial_compiles()
+    seconds, report = bench.build(tree, "build-ex", "--cache=ccache")
     edges = [
         step["seconds"]
         for step in report["steps"]
@@ -134,7 +133,6 @@ def ex(bench: Bench) -> Iterator[Row]:
     yield "", "", faster(seconds, cmake, "CMake with Ninja")
     yield "", "", faster(seconds, serial, "the serial compiles")
 
-    bench.build(tree, "build-ex", "--cache=ccache")
     warm = [bench.build(bench.checkout(f"warm{n}"), "build-ex", "--cache=ccache") for n in range(5)]
     seconds, misses = (
         statistics.median(run[0] for run in warm),
@@ -165,30 +163,18 @@ def extensions(bench: Bench) -> Iterator[Row]:
     support.declare(
         tree, {"bind.cpp": BINDING, ROPE: (tree / ROPE).read_text()}, "mine", "torch-extension"
     )
-    one_off, _ = bench.build(tree, "xllm-kernels", "--target=mine", "--work-dir=ci", CI="true")
-    # load() gets the same completed toolkit, since it needs headers that a small one lacks.
-    home = str(tree / "ci/xllm_kernels/cuda")
-    load = bench.seconds(tree, sys.executable, "-c", LOAD, CUDA_HOME=home)
-    ours = median(lambda n: bench.build(bench.checkout(f"xllm{n}"), "xllm-kernels")[0], 3)
-    yield "xllm_kernels, cold", f"{ours:.1f} s", faster(ours, load, "`load()`")
-    yield (
-        "A `torch/extension.h` binding, cold, in CI",
-        f"{one_off:.1f} s",
-        faster(one_off, load, "`load()`"),
-    )
     first, _ = bench.build(tree, "xllm-kernels", "--target=mine")
-    yield (
-        "The same, cold, making its precompiled header",
-        f"{first:.1f} s",
-        faster(first, load, "`load()`"),
-    )
-    pairs = []
-    for edit in range(3):
-        support.append(tree / "bind.cpp", f"int edit{edit};\n")
-        load = bench.seconds(tree, sys.executable, "-c", LOAD, CUDA_HOME=home)
-        pairs.append((bench.build(tree, "xllm-kernels", "--target=mine")[0], load))
-    ours, load = map(statistics.median, zip(*pairs, strict=True))
-    yield "The same, edited and rebuilt", f"{ours:.1f} s", faster(ours, load, "`load()`")
+    bench.build(tree, "xllm-kernels", "--target=mine", "--pch")  # Waits for the header.
+    # load() gets the same completed toolkit, since it needs headers that a small one lacks.
+    home = str(tree / ".kernsmith/xllm_kernels/cuda")
+    load = bench.seconds(tree, sys.executable, "-c", LOAD, CUDA_HOME=home)
+    yield "A `torch/extension.h` binding, cold", f"{first:.1f} s", faster(first, load, "`load()`")
+    support.append(tree / "bind.cpp", "int edited;\n")
+    load = bench.seconds(tree, sys.executable, "-c", LOAD, CUDA_HOME=home)
+    edited, _ = bench.build(tree, "xllm-kernels", "--target=mine")
+    yield "The same, edited and rebuilt", f"{edited:.1f} s", faster(edited, load, "`load()`")
+    ours = median(lambda n: bench.build(bench.checkout(f"xllm{n}"), "xllm-kernels")[0], 3)
+    yield "xllm_kernels, cold", f"{ours:.1f} s", "its binding needs none of torch's headers"
 
 
 def wheels(bench: Bench) -> Iterator[Row]:
@@ -203,9 +189,21 @@ def wheels(bench: Bench) -> Iterator[Row]:
             gain = faster(seconds, runs[0][0], "a full build")
             yield (
                 f"{report['command']}, {case}",
-                f"{seconds:.1f} s",
-                f"{gain}, {report['cache']['misses']} misses",
+                f"{seconds:.2f} s",
+                f"{gain}, {report['cache'].get('misses', 0)} misses",
             )
+        digests = [[each["sha256"] for each in report["artifacts"]] for _, report in runs]
+        yield "", "", f"the same bytes in both checkouts: {digests[0] == digests[2]}"
+
+
+def size(bench: Bench) -> Iterator[Row]:
+    tree = bench.checkout("size")
+    flags = ["xllm-kernels", "--arch=8.0;9.0a;12.0+PTX"]
+    plain, packed = (
+        bench.build(tree, *flags, *more)[1]["artifacts"][0]["bytes"]
+        for more in ([], ["--compress"])
+    )
+    yield "xllm_kernels for 3 archs, `--compress`", f"{packed:,} bytes", f"{plain:,} without"
 
 
 def scale(bench: Bench) -> Iterator[Row]:
@@ -261,7 +259,7 @@ def faults(bench: Bench) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (ex, extensions, wheels, scale, faults)}
+    groups = {group.__name__: group for group in (ex, extensions, wheels, size, scale, faults)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(groups), default=list(groups))
     flags = parser.parse_args()

@@ -36,6 +36,8 @@ else()
   list(TRANSFORM kernels REPLACE "(.+)" "csrc/\\1.cu" OUTPUT_VARIABLE sources)
   target_sources(_C PRIVATE ${sources})
   set_target_properties(_C PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+  # nvcc puts its process id in local symbols, which would make each wheel differ.
+  target_link_options(_C PRIVATE LINKER:--discard-all)
 endif()
 
 install(TARGETS _C LIBRARY DESTINATION kernsmith_kernels)

@@ -33,7 +33,7 @@ def answer(user, library, function="entry"):
 
 
 def cmake_project(cmake, files=None, pyproject="", dependencies="[]"):
-    """A scikit-build-core project. Its one CUDA library needs no CUDA language, which is slow to set up."""
+    """A scikit-build-core project that does without CMake's CUDA language, which is slow."""
     return {
         "pyproject.toml": f"""
 [build-system]

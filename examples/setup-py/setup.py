@@ -1,4 +1,4 @@
-"""An ordinary torch project. Run `kernsmith wheel . --arch 8.9` here: its flags give way to that."""
+"""An ordinary torch project. Its archs give way to those of `kernsmith wheel . --arch 8.9`."""
 
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension

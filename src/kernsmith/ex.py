@@ -139,5 +139,7 @@ class Engine:
         _check("ids", ids, "torch.int32 or torch.int64", ids.shape, x)
         out = x.new_empty(x.shape)
         dims = [tokens, hidden, experts, inner, top_k, int(str(x.dtype) == "torch.bfloat16")]
-        self.dispatch(EXPERTS, out, x, [None, w13, w2, weights, ids], [*dims, ids.element_size() // 8])
+        self.dispatch(
+            EXPERTS, out, x, [None, w13, w2, weights, ids], [*dims, ids.element_size() // 8]
+        )
         return _without_backward(out, x, w13, w2, weights)

@@ -84,10 +84,11 @@ def test_a_backward_pass_is_a_clear_error(package, folders):
         out = out if result is None else result[0]
         with pytest.raises(RuntimeError, match="no backward pass"):
             out.sum().backward()
-    with pytest.raises((RuntimeError, ValueError), match="no backward pass"):
-        built.load_rope(folders["tuned"])(first * 1, *rest)
-    with pytest.raises((RuntimeError, ValueError), match="no backward pass"):
-        Engine(folders["tuned"]).moe_topk_softmax(torch.randn(2, 8).cuda().requires_grad_(), 2)
+    built.load_rope(folders["tuned"])(qkv := first * 1, *rest)
+    logits = torch.randn(2, 8, device="cuda", requires_grad=True)
+    for out in (qkv, Engine(folders["tuned"]).moe_topk_softmax(logits, 2)[0]):
+        with pytest.raises(RuntimeError, match="no backward pass"):
+            out.sum().backward()
 
 
 def test_the_wheels_ops_compile_into_one_graph(package):

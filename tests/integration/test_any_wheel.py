@@ -33,7 +33,8 @@ class Build(build_ext):
             extension.extra_objects.append(made)
         super().build_extension(extension)
 
-cuda = dict(libraries=["cudart_static", "stdc++"], library_dirs=[os.environ["CUDA_HOME"] + "/lib64"])
+cuda = dict(libraries=["cudart_static", "stdc++"],
+            library_dirs=[os.environ["CUDA_HOME"] + "/lib64"])
 setup(name="mine", version="1.0", packages=["mine"], cmdclass={"build_ext": Build},
       ext_modules=[Extension("mine._C", ["m.c"], **cuda)])
 """
@@ -83,13 +84,15 @@ def test_a_hopper_only_file_keeps_its_arch(user):
 def test_a_build_that_falls_back_to_the_cpu_fails_and_says_what_to_set(user):
     project(user.cwd / "mine", default="0")
     user("wheel", "mine", "--arch=8.9").fails("holds no GPU code", "MY_CUDA_BUILD", "projects.mine")
-    config = '[tool.kernsmith.projects.mine]\nenv = { MY_CUDA_BUILD = 1 }\n[tool.kernsmith.wheel]\nsource = "mine"'
+    config = "[tool.kernsmith.projects.mine]\nenv = { MY_CUDA_BUILD = 1 }\n"
+    config += '[tool.kernsmith.wheel]\nsource = "mine"'
     write(user.cwd, {"pyproject.toml": config})
     name, _ = only(user("wheel", "--arch=8.9"))
 
     # A binary that lies in the tree is no build.
     zipfile.ZipFile(user.cwd / "dist" / name).extractall(user.cwd / "old")
-    setup = 'from setuptools import setup\nsetup(name="mine", packages=["mine"], package_data={"mine": ["*.so"]})'
+    setup = "from setuptools import setup\n"
+    setup += 'setup(name="mine", packages=["mine"], package_data={"mine": ["*.so"]})'
     write(user.cwd / "old", {"setup.py": setup})
     user("wheel", "old", "--arch=8.9").fails("was not compiled in this build")
 
@@ -113,7 +116,8 @@ TORCH_SETUP = """
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 flags = {"cxx": ["-std=c++17"], "nvcc": ["-std=c++17"]}
-setup(name="serial", version="1.0", cmdclass={"build_ext": BuildExtension.with_options(use_ninja=False)},
+setup(name="serial", version="1.0",
+      cmdclass={"build_ext": BuildExtension.with_options(use_ninja=False)},
       ext_modules=[CUDAExtension("serial", ["a.cu", "b.cu", "m.cpp"], extra_compile_args=flags)])
 """
 
@@ -131,8 +135,10 @@ def test_a_torch_project_with_no_ninja_and_an_old_standard(user, tmp_path):
         "a.cu": KERNEL,
         "b.cu": KERNEL.replace("k(", "b("),
     }
-    meet = f"""case "$*" in *" a.cu"*) touch {tmp_path}/a ;; *" b.cu"*) touch {tmp_path}/b ;; *) exec {shutil.which("g++")} "$@" ;; esac
-        timeout 60 sh -c 'until [ -e {tmp_path}/a -a -e {tmp_path}/b ]; do sleep 0.1; done' && exec {shutil.which("g++")} "$@"
+    meet = f"""case "$*" in *" a.cu"*) touch {tmp_path}/a ;; *" b.cu"*) touch {tmp_path}/b ;;
+        *) exec {shutil.which("g++")} "$@" ;; esac
+        timeout 60 sh -c 'until [ -e {tmp_path}/a -a -e {tmp_path}/b ]; do sleep 0.1; done' &&
+        exec {shutil.which("g++")} "$@"
     """
     cxx = user.put_on_path("meeting-g++", meet)
     built = user(
@@ -148,8 +154,10 @@ def test_a_torch_project_with_no_ninja_and_an_old_standard(user, tmp_path):
 def test_a_matrix_shares_its_compiles_and_its_index_serves_pip_and_uv(user, tmp_path):
     other, minor = other_python()
     pythons = [f"3.{sys.version_info.minor}", f"3.{minor}"]
-    config = '[tool.kernsmith]\narch = "8.0"\ncache = "ccache"\n[tool.kernsmith.wheel]\nsource = "mine"\nmanylinux = true\n'
-    config += f'[tool.kernsmith.matrix]\nbuilds = ["wheel"]\ncuda = ["12.8", "13.0"]\npython = {json.dumps(pythons)}'
+    config = '[tool.kernsmith]\narch = "8.0"\ncache = "ccache"\n'
+    config += '[tool.kernsmith.wheel]\nsource = "mine"\nmanylinux = true\n'
+    config += '[tool.kernsmith.matrix]\nbuilds = ["wheel"]\ncuda = ["12.8", "13.0"]\n'
+    config += f"python = {json.dumps(pythons)}"
     write(
         project(user.cwd / "mine").parent,
         {"pyproject.toml": config, "noxfile.py": "import kernsmith\nkernsmith.matrix_sessions()"},

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from support import append, declare, ex_tree, needs, our_sources, script, snapshot, write
 
 pytestmark = needs("ccache")
@@ -15,6 +16,7 @@ SOURCE = """
 """
 
 
+@pytest.mark.slow
 def test_each_kind_of_change_compiles_again_and_nothing_else_does(user, wrap_nvcc, tmp_path):
     tally = tmp_path / "compiles"
     nvcc = wrap_nvcc(f"echo >> {tally}")
@@ -56,6 +58,7 @@ def test_the_summary_counts_hits_and_misses(user):
     assert second.report["cache"] == {"kind": "ccache", "hits": 3, "misses": 0}
 
 
+@pytest.mark.slow
 def test_our_libraries_are_the_same_from_any_folder_with_no_cache(user):
     built = []
     for folder in (user.cwd / "a", user.cwd / "b/deeper"):

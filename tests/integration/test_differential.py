@@ -1,6 +1,7 @@
 """Random edits, and after each, an incremental build beside a clean one with no cache.
 
-KERNSMITH_TEST_STEPS sets the steps for the targets and for the wheel, as in [950, 50].
+KERNSMITH_TEST_STEPS sets the steps for the targets and for the wheel, as in [950, 50], and
+KERNSMITH_TEST_SEED picks other edits.
 """
 
 import itertools
@@ -10,7 +11,7 @@ import shutil
 import subprocess
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 from projects import cmake_project
@@ -18,6 +19,7 @@ from support import REPO, needs, write
 
 pytestmark = needs("ccache")
 STEPS = json.loads(os.environ.get("KERNSMITH_TEST_STEPS", "[14, 4]"))
+SEED = int(os.environ.get("KERNSMITH_TEST_SEED", "0"))
 VALUE = st.integers(1, 4)  # Few, so that edits often come back to what the cache has seen.
 WHEN = st.sampled_from(["now", "same", "older"])
 PLACES = ["", "first/", "second/", "path-x/", "path-y/"]
@@ -201,7 +203,6 @@ def explore(machine, user, tmp_path, steps):
     chosen = settings(
         max_examples=10_000,
         stateful_step_count=min(steps, 50),
-        derandomize=True,
         deadline=None,
         database=None,
         phases=[Phase.generate],
@@ -220,7 +221,7 @@ def explore(machine, user, tmp_path, steps):
 
     machine = type(machine.__name__, (machine,), {"compare": counted})
     with pytest.raises(Enough):
-        run_state_machine_as_test(start, settings=chosen)
+        run_state_machine_as_test(seed(SEED)(start), settings=chosen)
 
 
 @pytest.mark.parametrize(("machine", "steps"), list(zip([Targets, Wheel], STEPS, strict=True)))
@@ -229,11 +230,23 @@ def test_an_incremental_build_equals_a_clean_one(user, tmp_path, machine, steps)
 
 
 MECHANISMS = {
-    "watching where headers are sought": ("inputs.py", "self.folders[folder] = sought, present", "pass"),
-    "the fingerprint of a cache hit": ("launch.py", 'is_stale = result["how"] == "hit"', "is_stale = False"),
-    "the ctime in a signature": ("inputs.py", "if self.signature(path) != known:", "if known and self.signature(path)[:2] != known[:2]:"),
+    "watching where headers are sought": (
+        "inputs.py",
+        "self.folders[folder] = sought, present",
+        "pass",
+    ),
+    "the fingerprint of a cache hit": (
+        "launch.py",
+        'is_stale = result["how"] == "hit"',
+        "is_stale = False",
+    ),
+    "the ctime in a signature": (
+        "inputs.py",
+        "if self.signature(path) != known:",
+        "if known and self.signature(path)[:2] != known[:2]:",
+    ),
     "the compilers' variables": ("step.py", "digest(identity, variables())", "identity"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.slow

@@ -57,6 +57,7 @@ def test_a_compiler_that_ignores_signals_is_still_stopped(user, tree, wrap_nvcc,
     assert number == signal.SIGKILL or '"interrupted"' in user.report.read_text()
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments(user, tree):
     out, header = tree / "ex_engine/build", tree / "ex_engine/include/ex_engine.h"
     clean = []

@@ -116,6 +116,7 @@ def test_real_flashinfer(user, tmp_path, version):
     assert record.stat().st_ino == before
 
 
+@pytest.mark.slow
 def test_a_source_tree_is_left_alone_and_empty_wheels_fail(user, tmp_path):
     mine = tmp_path / "mine"
     upstreams.git(tmp_path, "clone", "-q", upstreams.flashinfer("0.5.3"), mine)

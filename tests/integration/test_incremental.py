@@ -124,7 +124,8 @@ def test_a_define_means_the_same_to_every_compiler(user):
     text = r'"a$x-b, `c` \\ \"d\" $(e)\n"'
     files = {"a.c": "const char* c(void) { return TEXT; }\n"}
     files["b.cu"] = (
-        '#include <cstring>\nextern "C" const char* c();\nextern "C" int entry() { return strcmp(c(), TEXT); }\n'
+        '#include <cstring>\nextern "C" const char* c();\n'
+        'extern "C" int entry() { return strcmp(c(), TEXT); }\n'
     )
     declare(user.cwd, files, more=f"defines = ['TEXT={text}']")
     assert built(user) == 0

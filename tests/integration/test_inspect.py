@@ -88,3 +88,25 @@ def test_hostile_and_damaged_files_are_refused(user, library):
         struct.pack_into("<I", data, entry.start() + 24, 1 << 31)  # Its unpacked size.
     (user.cwd / "bomb.whl").write_bytes(data)
     user("inspect", "bomb.whl").fails("40 GiB", "32 GiB")
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("a.so", "nvcc -arch=sm_90 -Xcompiler=-fPIC -c a.cu && nvcc -shared a.o -o a.so"),
+        ("a.a", "nvcc -arch=sm_90 -c a.cu && ar rcs a.a a.o"),
+        ("a.cubin", "nvcc -arch=sm_90 -cubin a.cu"),
+        ("a.o", "nvcc -arch=sm_90 -rdc=true -c a.cu"),
+    ],
+)
+def test_each_kind_of_file_and_only_code_with_a_kernel_counts(user, toolkit, name, steps):
+    (user.cwd / "a.cu").write_text("__global__ void k(int* x) { *x = 1; }")
+    user.run("sh", "-c", steps, PATH=f"{toolkit.home}/bin:{user.env['PATH']}").ok()
+    runs_on = json.loads(user("inspect", name, "--json").ok().out)["runs_on"]
+    assert (runs_on["7.5"], runs_on["9.0"]) == ("no", "yes")
+
+
+def test_a_wheel_with_no_gpu_code_is_said_to_have_none(user):
+    with zipfile.ZipFile(user.cwd / "a-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("a.py", "")
+    user("inspect", wheel.filename, "--require-arch=9.0").fails("no GPU code")

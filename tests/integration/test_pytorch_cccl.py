@@ -25,6 +25,7 @@ def names(targets):
     return sorted(target.rpartition("/")[2] for target in targets)
 
 
+@pytest.mark.slow
 def test_the_full_flow(user, tmp_path):
     origin = fake_pytorch.cccl(tmp_path / "origin")
     root = user.cwd / "not-cccl[1]"
@@ -80,6 +81,7 @@ def test_the_full_flow(user, tmp_path):
     check("--cmake-args", f"-DCUDA_TOOLKIT_ROOT_DIR={other}").fails("cuda-other", "not the private")
 
 
+@pytest.mark.slow
 def test_quick_passes_a_release_and_blames_a_removed_api(user, tmp_path):
     headers = shutil.copytree(upstreams.cccl_headers("13.2.86"), tmp_path / "headers")
     passed = user("pytorch-cccl", "--quick", f"--cccl={headers}", "--arch=8.0").ok()
@@ -139,3 +141,26 @@ def test_cuda_12s_header_layout(toolkit_of, tmp_path):
     assert cccl_candidate.version(old.cccl).startswith("2.7.")
     used = headers_used(tmp_path)
     assert used and all(path.startswith(f"{tmp_path}/") for path in used)
+
+
+def test_a_bisect_names_the_commit_and_skips_those_that_do_not_install(user, tmp_path):
+    root = fake_pytorch.cccl(user.cwd / "cccl")
+    installer, commits = root / "ci/install_cccl.sh", []
+    working = installer.read_text()
+    for number in range(1, 32):
+        append(
+            root / "headers/cub/version.cuh", f"// {number}\n" + "#error broken\n" * (number == 21)
+        )
+        installer.write_text("#!/bin/sh\nexit 1\n" if number in (15, 16) else working)
+        commits.append(commit(root))
+    sources = {name: SOURCES[name] for name in ("plain.cu", "cub.cu")}
+    pytorch = fake_pytorch.pytorch(tmp_path / "pytorch", sources)
+    flags = [f"--pytorch-repo={pytorch}", "--arch=8.0", "--min-targets=2", "--bisect=good..HEAD"]
+    found = user("pytorch-cccl", *flags, cwd=root).ok()
+    result = found.report["results"]["bisect"]
+    assert result["commit"] == commits[20] and "broken" in result["error"]
+    assert result["skipped"] and set(result["skipped"]) <= set(commits[14:16])
+    assert result["reproduce"] in found.out and found.compiled.count("plain.cu") == 1
+    again = user("pytorch-cccl", *flags, cwd=root).ok()
+    assert again.report["results"]["bisect"]["commit"] == commits[20] and again.compiled == []
+    assert git(root, "rev-parse", "HEAD") == commits[-1]

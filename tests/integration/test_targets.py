@@ -117,6 +117,7 @@ def test_xllm_builds_and_imports_with_no_gpu(user):
     user("xllm-kernels", "o'ut", "--root", root).fails("stale", "oops")
 
 
+@pytest.mark.slow
 def test_an_ordinary_torch_extension(user):
     binding = """
         #include <torch/extension.h>

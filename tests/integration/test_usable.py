@@ -30,7 +30,8 @@ def test_a_target_finds_the_shared_library_that_it_links(user, tmp_path):
 @pytest.mark.parametrize(("kind", "name"), [("c-library", "a.c"), ("cuda-library", "a.cpp")])
 def test_an_undefined_symbol_is_refused_unless_the_host_has_it(user, kind, name):
     source = {
-        name: '#ifdef __cplusplus\nextern "C"\n#endif\nint host_call();\nint f() { return host_call(); }'
+        name: '#ifdef __cplusplus\nextern "C"\n#endif\nint host_call();\n'
+        "int f() { return host_call(); }"
     }
     declare(user.cwd, source, kind=kind)
     user("build-ex").fails("host_call", "provided")
@@ -56,13 +57,33 @@ ONE_RUNPATH = """
 """
 BROKEN_WHEELS = {
     "another PyInit": ("extension(_C m.c)", {"m.c": module("other")}, "", "exports PyInit_other"),
-    "undefined symbol": ("library(ops m.c)", {"m.c": "int gone(void); int f(void) { return gone(); }"}, "", "gone"),
-    "one RUNPATH": (ONE_RUNPATH, {**DEP, **{f"{n}.c": module(n, **USES_DEP) for n in "ab"}}, "", "b.so won't load"),
+    "undefined symbol": (
+        "library(ops m.c)",
+        {"m.c": "int gone(void); int f(void) { return gone(); }"},
+        "",
+        "gone",
+    ),
+    "one RUNPATH": (
+        ONE_RUNPATH,
+        {**DEP, **{f"{n}.c": module(n, **USES_DEP) for n in "ab"}},
+        "",
+        "b.so won't load",
+    ),
     "a build folder": (OUTSIDE, {**DEP, "a.c": module("a", **USES_DEP)}, "", "libdep.so"),
     "another arch": ("gpu_library(second 90)", {}, "", "libsecond.so lacks code for sm_80"),
-    "false abi3": ("extension(m m.c)", {"m.c": module("m", "PyUnicode_New(0, 0)")}, '[tool.scikit-build]\nwheel.py-api = "cp310"', "PyUnicode_New"),
-    "undeclared import": ("", {"small/__init__.py": "import pytest"}, "", "No module named 'pytest'"),
-}  # fmt: skip
+    "false abi3": (
+        "extension(m m.c)",
+        {"m.c": module("m", "PyUnicode_New(0, 0)")},
+        '[tool.scikit-build]\nwheel.py-api = "cp310"',
+        "PyUnicode_New",
+    ),
+    "undeclared import": (
+        "",
+        {"small/__init__.py": "import pytest"},
+        "",
+        "No module named 'pytest'",
+    ),
+}
 
 
 def test_an_unusable_wheel_is_refused(user):
@@ -101,10 +122,12 @@ def test_what_the_user_may_mean_gets_a_warning_that_names_the_file(user):
 def test_a_wheel_that_calls_torch_is_pinned_to_it(user):
     cmake = """
         library(ops ops.c)
-        find_library(c10 c10 PATHS ${CMAKE_PREFIX_PATH} ENV CMAKE_PREFIX_PATH PATH_SUFFIXES torch/lib)
+        find_library(c10 c10 PATHS ${CMAKE_PREFIX_PATH} ENV CMAKE_PREFIX_PATH
+                     PATH_SUFFIXES torch/lib)
         target_link_libraries(ops ${c10})
     """
-    calls = "int _ZN3c1018GetCurrentNUMANodeEv(void); int f(void) { return _ZN3c1018GetCurrentNUMANodeEv(); }"
+    symbol = "_ZN3c1018GetCurrentNUMANodeEv"
+    calls = f"int {symbol}(void); int f(void) {{ return {symbol}(); }}"
     files = cmake_project(GPU + cmake, {"ops.c": calls}, dependencies='["torch", "six"]')
     files["pyproject.toml"] = files["pyproject.toml"].replace('core"]', 'core", "torch"]')
     write(user.cwd, files)

@@ -197,6 +197,7 @@ except ValueError as error:
 
 
 @needs("ccache")
+@pytest.mark.slow
 def test_our_wheel_for_every_release_arch(user):
     outcomes = []
     for folder in (user.cwd / "a", user.cwd / "b"):
@@ -206,6 +207,7 @@ def test_our_wheel_for_every_release_arch(user):
     assert "-cp310-abi3-" in name
     assert archs == ["sm_75", "sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120"]
     assert outcomes[1].report["cache"] == {"kind": "ccache", "hits": 4, "misses": 0}
+    assert len({each.report["artifacts"][0]["sha256"] for each in outcomes}) == 1
     shutil.unpack_archive(user.cwd / "a/dist" / name, user.cwd / "site", "zip")
     assert user.run(sys.executable, "-c", TRY_OPS).ok().out.splitlines() == [
         "[(5, 4), (5, 4)]",

@@ -1,6 +1,7 @@
 """Every parser: its known cases, and properties over generated input."""
 
 import contextlib
+import email
 import shlex
 import struct
 
@@ -11,13 +12,16 @@ from hypothesis import strategies as st
 from kernsmith import arch
 from kernsmith.arch import Arch, Version
 from kernsmith.artifacts import fatbin as fatbins
+from kernsmith.artifacts.wheelfile import amended
 from kernsmith.errors import SettingError
 from kernsmith.launcher.step import parse_depfile
 from kernsmith.python import interpreter, requirements
+from kernsmith.recipes.cccl_bisect import Span
 from kernsmith.recipes.cccl_sources import Shard
 from kernsmith.recipes.pytorch_cccl import infix
+from kernsmith.recipes.wheel import GitSource
 from kernsmith.runtime import machine, process
-from kernsmith.runtime.diagnose import Findings
+from kernsmith.runtime.diagnose import Findings, causes
 from kernsmith.runtime.redact import redact
 from kernsmith.settings import config, options, targets
 from kernsmith.tools import cmake, ninja
@@ -250,3 +254,37 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
 def test_shards_are_disjoint_and_complete(names, total):
     for name in names:
         assert sum(Shard(number, total).holds(name) for number in range(1, total + 1)) == 1
+
+
+@pytest.mark.parametrize("cause", causes(), ids=lambda cause: cause.text[:30])
+def test_each_cause_is_found_in_its_line_of_real_output(cause):
+    findings = Findings()
+    findings.feed(f"{cause.seen}\n")
+    assert findings.cause() == cause
+
+
+REFS = st.from_regex(r"\w(\w|[./-]\w){0,8}", fullmatch=True)
+
+
+@seeded
+@given(REFS, REFS, st.sampled_from(["https://h/a.git", "ssh://git@h/a", "git@h:a", "file:///a"]))
+def test_ranges_and_git_sources(good, bad, url):
+    assert Span.parse(f"{good}..{bad}") == (good, bad)
+    assert GitSource.parse(f"git+{url}@{good}#subdirectory={bad}") == (url, good, bad)
+
+
+@seeded
+@given(st.text(alphabet="git+@#:/.=a-\n"), st.sampled_from([Span.parse, GitSource.parse]))
+def test_any_range_or_source_gives_a_value_or_a_clear_error(text, parse):
+    with contextlib.suppress(SettingError):
+        assert all(parse(text))
+
+
+@seeded
+@given(st.lists(st.sampled_from(["six", "torch", "torch>=2", "torchvision"])), st.text("a:\n "))
+def test_metadata_gains_one_pin_and_loses_nothing(needs, body):
+    head = "Name: a\nVersion: 1\n" + "".join(f"Requires-Dist: {each}\n" for each in needs)
+    after = email.message_from_string(amended(f"{head}\n{body}", "1+x", Version(2, 8), []))
+    others = [each for each in needs if each in ("six", "torchvision")]
+    assert after.get_all("Requires-Dist") == [*others, "torch==2.8.*"]
+    assert (after["Version"], after.get_payload()) == ("1+x", body)

@@ -26,7 +26,10 @@ def _route(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
         # torch.compile's allocator takes half the time of new_empty.
         allocate = torch._C._dynamo.guards._empty_strided_cuda
         shape, strides = (logits.size(0), top_k), (top_k, 1)
-        weights, ids = allocate(shape, strides, torch.float32), allocate(shape, strides, torch.int32)
+        weights, ids = (
+            allocate(shape, strides, torch.float32),
+            allocate(shape, strides, torch.int32),
+        )
     else:
         weights, ids = _routing_outputs(logits, max(top_k, 0))
     _C.moe_topk_softmax(logits, weights, ids)
@@ -44,7 +47,7 @@ def _run_experts(x: Tensor, w13: Tensor, w2: Tensor, weights: Tensor, ids: Tenso
 
 
 class _Op(torch._ops.OpOverload):  # type: ignore[misc]
-    """Goes around the dispatcher, which takes longer than a launch, where that has nothing to do."""
+    """Goes around the dispatcher, which is slower than a launch, where that has nothing to do."""
 
     kernel: Callable[..., Any]
 
@@ -56,13 +59,18 @@ class _Op(torch._ops.OpOverload):  # type: ignore[misc]
             or torch._C._is_tracing()
         )
         first = args[0] if args else None
-        if is_watched or kwargs or not _PLAIN.issuperset(map(type, args)) or not getattr(first, "is_cuda", 0):
+        if (
+            is_watched
+            or kwargs
+            or not _PLAIN.issuperset(map(type, args))
+            or not getattr(first, "is_cuda", 0)
+        ):
             return super().__call__(*args, **kwargs)
         return self.kernel(*args)
 
 
 class _NoBackward(torch.autograd.Function):  # type: ignore[misc]
-    """An empty tensor that depends on its input. torch.compile can trace it, and fails only if it runs."""
+    """A zero that depends on its input. Its backward can be traced, and fails only if it runs."""
 
     @staticmethod
     def forward(context: Any, tensor: Tensor) -> Tensor:

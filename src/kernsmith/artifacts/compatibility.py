@@ -110,7 +110,7 @@ class Judge:
     def _judge(
         self, package: Package, libraries: Sequence[Binary], is_strict: bool = False
     ) -> Package:
-        """A package loads its modules and what links to torch. Its other libraries may be optional."""
+        """A package loads its modules and what links to torch. The rest may be optional."""
         libraries = [each for each in libraries if each.elf.kind == "ET_DYN"]
         entries = [
             each for each in libraries if each.is_module or each.elf.links_torch
@@ -204,7 +204,8 @@ def ptx_needs(library: Binary, gpu: int) -> Version | None:
 def gpu_problem(library: Binary, gpu: machine.Gpu) -> str:
     """Why it won't run there; empty if it will."""
     if library.runs_on(gpu.capability) == "no":
-        return f"it has no code for the {gpu.name} ({Arch(gpu.capability)}): only {' '.join(library.codes)}"
+        codes = " ".join(library.codes)
+        return f"it has no code for the {gpu.name} ({Arch(gpu.capability)}): only {codes}"
     needed = max(
         ptx_needs(library, gpu.capability) or Version(0, 0), Version(_cuda_major(library) or 0, 0)
     )

@@ -10,7 +10,7 @@ from kernsmith.arch import Arch, Version
 Data = bytes | mmap.mmap
 MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 _HEADER = struct.Struct("<8xQ")  # The size of the images.
-# Kind, header size, payload size, packed size, format's minor and major, arch, flags, unpacked size.
+# Kind, header size, payload size, packed size, format version (two), arch, flags, unpacked size.
 _IMAGE = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
 _PTX, _CUBIN, _CONCATENATED = 1, 2, 256
 _SUFFIX_FLAGS = {1 << 20: "a", 1 << 21: "f"}

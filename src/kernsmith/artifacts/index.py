@@ -36,7 +36,7 @@ class Pair(NamedTuple):
 
 
 def _build_of(wheel: Wheel) -> tuple[Pair, tuple[int, ...]]:
-    """From its version, else from the report beside it, else from its pin. And the Python that built it."""
+    """From its version, else the report beside it, else its pin. And the Python that built it."""
     pair, report = (
         Pair.parse(wheel.version.partition("+")[2]),
         storage.read_json(wheel.path.with_name("report.json")),
@@ -93,7 +93,8 @@ def add(folder: Path, paths: Sequence[Path]) -> list[Path]:
 
 
 def _page(path: Path, title: str, lines: Iterable[str]) -> None:
-    head = f'<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0"><title>{escape(title)}</title>'
+    head = '<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">'
+    head += f"<title>{escape(title)}</title>"
     storage.write(
         path / "index.html",
         "\n".join(

@@ -66,7 +66,7 @@ class Build:
         local_version: str = "",
         manylinux: bool = False,
     ) -> Path:
-        """Check a library, a program or a wheel, copy it to the output folder, and return that copy.
+        """Check a library, a program or a wheel, and return its copy in the output folder.
 
         docs/api.md describes the keywords. A dry run checks and copies nothing.
         """

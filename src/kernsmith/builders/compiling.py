@@ -60,7 +60,7 @@ class Budget:
 def _budget(
     environment: Environment, job: Compilation, peaks: list[int], cluster_cores: int | None
 ) -> Budget:
-    """With measured `peaks`, jobs are sized for the lightest files; the launcher holds back the rest."""
+    """Jobs are sized for the lightest of the `peaks`; the launcher holds back heavier files."""
     runner, options, archs = environment.runner, environment.options, environment.toolchain.archs
     resources, gibs = machine.resources(), [peak / machine.GIB for peak in peaks] or [job.gib_each]
     fitting, heavy = resources.compilers(min(gibs)), resources.compilers(max(gibs))
@@ -166,8 +166,9 @@ def _advise(runner: Runner, journal: list[Entry]) -> None:
             for path in step.load(entry["record"]).get("files", ())
         ):
             runner.report.advice = [
-                f"{Path(entry['sources'][0]).name} took {entry['seconds']:.0f} s, and includes torch/extension.h. "
-                "A small .cu file compiles about 5x faster with ATen's per-operator headers in its place, "
+                f"{Path(entry['sources'][0]).name} took {entry['seconds']:.0f} s, and includes "
+                "torch/extension.h. A small .cu file compiles about 5x faster with ATen's "
+                "per-operator headers in its place, "
                 "and 20x with torch/csrc/stable's."
             ]
             return

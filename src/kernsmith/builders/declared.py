@@ -182,8 +182,10 @@ def _publish(build: Build, flags: Flags) -> None:
         if target.kind == TORCH_EXTENSION and not binary.read(built).is_module:
             raise CheckError(
                 f"{built.name} doesn't export PyInit_{target.name}",
-                f'Give it a PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or write kind = "{TORCH_LIBRARY}".',
-                cause="It is no Python module. With only TORCH_LIBRARY, it is for torch.ops.load_library.",
+                "Give it a PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), "
+                f'or write kind = "{TORCH_LIBRARY}".',
+                cause="It is no Python module. With only TORCH_LIBRARY, it is for "
+                "torch.ops.load_library.",
             )
         if target.kind != TORCH_LIBRARY or not python or flags.provided:
             return []

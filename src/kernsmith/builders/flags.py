@@ -100,7 +100,8 @@ class Flags:
         if not torch:
             return command[own]
         if language != "c" and raise_standard(own, torch.abi.standard)[1]:
-            problem = f"{target.name} sets a C++ standard below {torch.abi.standard}, which {torch.torch} needs"
+            problem = f"{target.name} sets a C++ standard below {torch.abi.standard}, "
+            problem += f"which {torch.torch} needs"
             raise SettingError(
                 problem, "Remove the -std= flag, or build against an older torch with --torch."
             )

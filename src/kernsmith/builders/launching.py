@@ -12,7 +12,7 @@ from kernsmith import arch
 from kernsmith.builders.pipeline import Environment
 from kernsmith.launcher import launch, spawn, step
 from kernsmith.launcher.inputs import Disk
-from kernsmith.python import interpreter
+from kernsmith.python import torches
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.toolchain.overlay import REAL_TOOLS
@@ -117,13 +117,11 @@ class Launcher:
                 for each in (folder, folder.resolve())
                 if str(each) not in aliases
             }
-        python, torch = environment.python, environment.torch
+        torch = environment.torch
         settings = {
             "aliases": aliases,
             "cxx": str(tools.cxx.path),
-            "standard": python
-            and torch
-            and interpreter.abi(environment.runner, python, torch, environment.work).standard,
+            "standard": torch and ("20" if torch.release >= torches.FIRST_CXX20 else "17"),
             "arch_flags": arch.nvcc_flags(tools.archs) * sets_archs,
             "nvcc_flags": tools.own_flags(),
             "cache": [cache.path] * bool(cache.path),

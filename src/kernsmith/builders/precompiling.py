@@ -51,7 +51,7 @@ class Precompiler:
         return process.program(compiler)[f"-I{flags.near(folder)}", "-fpch-deps", arguments]
 
     def due(self) -> dict[str, Node]:
-        """The graph's. gcc would take a stale header on trust, so those that these need are removed."""
+        """The graph's. gcc takes a stale header on trust, so any that these need is removed."""
         due = self.graph.due()
         if needed := {node.step.output: node for name, node in self.headers.items() if name in due}:
             self.graph.launcher.wait_for_background()

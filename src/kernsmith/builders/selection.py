@@ -60,7 +60,7 @@ def select(
     tree: str,
     or_bundled: bool = True,
 ) -> list[Target]:
-    """The targets named, or else all of these `kinds`; and before them, those that they depend on."""
+    """The targets named, or else all of these `kinds`, after those that they depend on."""
     root, known = options.root, declared_in(options, tree)
     if (root / tree).is_dir():
         _warn_of_unused_sources(runner, root, known, tree)
@@ -74,7 +74,8 @@ def select(
     wanted = options.target or [name for name, target in known.items() if target.kind in kinds]
     if not (known and wanted):
         raise SettingError(
-            f"{root} has no {tree}, and declares no {' or '.join(kinds) if or_bundled else 'target'}",
+            f"{root} has no {tree}, "
+            f"and declares no {' or '.join(kinds) if or_bundled else 'target'}",
             "Point --root at the folder that holds ex_engine/, or declare a target "
             "under [tool.kernsmith.targets].",
         )
@@ -98,7 +99,8 @@ def _warn_of_unused_sources(
             declarations.CUDA_LIBRARY if unused[0].suffix == ".cu" else declarations.TORCH_EXTENSION
         )
         runner.warn(
-            f"no target builds {', '.join(map(str, unused))}. Declare each in pyproject.toml, as in:\n"
+            f"no target builds {', '.join(map(str, unused))}. "
+            "Declare each in pyproject.toml, as in:\n"
             f"    [tool.kernsmith.targets.{unused[0].stem.removesuffix('_bind')}]\n"
             f'    kind = "{kind}"\n    sources = ["{unused[0]}"]'
         )

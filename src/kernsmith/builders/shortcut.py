@@ -29,7 +29,7 @@ _SHAPE_NOTHING = ("report", "verbose", "jobs", "nvcc_threads", "cache")
 
 class Shortcut:
     def __init__(self, build: Build, plan: Plan, source: Path | str) -> None:
-        """`source` is a tree, or text that changes with a remote one. Empty text: that can't be told."""
+        """`source` is a tree, or text that changes with a remote one: empty if unknown."""
         self._build, self._plan, self._source = build, plan, source
         self._record = str(build.work / f"last-{storage.digest(build.output_dir)}.record")
         self._files: Files = {}

@@ -215,7 +215,8 @@ def _publish(build: Build, options: WheelOptions, project: Project, tree: Tree) 
     [wheel] = build.work.glob("dist/*.whl")
     inside, journal = contents.inspect(wheel), Launcher(environment).journal()
     with_code = [each for each in inside if each.codes or each.has_unread_device_code]
-    fix = f'Set what turns its GPU build on, under [tool.kernsmith.projects.{project.name}] as env = {{ NAME = "1" }}.'
+    table = f"[tool.kernsmith.projects.{project.name}]"
+    fix = f'Set what turns its GPU build on, under {table} as env = {{ NAME = "1" }}.'
     fix += f" Its setup.py reads {', '.join(project.switches)}." if project.switches else ""
     if not with_code and (tree.sets_archs or not contents.codes(inside)):
         cause = "The project fell back to a build for the CPU, or to pure Python."

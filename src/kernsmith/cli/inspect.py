@@ -152,7 +152,7 @@ def main(flags: Namespace) -> None:
     if whole.has_unread_device_code:
         console.warn("some HIP code is compressed, and its archs can't be read")
     if unmet and not whole.codes:
-        fix = "It was built for the CPU. `kernsmith wheel` builds a project for a GPU, or says why not."
+        fix = "It was built for the CPU. `kernsmith wheel` builds for a GPU, or says why not."
         raise CheckError(f"{whole.name} has no GPU code that can be read", fix)
     is_cuda_gate = flags.require_arch and "gfx" not in flags.require_arch.lower()
     for each in arch.parse(flags.require_arch) if is_cuda_gate else ():

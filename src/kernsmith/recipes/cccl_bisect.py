@@ -123,7 +123,8 @@ class Bisect:
         if said.status:
             results["candidates"] = candidates = re.findall(r"^\w{40,}$", said.out, re.M)
             raise CheckError(
-                f"the first commit that breaks PyTorch is one of {len(candidates)}, as some can't be tried",
+                f"the first commit that breaks PyTorch is one of {len(candidates)}, "
+                "as some can't be tried",
                 "Look at those commits by hand.",
                 details="\n".join(map(self._title, candidates)) or said.err,
             )
@@ -135,7 +136,8 @@ class Bisect:
         )
         again = shlex.join([*command, "--cccl-tag", first[1], "--target", target])
         results |= {"commit": first[1], "target": target, "error": first_error, "reproduce": again}
-        text = f"The first commit that breaks PyTorch: {self._title(first[1], '%H')}\n  {target}\n    {first_error}\nTo see it: {again}"
+        text = f"The first commit that breaks PyTorch: {self._title(first[1], '%H')}\n"
+        text += f"  {target}\n    {first_error}\nTo see it: {again}"
         self.runner.say(text)
         self.runner.console.step_summary("The CCCL commit that breaks PyTorch", text)
 

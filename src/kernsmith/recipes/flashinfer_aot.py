@@ -107,7 +107,7 @@ class Aot:
         return [each for each in library.archs if each.cubin] or list(self.archs)
 
     def package(self, ops: Ops, content: str) -> list[Path]:
-        """`content` stands for the tree's. The Python wheel, which takes minutes, is made once for it."""
+        """The Python wheel takes minutes, so it is made once for each `content` of the tree."""
         runner, tree, dist = self.runner, self.tree, self.work / "dist"
         for name, op in ops.items():
             op["archs"] = self._checked_archs(name, op)

@@ -30,7 +30,8 @@ def out_of_memory() -> Cause:
 
 _ERROR = re.compile(
     r"\b(error|fatal)\b( #[\w-]+)? *:|undefined reference|cannot find -l|^\s*CMake Error"
-    r"|^[\w.]+(Error|Exception): |No solution found|^critical |truncated to fit|recompile with -fPIC"
+    r"|^[\w.]+(Error|Exception): |No solution found|^critical "
+    r"|truncated to fit|recompile with -fPIC"
     r"|multiple definition of|^make.*\*\*\*"
 )
 # A setup.py that asks git for a version prints the first, and goes on.

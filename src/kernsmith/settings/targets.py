@@ -181,7 +181,8 @@ def _in_order(names: Iterable[str], tables: Mapping[str, config.Table], key: str
             name not in ordered
         ):
             if other not in tables:
-                problem = f"{key} in [tool.kernsmith.targets.{name}] of pyproject.toml names no target: {other!r}"
+                where = f"{key} in [tool.kernsmith.targets.{name}] of pyproject.toml"
+                problem = f"{where} names no target: {other!r}"
                 raise SettingError(problem, suggestion(other, tables))
             visit(other, [*path, name])
         ordered[name] = None

@@ -11,7 +11,7 @@ from kernsmith.runtime.diagnose import CommandError, Findings
 from kernsmith.toolchain.host import Compiler, file_identity
 from kernsmith.toolchain.toolkits import Toolkit
 
-# From each glibc on, the first CUDA whose headers agree with it. For a toolkit that isn't installed.
+# From each glibc on, the first CUDA whose headers agree with it, for choosing a download.
 _OLDEST_CUDA = {Version(2, 41): Version(13, 0), Version(2, 43): Version(13, 2)}
 _SOURCE = "#include <cmath>\n#include <string>\n__global__ void k(float* x) { *x = sqrtf(*x); }\n"
 

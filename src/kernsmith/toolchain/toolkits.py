@@ -145,7 +145,8 @@ def _named(runner: Runner, options: Options) -> Toolkit | None:
         is_flag and not options.from_flag("cuda_version")
     ):
         return toolkit
-    clash = f"{named} is CUDA {toolkit.version}, but {options.sources['cuda_version']} asks for {options.cuda_version}"
+    clash = f"{named} is CUDA {toolkit.version}, "
+    clash += f"but {options.sources['cuda_version']} asks for {options.cuda_version}"
     if is_flag:
         raise SettingError(clash, "Drop one of the two.")
     runner.warn(f"{clash}; using another toolkit")

@@ -26,7 +26,8 @@ def warn_if_refused(runner: Runner, folder: Path) -> None:
     answer = process.ask(process.program("git")["-C", folder, "rev-parse"])
     if "dubious ownership" in answer.err:
         runner.warn(
-            f"git refuses {folder}, which another user owns, so its submodules and version are unread. "
+            f"git refuses {folder}, which another user owns, "
+            "so its submodules and version are unread. "
             f"Allow it with `{answer.err.strip().splitlines()[-1].strip()}`"
         )
 

@@ -1,4 +1,4 @@
-"""Find a requirement's sdist with uv, and unpack sdists into the user's cache. No code of theirs runs."""
+"""Find a requirement's sdist with uv, and unpack sdists. No code of theirs runs."""
 
 import base64
 import os

@@ -1,0 +1,146 @@
+"""Containers, mirrors, new C libraries and old tools."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from projects import KERNEL, cmake_project, wheel_of
+from support import declare, needs, script, virtualenv, write
+from upstreams import commit
+
+from kernsmith.python import torches
+from kernsmith.tools.uv import uv
+
+
+@pytest.fixture
+def kernel(user):
+    return declare(user.cwd, {"a.cu": KERNEL})
+
+
+def test_a_flag_beats_a_containers_cuda_version(user, kernel, toolkit):
+    planned = user("build-ex", "--dry-run", f"--cuda-home={toolkit.home}", CUDA_VERSION="12.4.1")
+    assert planned.ok().report["toolchain"]["version"] == toolkit.release
+
+
+def test_the_forward_compatibility_package_lifts_an_old_driver(user, kernel, tmp_path):
+    user.pretend_gpu("8.0", driver="535.104.05")
+    compat = write(tmp_path / "compat", {"libcuda.so.580.65.06": ""})
+    user("build-ex", LD_LIBRARY_PATH=compat).ok()
+
+
+def test_cudaarchs_means_what_it_does_to_cmake(user, kernel):
+    assert user("build-ex", CUDAARCHS="80-real;90").ok().archs == {
+        "one.so": ["sm_80", "sm_90", "compute_90"]
+    }
+
+
+def test_two_kinds_of_gpu_in_an_unknown_order(user, kernel):
+    rows = "0, GPU-a, 8.0, 580.65, Old\n1, GPU-b, 8.9, 580.65, New"
+    user.put_on_path("nvidia-smi", f"echo '{rows}'")
+    planned = user("build-ex", "--dry-run", CUDA_VISIBLE_DEVICES=0).ok()
+    assert "sm_80" in planned.out and "sm_89" in planned.out
+    planned = user("build-ex", "--dry-run", CUDA_VISIBLE_DEVICES=0, CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    assert "sm_80" in planned.ok().out and "sm_89" not in planned.out
+
+
+def test_a_c_library_that_is_too_new_for_the_toolkit(user, kernel, toolkit, tmp_path):
+    declaration = 'extern "C" double rsqrt(double) noexcept(true);'  # As in glibc 2.43.
+    headers = write(tmp_path / "glibc", {"math.h": f"#include_next <math.h>\n{declaration}\n"})
+    (headers / "cmath").write_text(f"#include_next <cmath>\n{declaration}\n")
+    user.env["CXX"] = script(tmp_path / "g++", f'exec g++ -I{headers} "$@"')
+    refused = user("build-ex", f"--cuda-home={toolkit.home}").fails("glibc")
+    assert refused.report["steps"] == []
+
+
+@needs("clang++-16")
+def test_clang_as_the_host_compiler(user, kernel):
+    assert "clang" in user("build-ex", CXX="clang++-16").ok().report["toolchain"]["cxx"]
+
+
+@pytest.mark.slow
+def test_cuda_12_comes_without_micromamba(user, kernel, tmp_path):
+    user.hide("micromamba", "mamba", "conda")
+    fresh = {"KERNSMITH_HOME": tmp_path / "home", "CUDA_HOME": None, "MAMBA_EXE": None}
+    built = user("build-ex", "--cuda-version=12.8", **fresh).ok()
+    assert built.report["toolchain"]["version"].startswith("12.8")
+
+
+@needs("ccache")
+def test_an_old_ccache_is_named(user, kernel):
+    real = subprocess.check_output(["which", "ccache"], text=True).strip()
+    user.put_on_path(
+        "ccache", f'[ "$1" = --version ] && echo ccache version 4.5.1 || exec {real} "$@"'
+    )
+    assert "before 4.7" in user("build-ex", "--cache=ccache").ok().err
+
+
+def test_a_targets_own_arch_is_checked_first(user):
+    declare(user.cwd, {"a.cu": KERNEL}, more='flags.nvcc = ["-gencode=arch=compute_70,code=sm_70"]')
+    assert user("build-ex").fails("70").compiled == []
+
+
+def test_a_project_that_pins_uv_and_an_inherited_backend(user):
+    declare(
+        user.cwd, {"a.c": "int a;"}, kind="c-library", more='[tool.uv]\nrequired-version = "==0.1"'
+    )
+    user("build-ex", UV_TORCH_BACKEND="cu131").ok()
+
+
+def test_pips_mirror_reaches_uv(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("UV_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_INDEX_URL", "http://127.0.0.1:9/mirror")
+    command = uv(False)[
+        "pip", "install", "--no-config", "--dry-run", "--python", sys.executable, "absent-one"
+    ]
+    assert "127.0.0.1:9/mirror" in command.with_env(UV_HTTP_RETRIES="0").run(retcode=None)[2]
+
+
+def test_no_home_and_a_root_that_is_not_utf8(user):
+    root = declare(user.cwd / os.fsdecode(b"caf\xe9"), {"a.c": "int a;"}, kind="c-library")
+    user("clean", cwd=root, HOME=None, KERNSMITH_HOME=None).ok()
+
+
+def test_a_version_from_git_tags(user, tmp_path):
+    files = cmake_project("gpu_library(gpu 80)")
+    dynamic = "[tool.setuptools_scm]\n[tool.scikit-build.metadata.version]\n"
+    dynamic += 'provider = "scikit_build_core.metadata.setuptools_scm"\n'
+    files["pyproject.toml"] = (
+        files["pyproject.toml"].replace('version = "1.0"', 'dynamic = ["version"]') + dynamic
+    )
+    commit(write(tmp_path / "[1]", files), "v2.3.4")
+    built = user("kernels-wheel", f"--source={tmp_path}/[1]", "--arch=8.0").ok()
+    assert next(iter(built.archs)).startswith("small-2.3.4-")
+
+
+def test_against_names_what_will_not_load(user, tmp_path):
+    files = {"a.c": "int gone(void); int f(void) { return gone(); }"}
+    write(user.cwd, cmake_project("gpu_library(gpu 80)\nlibrary(bad a.c)", files))
+    wheel = wheel_of(user, "--arch=8.0", "--provided=gone").ok().report["artifacts"][0]["path"]
+    python = virtualenv(tmp_path / "target")
+    user("inspect", "--against", python).ok()
+    user.run("gcc", "-shared", "-fPIC", "a.c", "-o", "bad.so").ok()
+    user("inspect", "bad.so", "--against", python).fails("gone", "kernsmith wheel")
+    other = os.path.join(
+        user.cwd, os.path.basename(wheel).replace(f"cp3{sys.version_info.minor}", "cp39")
+    )
+    os.rename(wheel, other)
+    facts = json.loads(user("inspect", other, "--against", python, "--json").out)
+    assert not facts["loads"] and "cp39" in str(facts["packages"][0]["faults"])
+
+
+@pytest.mark.parametrize("torch", ["2.10", "2.11", "2.16"])
+def test_the_aarch64_table_agrees_with_the_packages(user, torch):
+    write(user.cwd, {"in": f"torch=={torch}.*"})
+    command = [
+        "pip",
+        "compile",
+        "in",
+        "--python-platform=aarch64-manylinux_2_28",
+        "--python-version=3.12",
+    ]
+    pins = uv(False)[command].with_cwd(user.cwd)()
+    release = torches.releases("aarch64").get(torches.Version.parse(torch))
+    assert f"nvidia-cuda-runtime=={release.cuda}." in pins if release else "nvidia" not in pins
