@@ -120,7 +120,7 @@ def test_a_compiler_killed_for_memory_is_retried_with_fewer_jobs(user, tree, wra
 
 def test_a_broken_launcher_is_named(user, tree):
     user.put_on_path("ccache", "echo 'unknown option' >&2; exit 1")
-    user("build-ex", "--cache=ccache").fails("doesn't work with nvcc", "--cache none")
+    user("build-ex", "--cache=ccache").fails("ccache doesn't work with", "--cache none")
 
 
 @pytest.fixture

@@ -110,6 +110,7 @@ def test_a_version_from_git_tags(user, tmp_path):
     files["pyproject.toml"] = (
         files["pyproject.toml"].replace('version = "1.0"', 'dynamic = ["version"]') + dynamic
     )
+    files["pyproject.toml"] = files["pyproject.toml"].replace('core"]', 'core", "setuptools-scm"]')
     commit(write(tmp_path / "[1]", files), "v2.3.4")
     built = user("kernels-wheel", f"--source={tmp_path}/[1]", "--arch=8.0").ok()
     assert next(iter(built.archs)).startswith("small-2.3.4-")

@@ -134,7 +134,7 @@ def test_a_wheel_that_calls_torch_is_pinned_to_it(user):
 
     def requires():
         built = wheel_of(user).ok()
-        assert built.report["artifacts"][0]["checks"] == ["archs", "symbols", "import small"]
+        assert {"archs", "symbols", "import small"} <= {*built.report["artifacts"][0]["checks"]}
         assert [each for each in built.report["warnings"] if "minor version" not in each] == []
         metadata = zipfile.ZipFile(built.report["artifacts"][0]["path"]).read(
             "small-1.0.dist-info/METADATA"

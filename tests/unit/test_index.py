@@ -19,7 +19,7 @@ def test_pages_have_hashes_and_metadata_and_a_name_keeps_its_bytes(user):
     user("index", "a", "--output-dir=site").ok()
     wheel(user.cwd / "b", "1.0+cu128torch2.8")
     user("index", "b", "--output-dir=site").ok()
-    page = (user.cwd / "site/cu130torch2.16/my-ops/index.html").read_text()
+    page = (user.cwd / "site/cu130-torch2.16/my-ops/index.html").read_text()
     assert f"#sha256={hashlib.sha256(first.read_bytes()).hexdigest()}" in page
     assert "data-core-metadata" in page and "<script>" not in page and "cu128" not in page
     wheel(user.cwd / "c", "1.0+cu130torch2.16", "other = 1")

@@ -107,6 +107,7 @@ class Bisect:
         broken, skipped = self._broken(ends, targets), dict[str, str]()
         bisect = process.program("git")["-C", self.history, "bisect"].with_env(LC_ALL="C")
         process.ask(bisect["reset"])
+        git.ask(self.history, "update-ref", "HEAD", ends.bad)  # git bisect needs one.
         said = process.ask(bisect["start", "--no-checkout", ends.bad, ends.good])
         while not said.status and not (
             first := re.search(r"^(\w{40,}) is the first '?bad'? commit", said.out, re.M)
