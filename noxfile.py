@@ -97,8 +97,24 @@ def tests_quick(session: nox.Session) -> None:
 
 
 @nox.session
+def tests_slow(session: nox.Session) -> None:
+    """Run the tests that need no GPU, but take too long for every pull request."""
+    install(session, "tests", TORCH)
+    session.run("pytest", "-n", "auto", "--maxprocesses=8", "-m", "slow", *session.posargs)
+
+
+@nox.session
+def tests_lowest(session: nox.Session) -> None:
+    """Run the unit tests and one build with each dependency at its declared floor."""
+    install(session, "tests", "--resolution=lowest-direct")
+    session.run("pytest", "tests/unit", *session.posargs)
+    scratch = session.create_tmp()
+    session.run("kernsmith", "build-ex", f"--output-dir={scratch}", f"--work-dir={scratch}/work")
+
+
+@nox.session
 def tests_upstream(session: nox.Session) -> None:
-    """Build real FastVideo and FlashInfer 0.3.1, and two matrix cells."""
+    """Build real projects, older FlashInfers, and two matrix cells."""
     install(session, "tests", TORCH)
     session.run("pytest", "-m", "upstream", *session.posargs)
 

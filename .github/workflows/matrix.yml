@@ -34,7 +34,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python || '3.12' }}
-      - uses: mamba-org/setup-micromamba@v2 # For CUDA 12 toolkits.
       - run: sudo apt-get update && sudo apt-get install --yes ccache
       - uses: actions/cache@v4
         with:
@@ -51,3 +50,18 @@ jobs:
         with:
           name: ${{ matrix.name }}
           path: ${{ matrix.output }} # The wheel or the libraries, and report.json.
+
+  index:
+    needs: build
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+      - run: scripts/run kernsmith index dist --output-dir site
+      - uses: actions/upload-artifact@v4
+        with:
+          name: index
+          path: site
+          include-hidden-files: true
