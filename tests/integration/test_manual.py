@@ -1,0 +1,30 @@
+"""The tutorial and the examples. test_target_graphs.py builds examples/targets."""
+
+import re
+import shutil
+import sys
+
+import pytest
+from support import REPO
+
+
+@pytest.mark.slow
+def test_the_tutorial(user):
+    blocks = re.findall(r"(?s)```sh\n(.*?)```", (REPO / "docs/tutorial.md").read_text())
+    user.run("bash", "-ec", "".join(blocks)).ok()
+    assert (user.cwd / "build/twice.so").is_file()
+    for torch in ("2.11", "2.14"):
+        assert (user.cwd / f"site/cu130-torch{torch}/twice/index.html").is_file()
+
+
+def test_the_example_of_a_session(user):
+    shutil.copytree(REPO / "examples/session", user.cwd, dirs_exist_ok=True)
+    built = user.run(
+        sys.executable, "-m", "nox", "-s", "attention", "--", f"--report={user.report}"
+    )
+    assert built.ok().archs == {"attention.so": ["sm_80", "sm_90a"]}
+
+
+def test_the_example_with_a_setup_py(user):
+    shutil.copytree(REPO / "examples/setup-py", user.cwd, dirs_exist_ok=True)
+    assert list(user("wheel", ".", "--arch=8.9").ok().archs.values()) == [["sm_89"]]

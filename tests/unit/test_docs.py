@@ -1,0 +1,53 @@
+"""The docs against the code. Run this file to write the option tables afresh."""
+
+import re
+from pathlib import Path
+
+from kernsmith.recipes import RECIPES
+from kernsmith.settings.options import Options, dashed, declared
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs/options.md"
+
+
+def row(name, option):
+    flag = f"--{dashed(name)} {option.metavar}".strip()
+    variables = ", ".join(f"`{each}`" for each in option.env)
+    return f"| `{flag}` | {variables} | {option.help} |"
+
+
+def with_tables(page):
+    common, own = [row(*each) for each in declared(Options).items()], {}
+    for build, recipe in RECIPES.items():
+        for line in (row(*each) for each in declared(recipe.options).items()):
+            if line not in common:
+                own.setdefault(line, []).append(f"`{build}`")
+    head = "| Flag | Variable | Meaning |"
+    tables = {
+        "common": [head, "|---|---|---|", *common],
+        "own": [f"| Builds {head}", "|---|---|---|---|"]
+        + [f"| {', '.join(builds)} {line}" for line, builds in own.items()],
+    }
+    pattern = r"(?s)<!-- (common|own) -->\n.*?<!-- end -->"
+    return re.sub(
+        pattern, lambda m: "\n".join([f"<!-- {m[1]} -->", *tables[m[1]], "<!-- end -->"]), page
+    )
+
+
+def test_the_option_tables_are_current():
+    page = PAGE.read_text()
+    assert "`--bisect" in page and page == with_tables(page), f"Run python {__file__}"
+
+
+def test_each_link_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (path or page.name)
+            assert target.exists(), (page, path)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+if __name__ == "__main__":
+    PAGE.write_text(with_tables(PAGE.read_text()))
