@@ -287,4 +287,6 @@ def test_metadata_gains_one_pin_and_loses_nothing(needs, body):
     after = email.message_from_string(amended(f"{head}\n{body}", "1+x", Version(2, 8), []))
     others = [each for each in needs if each in ("six", "torchvision")]
     assert after.get_all("Requires-Dist") == [*others, "torch==2.8.*"]
+    assert requirements.pinned_torch(after.get_all("Requires-Dist")) == "2.8"
+    assert requirements.pinned_torch(needs) == ""
     assert (after["Version"], after.get_payload()) == ("1+x", body)

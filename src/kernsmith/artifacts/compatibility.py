@@ -16,6 +16,7 @@ from kernsmith.artifacts.causes import Fault
 from kernsmith.artifacts.loader import Gaps, Loader
 from kernsmith.errors import CheckError
 from kernsmith.python.interpreter import Python
+from kernsmith.python.requirements import pinned_torch
 from kernsmith.runtime import machine
 
 _SHARED = re.compile(r"\.so(\.[\d.]+)?$")
@@ -25,6 +26,7 @@ _SHARED = re.compile(r"\.so(\.[\d.]+)?$")
 class Package:
     name: str
     version: str = ""
+    torch: str = ""  # The minor release that it is pinned to.
     faults: list[tuple[str, Fault]] = field(default_factory=list)  # With the file that has each.
     unused: list[str] = field(default_factory=list)  # Plugins whose libraries aren't here.
 
@@ -48,9 +50,8 @@ class Judge:
 
     def wheel(self, path: Path) -> Package:
         wheel = wheelfile.read(path)
-        package = Package(
-            wheel.name, wheel.version, [(path.name, each) for each in self._tags(wheel)]
-        )
+        faults = [(path.name, each) for each in self._tags(wheel)]
+        package = Package(wheel.name, wheel.version, pinned_torch(wheel.requires), faults)
         with tempfile.TemporaryDirectory() as scratch:
             site = Path(scratch)
             names = [name for name in contents.unpack_binaries(path, site) if _SHARED.search(name)]
@@ -82,7 +83,8 @@ class Judge:
                         binary.read(e.elf.path, e.name) if e.elf.links_torch else e
                         for e in libraries
                     ]
-                yield self._judge(Package(each.name, each.version), libraries)
+                package = Package(each.name, each.version, pinned_torch(each.requires or ()))
+                yield self._judge(package, libraries)
 
     def _tags(self, wheel: wheelfile.Wheel) -> Iterator[Fault]:
         from packaging import specifiers, tags
@@ -136,6 +138,8 @@ class Judge:
             elif is_entry or is_strict or faults:
                 package.faults += [(each.name, fault) for fault in (*self._build_of(each), *faults)]
         package.faults += [(package.name, fault) for fault in self._gpu(entries)]
+        if not package.faults and any(each.elf.calls_torch for each in entries):
+            package.faults += [(package.name, fault) for fault in self._pin(package.torch)]
         return package
 
     def _gaps(self, library: Binary, others: Sequence[Binary], is_strict: bool) -> Gaps:
@@ -174,6 +178,11 @@ class Judge:
             yield Fault("cuda", f"built for CUDA {major}, but this is {torch}")
         if library.elf.has_executable_stack and Version.parse(platform.libc_ver()[1]) >= (2, 41):
             yield Fault("stack", "it asks for an executable stack, which this glibc refuses")
+
+    def _pin(self, pinned: str) -> Iterator[Fault]:
+        """Every symbol may resolve, though the classes behind them have another layout."""
+        if (torch := self.python.torch) and pinned not in ("", str(torch.release)):
+            yield Fault("torch", f"built for another torch: {pinned}, and this is {torch}")
 
     def _gpu(self, libraries: Sequence[Binary]) -> Iterator[Fault]:
         with_code = [each for each in libraries if each.units]

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from kernsmith.artifacts import wheelfile
 from kernsmith.artifacts.wheelfile import Wheel
 from kernsmith.errors import CheckError, SettingError
+from kernsmith.python.requirements import pinned_torch
 from kernsmith.runtime import storage
 
 MARKER = ".kernsmith-index"
@@ -41,8 +42,7 @@ def _build_of(wheel: Wheel) -> tuple[Pair, tuple[int, ...]]:
         Pair.parse(wheel.version.partition("+")[2]),
         storage.read_json(wheel.path.with_name("report.json")),
     )
-    pins = re.findall(r"^torch *== *(\d+\.\d+)", "\n".join(wheel.requires), re.M)
-    gpu, torches, python = "", [pair.torch, *pins], ""
+    gpu, torches, python = "", [pair.torch, pinned_torch(wheel.requires)], ""
     if any(Path(each["path"]).name == wheel.path.name for each in report.get("artifacts", [])):
         settings = {name: each["value"] or "" for name, each in report["settings"].items()}
         gpu = (

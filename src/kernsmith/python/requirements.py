@@ -1,6 +1,7 @@
 """Requirement strings and files."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -18,6 +19,13 @@ def read(path: Path) -> list[str]:
 
 def is_torch(requirement: str) -> bool:
     return bool(re.match(r"torch(?![\w.-])", requirement.strip(), re.I))
+
+
+def pinned_torch(requirements: Iterable[str]) -> str:
+    """The minor release that they pin torch to, if any."""
+    return next(
+        iter(re.findall(r"(?m)^torch *\(?== *(\d+\.\d+)[^;\n]*$", "\n".join(requirements))), ""
+    )
 
 
 def without_torch(requirements: list[str]) -> list[str]:
