@@ -34,6 +34,7 @@ class Tree:
         major = toolchain.version.partition(".")[0]
         undeclared = [
             f"nvidia-nvshmem-cu{major}",
+            "nvidia-curand" + "-cu12" * (major == "12"),  # Its headers, which torch 2.16 lacks.
             *[f"cuda-python=={major}.*"] * self.bundles_kernels,
         ]
         return [*self.runtime_needs, *undeclared]
