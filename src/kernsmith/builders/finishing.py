@@ -1,6 +1,7 @@
 """Make a wheel's name and metadata tell the truth about it."""
 
 import re
+import zipfile
 from pathlib import Path
 
 from kernsmith.artifacts import contents, loader, wheelfile
@@ -31,6 +32,7 @@ def finish(environment: Environment, built: Path, local: str, manylinux: bool) -
     pin = torch.release if torch and any(each.elf.calls_torch for each in inside) else None
     is_undeclared = not pin and not any(map(requirements.is_torch, wheel.requires))
     more = ["torch"] * (is_undeclared and any(each.elf.links_torch for each in inside))
+    more += ["setuptools"] * bool(pin and _imports_torchs_builder(built))
     version = wheel.version
     if local and local not in version:
         version += ("." if "+" in version else "+") + local
@@ -41,6 +43,13 @@ def finish(environment: Environment, built: Path, local: str, manylinux: bool) -
             environment, built, inside, folder / "repaired", bool(wheel.requires or pin or more)
         )
     return built
+
+
+def _imports_torchs_builder(wheel: Path) -> bool:
+    """That imports setuptools, which not every torch requires."""
+    with zipfile.ZipFile(wheel) as archive:
+        sources = (name for name in archive.namelist() if name.endswith(".py"))
+        return any(b"torch.utils.cpp_extension" in archive.read(name) for name in sources)
 
 
 def _repair(
