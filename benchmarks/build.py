@@ -6,6 +6,7 @@ import argparse
 import compileall
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -196,6 +197,41 @@ def wheels(bench: Bench) -> Iterator[Row]:
         yield "", "", f"the same bytes in both checkouts: {digests[0] == digests[2]}"
 
 
+def project(bench: Bench) -> Iterator[Row]:
+    """causal-conv1d, beside pip. It takes two hours of CPU time, so it runs only when named."""
+    first, second, theirs = (
+        shutil.copytree(upstreams.sdist("causal-conv1d", "1.7.0"), bench.scratch / f"conv{n}")
+        for n in range(3)
+    )
+
+    def cpu() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    # pip gets a completed toolkit, since torch needs headers that a small one lacks.
+    bench.build(tools := bench.checkout("tools"), "xllm-kernels")
+    flags = ["wheel", ".", "--arch=9.0", "--cache=ccache"]
+    started = cpu()
+    bench.build(first, *flags)
+    cold = cpu() - started
+    warm, report = bench.build(second, *flags)
+    pip = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "."]
+    env = {
+        "CAUSAL_CONV1D_FORCE_BUILD": "TRUE",
+        "CUDA_HOME": f"{tools}/.kernsmith/xllm_kernels/cuda",
+    }
+    started = cpu()
+    bench.seconds(theirs, *pip, **env)
+    plain = cpu() - started
+    yield "causal-conv1d, cold", f"{cold:.0f} s of CPU", faster(cold, plain, "`pip wheel`")
+    # Whatever else the machine is doing, pip can't finish sooner than with every core busy.
+    gain = faster(warm, plain / machine.resources().cores, "`pip wheel` at best")
+    yield (
+        "The same, new folder, warm cache",
+        f"{warm:.1f} s",
+        f"{gain}, {report['cache']['misses']} misses",
+    )
+
+
 def size(bench: Bench) -> Iterator[Row]:
     tree = bench.checkout("size")
     flags = ["xllm-kernels", "--arch=8.0;9.0a;12.0+PTX"]
@@ -261,7 +297,8 @@ def faults(bench: Bench) -> Iterator[Row]:
 def main() -> None:
     groups = {group.__name__: group for group in (ex, extensions, wheels, size, scale, faults)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(groups), default=list(groups))
+    parser.add_argument("--only", nargs="+", choices=[*groups, "project"], default=list(groups))
+    groups["project"] = project
     flags = parser.parse_args()
     if not (toolkit := next(toolkits.installed(), None)) or not shutil.which("ccache"):
         sys.exit("error: this benchmark needs a CUDA toolkit and ccache")
