@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernsmith.launcher import rewrite, slots
+from kernsmith.launcher.inputs import Survey
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 OURS = ["-gencode=arch=compute_89,code=sm_89"]
@@ -40,3 +41,18 @@ def test_a_compile_waits_for_a_job_and_for_memory(tmp_path, jobs, need, starts):
     else:
         with pytest.raises(subprocess.TimeoutExpired):
             subprocess.run([sys.executable, "-c", second], timeout=1)
+
+
+def test_a_fingerprint_ignores_how_the_depfile_spells_a_path(tmp_path):
+    """ccache plays a depfile back with relative paths in place of the compiler's own."""
+    (tmp_path / "build").mkdir()
+    (tmp_path / "a.h").write_text('#if 0\n#include "unread.h"\n#endif\n')
+    (tmp_path / "unread.h").touch()
+
+    def fingerprint(header):
+        return Survey([f"{tmp_path}/{header}"], [str(tmp_path)], None).fingerprint
+
+    with_it = fingerprint("a.h")
+    assert with_it == fingerprint("build/../a.h")
+    (tmp_path / "unread.h").unlink()
+    assert with_it != fingerprint("a.h")

@@ -15,6 +15,7 @@ from kernsmith.artifacts.binary import Binary
 from kernsmith.artifacts.causes import Fault
 from kernsmith.artifacts.loader import Gaps, Loader
 from kernsmith.errors import CheckError
+from kernsmith.python.clean_site import files_of
 from kernsmith.python.interpreter import Python
 from kernsmith.python.requirements import pinned_torch
 from kernsmith.runtime import machine
@@ -67,10 +68,7 @@ class Judge:
         from importlib.metadata import distributions
 
         for each in distributions(path=self.python.sites):
-            # Not `files`, which takes seconds to parse the list of a large package.
-            names = re.findall(
-                r"^([^,\n]+\.so(?:\.[\d.]+)?),", each.read_text("RECORD") or "", re.M
-            )
+            names = filter(_SHARED.search, files_of(each))
             paths = {name: Path(str(each.locate_file(name))) for name in names}
             libraries = [
                 Binary(n, elves.read(p))

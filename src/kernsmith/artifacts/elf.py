@@ -109,18 +109,22 @@ def _read(path: Path, _: Signature) -> Elf:
         source: Any = ELFFile(file)
         elf = Elf(path, source["e_type"], str(source["e_machine"]), source["e_flags"])
         elf.abi_version = source["e_ident"]["EI_ABIVERSION"]
-        for section in source.iter_sections():
-            start, kind = section["sh_offset"], section["sh_type"]
-            elf.sections[section.name] = start, start + section["sh_size"]
+        # By their headers: pyelftools parses a hash table whole when it makes the section.
+        for number in range(source.num_sections()):
+            header = source._get_section_header(number)
+            start, kind = header["sh_offset"], header["sh_type"]
+            elf.sections[source._get_section_name(header)] = start, start + header["sh_size"]
             if kind == "SHT_DYNAMIC":
-                _read_dynamic(elf, section)
+                _read_dynamic(elf, source.get_section(number))
             elif kind == "SHT_GNU_verneed":
-                needs = section.iter_versions()
+                needs = source.get_section(number).iter_versions()
                 elf.version_needs = {of.name: [each.name for each in names] for of, names in needs}
             elif kind == "SHT_GNU_verdef":
-                elf.versions = {next(names).name for _, names in section.iter_versions()}
+                versions = source.get_section(number).iter_versions()
+                elf.versions = {next(names).name for _, names in versions}
             elif kind == "SHT_DYNSYM" and source.elfclass == 64:
-                elf.symbols, elf.strings = section.data(), section.stringtable.data()
+                table = source.get_section(number)
+                elf.symbols, elf.strings = table.data(), table.stringtable.data()
         headers = map(source._get_segment_header, range(source.num_segments()))
         flags = {header["p_type"]: header["p_flags"] for header in headers}
     elf.is_program = "PT_INTERP" in flags and not elf.soname

@@ -12,7 +12,6 @@ from kernsmith.builders.pipeline import Environment
 from kernsmith.errors import CheckError
 from kernsmith.python import interpreter
 from kernsmith.python.interpreter import Python
-from kernsmith.runtime import storage
 
 # Given the library, or the folder that wheels are installed in, it returns what it has checked.
 Check = Callable[[Path], Sequence[str]]
@@ -81,7 +80,6 @@ def check_wheels(
             checked[wheel.path] = contents.codes(inside), verdict
         trials.check(trial, wheels, promise, shared)
         shared.checks += more(trial.site) if more else []
-        storage.remove(trial.site)
     for _, verdict in checked.values():
         verdict.checks += shared.checks
         verdict.unchecked += shared.unchecked

@@ -114,12 +114,14 @@ class Survey:
         places = [(index, root, self._names) for index, root in enumerate(roots)]
         places += [(-1, folder, names) for folder, names in self._beside.items()]
         used = {self._disk.signature(path)[3:] for path in read}
-        self.rivals = {
-            f"{folder}/{name}": (index, name)
+        # Each file with a sought name that it didn't read, and that file's place in the search.
+        found = [
+            (f"{folder}/{name}", (index, name))
             for index, folder, names in places
             for name in self._look(folder, names)
             if self._disk.signature(f"{folder}/{name}")[3:] not in used
-        }
+        ]
+        self.rivals, self._places = [path for path, _ in found], {place for _, place in found}
         # An old linker gives no account, so any library that it may have taken counts.
         self._unlisted += [] if read else self.rivals
         for path in self._unlisted:
@@ -129,7 +131,7 @@ class Survey:
     def fingerprint(self) -> str:
         """What shapes the result unseen by ccache. It is the same in any checkout."""
         unlisted = {self.files[path][1] for path in self._unlisted} - {"missing"}
-        return digest(sorted(set(self.rivals.values())), sorted(unlisted))
+        return digest(sorted(self._places), sorted(unlisted))
 
     def _add(self, path: str, scan: bool) -> None:
         if path in self.files:

@@ -1,8 +1,10 @@
 """Import each module in an interpreter of its own, which sees one folder of packages and no more.
 
 Usage: python -I -S try_imports.py SITE ANSWER.json torch|- MODULE...
-Each interpreter is a fork of this one, which has imported nothing but torch.
+Each is a fork of one that has imported nothing but torch and that module's own package.
 """
+
+from __future__ import annotations
 
 import importlib
 import json
@@ -30,22 +32,28 @@ def attempt(module: str) -> dict[str, object]:
     }
 
 
+def in_a_fork(answer: Path, module: str, members: list[str]) -> dict[str, object]:
+    """The result for `module`, and for each of the `members` of that package."""
+    if not (child := os.fork()):
+        results: dict[str, object] = {module: attempt(module)}
+        for member in members:
+            results |= in_a_fork(answer, member, [])
+        answer.write_text(json.dumps(results))
+        os._exit(0)
+    if status := os.waitpid(child, 0)[1]:
+        error = f"Python crashed (wait status {status})"
+        return {each: {"error": error, "absent": None, "mapped": []} for each in (module, *members)}
+    return dict(json.loads(answer.read_text()))
+
+
 def main() -> None:
     _, folder, answer, first, *modules = sys.argv
     site.addsitedir(folder)
-    results = {first: attempt(first)} if first != "-" else {}
+    results: dict[str, object] = {first: attempt(first)} if first != "-" else {}
     for module in modules:
-        if not (child := os.fork()):
-            Path(answer).write_text(json.dumps(attempt(module)))
-            os._exit(0)
-        if status := os.waitpid(child, 0)[1]:
-            results[module] = {
-                "error": f"Python crashed (wait status {status})",
-                "absent": None,
-                "mapped": [],
-            }
-        else:
-            results[module] = json.loads(Path(answer).read_text())
+        if module not in results:
+            members = [each for each in modules if each.startswith(f"{module}.")]
+            results |= in_a_fork(Path(answer), module, members)
     Path(answer).write_text(json.dumps(results))
     os._exit(0)
 

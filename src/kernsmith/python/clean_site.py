@@ -3,11 +3,21 @@
 It is made of links to what is installed already, so it takes no download and no time.
 """
 
+import csv
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernsmith.python.interpreter import Python
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+
+def files_of(package: "Distribution") -> list[str]:
+    """Its own `files` takes seconds for a package the size of torch."""
+    return [row[0] for row in csv.reader((package.read_text("RECORD") or "").splitlines()) if row]
 
 
 def link_requirements(
@@ -36,7 +46,7 @@ def link_requirements(
             absent += [text] * is_direct
             continue
         if folder and (name, "") not in seen:
-            tops = {file.parts[0] for file in found.files or []} - {"..", "__pycache__"}
+            tops = {name.partition("/")[0] for name in files_of(found)} - {"..", "__pycache__"}
             for top in tops | set((found.read_text("top_level.txt") or "").split()):
                 link(Path(str(found.locate_file(top))), folder / top)
         for own in {"", *need.extras} - {extra for other, extra in seen if other == name}:
