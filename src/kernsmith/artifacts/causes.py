@@ -33,10 +33,8 @@ def explain(gaps: Gaps, torch: Torch | None) -> list[Fault]:
 
 def _missing_library(name: str, torch: Torch | None) -> Fault:
     if name.startswith(("libc10", "libtorch")):
-        return Fault(
-            "torch",
-            f"it needs {name}, and " + (f"{torch} has none" if torch else "there is no torch"),
-        )
+        lack = f"{torch} has none" if torch else "there is no torch"
+        return Fault("torch", f"it needs {name}, and {lack}")
     major = re.fullmatch(r"lib(?:cudart|cublas|nvrtc)\w*\.so\.(\d+)[\d.]*", name)
     if major and torch and torch.cuda and torch.cuda.major != int(major[1]):
         return Fault("cuda", f"built for CUDA {major[1]}, but this is {torch}: it needs {name}")
@@ -50,18 +48,12 @@ def _missing_symbols(gaps: Gaps, torch: Torch | None) -> Fault:
     shown = process.ask(process.program("c++filt")[example]).out.strip() or example
     count = f"{len(gaps.symbols)} symbols are missing, such as" if gaps.symbols[1:] else "missing"
     detail = f"{count} {shown[:200]} (undefined symbol)"
+    if pythons and not torchs:
+        return Fault("python", f"built for another Python: {detail}")
     if not torchs:
-        return (
-            Fault("python", f"built for another Python: {detail}")
-            if pythons
-            else Fault("symbol", detail)
-        )
-    abis = {
-        each.cxx11_abi
-        for each in gaps.loaded[:1] + [e for e in gaps.loaded if e.soname == "libc10.so"]
-    }
+        return Fault("symbol", detail)
+    core = [each for each in gaps.loaded if each.soname == "libc10.so"]
+    abis = {each.cxx11_abi for each in (*gaps.loaded[:1], *core)}
     if abis == {True, False}:
         return Fault("abi", f"built with the other C++ ABI than this torch has: {detail}")
-    return Fault(
-        "torch", f"built for another torch: {detail}" if torch else f"it needs torch: {detail}"
-    )
+    return Fault("torch", f"{'built for another torch' if torch else 'it needs torch'}: {detail}")

@@ -18,9 +18,7 @@ class Promise:
     codes: Sequence[str] = ()  # Its device code.
     needs_code: bool = False  # Otherwise `codes` hold only for a file that has any.
     exports: Sequence[str] = ()
-    provided: Sequence[
-        str
-    ] = ()  # Patterns of the symbols, libraries and modules that its host has.
+    provided: Sequence[str] = ()  # Patterns of the symbols, libraries and modules of its host.
 
 
 @dataclass
@@ -51,9 +49,8 @@ def check_contents(
         for library in (each for each in binaries if each.codes):
             _check_own_archs(library, promise.codes, verdict)
         verdict.checks.append("archs")
-    if missing := [
-        s for s in promise.exports if not any(s in each.elf.exports for each in binaries)
-    ]:
+    exported = [each.elf.exports for each in binaries] if promise.exports else []
+    if missing := [s for s in promise.exports if not any(s in each for each in exported)]:
         fix = 'Define it with default visibility, and as extern "C" in C++ or CUDA.'
         raise CheckError(f"{name} doesn't export {', '.join(missing)}", fix)
     verdict.checks += ["exports"] * bool(promise.exports)
@@ -76,21 +73,20 @@ def _check_own_archs(library: Binary, wanted: Sequence[str], verdict: Verdict) -
 
 def require_loading(name: str, gaps: Gaps, provided: Sequence[str], torch: Torch | None) -> None:
     """The driver counts as there, since the machine that builds may have no GPU."""
-    if not (faults := causes.explain(gaps.without(matching(*DRIVER, *provided)), torch)):
+    gaps = gaps.without(matching(*DRIVER, *provided))
+    if not (faults := causes.explain(gaps, torch)):
         return
-    example = next(iter(gaps.without(matching(*DRIVER, *provided)).libraries), "NAME")
+    (kind, problem), example = faults[0], next(iter(gaps.libraries), "NAME")
     fixes = {
         "symbol": "Add the source or the library that defines it.",
         "library": "Link it statically, or ship it with a RUNPATH that starts at $ORIGIN.",
         "version": "Set CXX to an older compiler, or give that Python a newer libstdc++.",
     }
     raise CheckError(
-        f"{name} won't load: {faults[0].problem}",
-        f"{fixes.get(faults[0].kind, 'Rebuild what it links against this torch and this Python.')} "
+        f"{name} won't load: {problem}",
+        f"{fixes.get(kind, 'Rebuild what it links against this torch and this Python.')} "
         f'If its host supplies that, say so: --provided {example}, or provided = ["{example}"].',
-        cause="A symbol or a library is missing."
-        if faults[0].kind in ("symbol", "library")
-        else "",
+        cause="A symbol or a library is missing." if kind in ("symbol", "library") else "",
     )
 
 

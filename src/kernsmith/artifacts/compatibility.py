@@ -57,9 +57,7 @@ class Judge:
             site = Path(scratch)
             names = [name for name in contents.unpack_binaries(path, site) if _SHARED.search(name)]
             # As if it were installed there, so that each RUNPATH finds its neighbours.
-            for entry in (
-                entry for folder in self.python.sites for entry in Path(folder).glob("*")
-            ):
+            for entry in (e for folder in self.python.sites for e in Path(folder).glob("*")):
                 if not os.path.lexists(site / entry.name):
                     (site / entry.name).symlink_to(entry)
             return self._judge(package, [binary.read(site / name, name) for name in names])
@@ -70,17 +68,13 @@ class Judge:
         for each in distributions(path=self.python.sites):
             names = filter(_SHARED.search, files_of(each))
             paths = {name: Path(str(each.locate_file(name))) for name in names}
-            libraries = [
-                Binary(n, elves.read(p))
-                for n, p in paths.items()
-                if p.is_file() and elves.is_elf(p)
-            ]
+            paths = {name: p for name, p in paths.items() if p.is_file() and elves.is_elf(p)}
+            libraries = [Binary(name, elves.read(path)) for name, path in paths.items()]
+            if libraries and self.gpus and each.name != "torch":
+                libraries = [
+                    binary.read(e.elf.path, e.name) if e.elf.links_torch else e for e in libraries
+                ]
             if libraries:
-                if self.gpus and each.name != "torch":
-                    libraries = [
-                        binary.read(e.elf.path, e.name) if e.elf.links_torch else e
-                        for e in libraries
-                    ]
                 package = Package(each.name, each.version, pinned_torch(each.requires or ()))
                 yield self._judge(package, libraries)
 
@@ -112,28 +106,23 @@ class Judge:
     ) -> Package:
         """A package loads its modules and what links to torch. The rest may be optional."""
         libraries = [each for each in libraries if each.elf.kind == "ET_DYN"]
-        entries = [
-            each for each in libraries if each.is_module or each.elf.links_torch
-        ] or libraries
+        entries = [each for each in libraries if _is_entry(each)] or libraries
         gaps = {each.name: self._gaps(each, libraries, is_strict) for each in entries}
-        is_needed = {name for each in libraries for name in each.elf.needed}
+        needed = {name for each in libraries for name in each.elf.needed}
         some_load = not all(gaps.values())
         for each in entries:
             faults = causes.explain(gaps[each.name], self.python.torch)
-            is_entry = each.is_module or each.elf.links_torch
-            lacks_others = any(
-                not name.startswith(("libc10", "libtorch")) for name in gaps[each.name].libraries
-            )
-            is_plugin = (some_load and (lacks_others or not is_entry)) or (
-                not is_entry and not is_strict and not each.codes
-            )
-            if (
-                faults
-                and (is_plugin or Path(each.name).name in is_needed)
-                and not any(f.kind == "cuda" and is_entry for f in faults)
-            ):
+            if _is_entry(each):
+                absent = gaps[each.name].libraries
+                lacks_others = any(not n.startswith(("libc10", "libtorch")) for n in absent)
+                is_optional = (some_load and lacks_others) or Path(each.name).name in needed
+                is_optional &= all(fault.kind != "cuda" for fault in faults)
+            else:
+                is_plugin = some_load or not (is_strict or each.codes)
+                is_optional = is_plugin or Path(each.name).name in needed
+            if faults and is_optional:
                 package.unused.append(each.name)
-            elif is_entry or is_strict or faults:
+            elif faults or is_strict or _is_entry(each):
                 package.faults += [(each.name, fault) for fault in (*self._build_of(each), *faults)]
         package.faults += [(package.name, fault) for fault in self._gpu(entries)]
         if not package.faults and any(each.elf.calls_torch for each in entries):
@@ -166,13 +155,8 @@ class Judge:
         tag = re.search(r"\.cpython-3(\d+)", library.name)
         if tag and int(tag[1]) != version.minor and library.is_module:
             yield Fault("python", f"built for another Python: 3.{tag[1]}, and this is {version}")
-        major = _cuda_major(library)
-        if (
-            torch
-            and torch.cuda
-            and library.elf.links_torch
-            and major not in (None, torch.cuda.major)
-        ):
+        major = _cuda_major(library) if library.elf.links_torch else None
+        if torch and torch.cuda and major not in (None, torch.cuda.major):
             yield Fault("cuda", f"built for CUDA {major}, but this is {torch}")
         if library.elf.has_executable_stack and Version.parse(platform.libc_ver()[1]) >= (2, 41):
             yield Fault("stack", "it asks for an executable stack, which this glibc refuses")
@@ -190,6 +174,10 @@ class Judge:
                 yield Fault("gpu", problems[0])
 
 
+def _is_entry(library: Binary) -> bool:
+    return library.is_module or library.elf.links_torch
+
+
 def _cuda_major(library: Binary) -> int | None:
     majors = (re.match(r"libcudart\b.*\.so\.(\d+)", name) for name in library.elf.needed)
     return next((int(each[1]) for each in majors if each), None)
@@ -197,15 +185,12 @@ def _cuda_major(library: Binary) -> int | None:
 
 def ptx_needs(library: Binary, gpu: int) -> Version | None:
     """The CUDA version that the driver must have, where that GPU gets PTX and no cubin."""
-    units = (
-        u
-        for u in library.units
-        if not any(a.cubin and Arch(a.number, a.suffix).runs_on(gpu) for a in u.archs)
-    )
-    return max(
-        (u.ptx_cuda for u in units if u.ptx_cuda and any(a.runs_on(gpu) for a in u.archs)),
-        default=None,
-    )
+    versions = []
+    for unit in library.units:
+        has_cubin = any(a.cubin and Arch(a.number, a.suffix).runs_on(gpu) for a in unit.archs)
+        if unit.ptx_cuda and not has_cubin and any(each.runs_on(gpu) for each in unit.archs):
+            versions.append(unit.ptx_cuda)
+    return max(versions, default=None)
 
 
 def gpu_problem(library: Binary, gpu: machine.Gpu) -> str:

@@ -61,9 +61,8 @@ def open_wheel(path: Path) -> Iterator["ZipFile"]:
                 if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise zipfile.BadZipFile("it uses a compression whose output can't be bounded")
             # zipfile reads no more than a member declares, so this sum is a real bound.
-            if (
-                gib := sum(member.file_size for member in wheel.infolist()) // GIB
-            ) >= MAX_UNPACKED / GIB:
+            gib = sum(member.file_size for member in wheel.infolist()) // GIB
+            if gib >= MAX_UNPACKED / GIB:
                 raise CheckError(
                     f"{path.name} unpacks to {gib} GiB; the limit is {MAX_UNPACKED // GIB} GiB",
                     "If you trust it, unpack it yourself and inspect the folder.",

@@ -38,25 +38,16 @@ class Pair(NamedTuple):
 
 def _build_of(wheel: Wheel) -> tuple[Pair, tuple[int, ...]]:
     """From its version, else the report beside it, else its pin. And the Python that built it."""
-    pair, report = (
-        Pair.parse(wheel.version.partition("+")[2]),
-        storage.read_json(wheel.path.with_name("report.json")),
-    )
-    gpu, torches, python = "", [pair.torch, pinned_torch(wheel.requires)], ""
+    stated = Pair.parse(wheel.version.partition("+")[2])
+    gpu, torch, python = stated.gpu, stated.torch or pinned_torch(wheel.requires), ""
+    report = storage.read_json(wheel.path.with_name("report.json"))
     if any(Path(each["path"]).name == wheel.path.name for each in report.get("artifacts", [])):
-        settings = {name: each["value"] or "" for name, each in report["settings"].items()}
-        gpu = (
-            "cu" + settings["cuda_version"].replace(".", "")
-            if report["toolchain"]["kind"] == "nvcc"
-            else ""
-        )
-        torches.append(
-            settings["torch"] if report["settings"]["torch"]["source"].startswith("--") else ""
-        )
-        python = report["toolchain"].get("python", "")
-    return Pair(pair.gpu or gpu, next(filter(None, torches), "")), tuple(
-        map(int, re.findall(r"\d+", python))
-    )
+        settings, python = report["settings"], report["toolchain"].get("python", "")
+        if report["toolchain"]["kind"] == "nvcc":
+            gpu = gpu or "cu" + settings["cuda_version"]["value"].replace(".", "")
+        if settings["torch"]["source"].startswith("--"):
+            torch = torch or settings["torch"]["value"]
+    return Pair(gpu, torch), tuple(map(int, re.findall(r"\d+", python)))
 
 
 def add(folder: Path, paths: Sequence[Path]) -> list[Path]:
@@ -65,20 +56,15 @@ def add(folder: Path, paths: Sequence[Path]) -> list[Path]:
         raise SettingError(
             f"{folder} holds files that are no index of kernsmith's", "Name an empty folder."
         )
-    wheels = sorted(
-        ((*_build_of(wheel), wheel) for wheel in map(wheelfile.read, paths)),
-        key=lambda each: each[1],
-    )
+    wheels = [(*_build_of(wheel), wheel) for wheel in map(wheelfile.read, paths)]
+    wheels.sort(key=lambda each: each[1])
     new: dict[Path, tuple[Path, tuple[int, ...]]] = {}
     for pair, python, wheel in wheels:
         place = folder / "files" / str(pair) / wheel.path.name
         earlier, earlier_python = new.get(place, (place, python))
         # Each Python of a matrix builds the same abi3 wheel. The oldest one's serves them all.
-        if (
-            earlier.exists()
-            and storage.sha256(earlier) != storage.sha256(wheel.path)
-            and earlier_python == python
-        ):
+        is_rival = earlier.exists() and earlier_python == python
+        if is_rival and storage.sha256(earlier) != storage.sha256(wheel.path):
             raise CheckError(
                 f"{wheel.path} has the name of {earlier}, but other bytes",
                 "Give it a new version: those who have installed the other would never get it.",
@@ -95,12 +81,8 @@ def add(folder: Path, paths: Sequence[Path]) -> list[Path]:
 def _page(path: Path, title: str, lines: Iterable[str]) -> None:
     head = '<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">'
     head += f"<title>{escape(title)}</title>"
-    storage.write(
-        path / "index.html",
-        "\n".join(
-            ["<!DOCTYPE html>", f"<html><head>{head}</head><body>", *lines, "</body></html>\n"]
-        ),
-    )
+    page = ["<!DOCTYPE html>", f"<html><head>{head}</head><body>", *lines, "</body></html>\n"]
+    storage.write(path / "index.html", "\n".join(page))
 
 
 def _link(href: str, text: str, attributes: dict[str, str] | None = None) -> str:
@@ -128,13 +110,10 @@ def write_pages(folder: Path, base_url: str) -> dict[str, str]:
     commands, front = {}, ["<h1>Wheels</h1>"]
     for pair in sorted(set(pairs.values())):
         # Of two wheels with one name, the one that was built for more of this pair comes last.
-        fitting = sorted(
-            (w for w in wheels if pair.takes(pairs[w.path])), key=lambda w: len(str(pairs[w.path]))
-        )
-        projects = {
-            name: {w.path.name: w for w in fitting if w.name == name}
-            for name in sorted({w.name for w in fitting})
-        }
+        fitting = [wheel for wheel in wheels if pair.takes(pairs[wheel.path])]
+        projects: dict[str, dict[str, Wheel]] = {}
+        for wheel in sorted(fitting, key=lambda each: (each.name, len(str(pairs[each.path])))):
+            projects.setdefault(wheel.name, {})[wheel.path.name] = wheel
         for name, files in projects.items():
             _page(folder / str(pair) / name, name, (links[wheel.path] for wheel in files.values()))
         _page(folder / str(pair), str(pair), (_link(f"{quote(name)}/", name) for name in projects))
@@ -142,12 +121,8 @@ def write_pages(folder: Path, base_url: str) -> dict[str, str]:
             f"{name}=={max(Version(w.version) for w in files.values())}"
             for name, files in projects.items()
         )
-        commands[str(pair)] = (
-            f"pip install --extra-index-url {base_url.rstrip('/')}/{pair}/ {' '.join(newest)}"
-        )
-        front += [
-            f"<h2>{_link(f'{pair}/', str(pair))}</h2>",
-            f"<pre>{escape(commands[str(pair)])}</pre>",
-        ]
+        line = f"pip install --extra-index-url {base_url.rstrip('/')}/{pair}/ {' '.join(newest)}"
+        commands[str(pair)] = line
+        front += [f"<h2>{_link(f'{pair}/', str(pair))}</h2>", f"<pre>{escape(line)}</pre>"]
     _page(folder, "Wheels", front)
     return commands

@@ -38,14 +38,8 @@ class Ledger:
     def publish(
         self, built: Path, published: Path, archs: list[str], verdict: Verdict, checks: str
     ) -> tuple[Artifact, list[str]]:
-        facts = (
-            storage.sha256(built),
-            built.stat().st_size,
-            archs,
-            verdict.checks,
-            verdict.unchecked,
-        )
-        made = Artifact(str(published), *facts)
+        sha256, size = storage.sha256(built), built.stat().st_size
+        made = Artifact(str(published), sha256, size, archs, verdict.checks, verdict.unchecked)
         if not (published.is_file() and storage.sha256(published) == made.sha256):
             try:
                 with storage.replacing(published, storage.digest(self._work)) as partial:
@@ -55,9 +49,10 @@ class Ledger:
             except OSError as error:
                 problem = f"can't write {published}: {error.strerror}. The old file is unchanged"
                 raise CheckError(problem, from_os_error(error).fix) from None
-        evidence = _evidence(built, published, checks)
-        entry = {"artifact": asdict(made), "evidence": evidence, "work": str(self._work)}
-        self.entries[str(published)] = entry | {
+        self.entries[str(published)] = {
+            "artifact": asdict(made),
+            "evidence": _evidence(built, published, checks),
+            "work": str(self._work),
             "root": str(self._root),
             "warnings": verdict.warnings,
         }

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from kernsmith.builders.pipeline import Environment, Needs, Plan
 from kernsmith.python import interpreter, virtualenv
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
+from kernsmith.runtime.report import Artifact
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, absolute
 from kernsmith.toolchain import base, corex, host, nvcc
@@ -36,9 +37,7 @@ class Build:
         only_prepares: bool = False,
     ) -> None:
         self.runner, self.options, self.report = runner, options, runner.report
-        self.work = (
-            work  # kernsmith's own folder, locked for this build. A dry run doesn't make it.
-        )
+        self.work = work  # kernsmith's own, and locked for this build. A dry run doesn't make it.
         self.output_dir = options.output_dir or options.root / "build"
         self.ledger, self.session = Ledger(work, options.root), session
         self.notices: list[str] = []  # Warnings about the next file to be published.
@@ -71,48 +70,37 @@ class Build:
         docs/api.md describes the keywords. A dry run checks and copies nothing.
         """
         built = absolute(Path(file), Path.cwd())
-        is_for_gpus = (
-            self.options.arch
-            and built.is_file()
-            and not self._environment
-            and contents.codes(contents.inspect(built))
-        )
+        # One that another tool has compiled must hold the archs that were asked for, too.
+        asks_archs = self.options.arch and not self._environment and built.is_file()
+        is_for_gpus = asks_archs and contents.codes(contents.inspect(built))
         environment = self._cuda if is_for_gpus else self.environment
+        python, usual = environment.python, self.output_dir / (name or built.name)
         wanted = environment.toolchain.codes if codes is None else codes
         promise = Promise(wanted, bool(codes), exports, [*provided, *self.options.provided])
-        key = storage.digest(promise, environment.python and environment.python.executable)
+        key = storage.digest(promise, python and python.executable)
 
-        def check_and_copy() -> Path:
-            if standing := self.ledger.standing(built, self.output_dir / (name or built.name), key):
-                results = [standing]
+        def check_and_copy() -> Iterator[tuple[Artifact, list[str]]]:
+            if built.suffix == ".whl" and python:
+                finish = partial(finishing.finish, environment, local_version, manylinux)
+                wheels = [*map(finish, (built, *beside))]
+                checked = publishing.check_wheels(environment, python, wheels, promise, check)
             else:
-                if built.suffix == ".whl" and environment.python:
-                    wheels = [
-                        finishing.finish(environment, each, local_version, manylinux)
-                        for each in (built, *beside)
-                    ]
-                    checked = publishing.check_wheels(
-                        environment, environment.python, wheels, promise, check
-                    )
-                else:
-                    checked = publishing.check_library(
-                        environment, built, self.output_dir / (name or built.name), promise, check
-                    )
-                results = []
-                for path, (held, verdict) in checked.items():
-                    verdict.warnings += self.notices
-                    results.append(
-                        self.ledger.publish(
-                            path, self.output_dir / (name or path.name), held, verdict, key
-                        )
-                    )
+                checked = publishing.check_library(environment, built, usual, promise, check)
+            for path, (held, verdict) in checked.items():
+                verdict.warnings += self.notices
+                place = self.output_dir / (name or path.name)
+                yield self.ledger.publish(path, place, held, verdict, key)
+
+        def record() -> Path:
+            standing = self.ledger.standing(built, usual, key)
+            results = [standing] if standing else [*check_and_copy()]
             for artifact, warnings in results:
                 self.report.artifacts.append(artifact)
                 for warning in warnings:
                     self.runner.warn(warning)
             return Path(results[0][0].path)
 
-        return self.runner.do(check_and_copy) or self.output_dir / (name or built.name)
+        return self.runner.do(record) or usual
 
     def plan(self, needs: Needs) -> Plan:
         """Make every choice and check for a built-in build, and download nothing."""

@@ -1,4 +1,4 @@
-"""Run the long step of any build: size it, cache it, retry it, and account for it."""
+"""Run the long step of any build: size it, cache it and retry it."""
 
 import math
 import os
@@ -7,21 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith.builders import accounts
 from kernsmith.builders.history import History, Progress
-from kernsmith.builders.launching import Entry, Launcher
+from kernsmith.builders.launching import Launcher
 from kernsmith.builders.pipeline import Environment
-from kernsmith.launcher import step
-from kernsmith.launcher.spawn import SHOWN_BYTES
-from kernsmith.runtime import machine, storage
+from kernsmith.runtime import machine
 from kernsmith.runtime.diagnose import CommandError, out_of_memory
 from kernsmith.runtime.process import Command
-from kernsmith.runtime.report import Step
-from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import detected
 
 # Peak memory of one compiler process, in GiB.
 PLAIN_GIB, TORCH_GIB, TEMPLATE_GIB = 1.0, 2.0, 4.0
-_SLOW_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,10 @@ class Compilation:
     objects: Path | None = None  # Where someone else's build puts them, if that starts empty.
     due: list[str] | None = None  # Its outputs, if kernsmith knows them.
     sets_archs: bool = False  # In place of those that the build's own files name.
+
+    @property
+    def usual_peak(self) -> int:
+        return int(self.gib_each * machine.GIB)
 
 
 @dataclass(frozen=True)
@@ -90,17 +90,14 @@ def _budget(
 
 def compile(environment: Environment, job: Compilation) -> None:
     runner, cache, launcher = environment.runner, environment.cache, Launcher(environment)
-    runner.do(storage.write, launcher.folder / "journal", "")
+    runner.do(launcher.clear_journal)
     runner.do(cache.start)
     if runner.do(lambda: cache.is_too_old):
         runner.warn("ccache before 4.7 never hits on a CUDA source. Update it")
     cluster_cores, before = runner.do(cache.cluster_cores), runner.do(cache.server_counts)
     history = History(launcher)
-    peaks = [
-        history.peaks.get(each) or int(job.gib_each * machine.GIB)
-        for each in job.due or ()
-        if each.endswith(".o")
-    ]
+    objects = (each for each in job.due or () if each.endswith(".o"))
+    peaks = [history.peaks.get(each) or job.usual_peak for each in objects]
     budget = _budget(environment, job, peaks or [*history.peaks.values()], cluster_cores)
     is_unbounded = bool(cluster_cores or environment.options.jobs)
     try:
@@ -110,14 +107,16 @@ def compile(environment: Environment, job: Compilation) -> None:
             runner.warn(f"{out_of_memory().text} {retry}")
     finally:
         if (journal := runner.do(launcher.journal)) is not None:
-            _record_steps(runner, journal)
+            accounts.record_steps(runner, journal)
             if cache.kind != "sccache":  # Its server does the work, unseen.
                 history.learn(journal)
             counts = cache.server_counts() - (before or Counter())
             if cache.kind != "none":
-                _record_cache(runner, cache.kind, journal, counts, cluster_cores is not None)
-                _warn_of_bypass(runner, journal, counts["uncached"], job.objects)
-            _advise(runner, journal)
+                accounts.record_cache(
+                    runner, cache.kind, journal, counts, cluster_cores is not None
+                )
+                accounts.warn_of_bypass(runner, journal, counts["uncached"], job.objects)
+            accounts.advise(runner, journal)
 
 
 def _attempt(
@@ -125,16 +124,10 @@ def _attempt(
 ) -> Budget | None:
     """Returns a smaller budget if memory ran out."""
     runner, memory = launcher.environment.runner, machine.resources().memory
-    limits = {"jobs": budget.jobs, "memory": 1 << 62 if is_unbounded else memory // budget.threads}
-    usual = int(job.gib_each * machine.GIB)
-    runner.do(
-        launcher.configure,
-        job.base,
-        job.sets_archs,
-        **limits,
-        peaks=history.peaks,
-        usual_peak=usual,
-    )
+    memory = 1 << 62 if is_unbounded else memory // budget.threads
+    limits: dict[str, object] = {"jobs": budget.jobs, "memory": memory}
+    limits |= {"peaks": history.peaks, "usual_peak": job.usual_peak}
+    runner.do(launcher.configure, job.base, job.sets_archs, **limits)
     sizes = dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(budget.jobs))
     if budget.threads > 1:  # Kept off the command line, where a new count would rebuild everything.
         appended = os.environ.get("NVCC_APPEND_FLAGS", "")
@@ -150,72 +143,3 @@ def _attempt(
             return smaller
         raise
     return None
-
-
-def _advise(runner: Runner, journal: list[Entry]) -> None:
-    for note, count in Counter(note for entry in journal for note in entry["notes"]).items():
-        runner.say(f"Rewritten for {count} file(s): {note}.")
-    slow = (
-        e
-        for e in journal
-        if e.get("seconds", 0) > _SLOW_SECONDS and "".join(e["sources"]).endswith(".cu")
-    )
-    for entry in slow:
-        if any(
-            path.endswith("/torch/extension.h")
-            for path in step.load(entry["record"]).get("files", ())
-        ):
-            runner.report.advice = [
-                f"{Path(entry['sources'][0]).name} took {entry['seconds']:.0f} s, and includes "
-                "torch/extension.h. A small .cu file compiles about 5x faster with ATen's "
-                "per-operator headers in its place, "
-                "and 20x with torch/csrc/stable's."
-            ]
-            return
-
-
-def _record_steps(runner: Runner, journal: list[Entry]) -> None:
-    for entry in journal:
-        if entry["how"] != "reused" and not entry["status"]:
-            name = f"{entry['verb']} {entry['output']}"
-            runner.report.steps.append(
-                Step(name, entry["argv"], {}, "ok", entry["seconds"], entry["peak"])
-            )
-        for path in entry.get("edited", []):
-            runner.warn(f"{path} changed while {entry['output']} was made from it: build again")
-        log = Path(entry["record"]).with_suffix(".log")
-        if log.exists() and log.stat().st_size > SHOWN_BYTES:
-            runner.say(f"The rest of the output for {Path(entry['output']).name} is in the log.")
-            with log.open("rb") as file:
-                file.seek(SHOWN_BYTES)
-                while block := file.read(SHOWN_BYTES) + file.readline(SHOWN_BYTES):
-                    runner.console.log(block.decode(errors="replace"))
-            log.unlink()
-
-
-def _record_cache(
-    runner: Runner, kind: str, journal: list[Entry], server: Counter[str], is_cluster: bool
-) -> None:
-    hows, totals = Counter(entry["how"] for entry in journal), runner.report.cache
-    counts = server + Counter(hits=hows["hit"], misses=hows["miss"])
-    for name in ("hits", "misses", *(("remote", "fallback") * is_cluster)):
-        totals[name] = totals.get(name, 0) + counts[name]
-    totals["kind"] = kind
-    if is_cluster and (counts["fallback"] or (counts["misses"] and not counts["remote"])):
-        runner.warn(
-            f"sccache-dist fell back to local compiles, and ran {counts['remote']} remotely. "
-            "Check the cluster with `sccache --dist-status`"
-        )
-
-
-def _warn_of_bypass(runner: Runner, journal: list[Entry], more: int, objects: Path | None) -> None:
-    worked = [entry for entry in journal if not entry["status"]]
-    reasons = {e["output"]: e["uncached"][0] for e in worked if e.get("uncached")}
-    reasons |= {e["output"]: "it links too" for e in worked if e["verb"] == "link" and e["sources"]}
-    seen = {Path(entry["output"]).name for entry in journal}
-    for path in objects.rglob("*.o") if objects else ():
-        if path.name not in seen and "CompilerId" not in str(path):
-            reasons[str(path)] = "the project ran a compiler of its own"
-    if reasons or more:
-        example = "".join(f", such as {Path(k).name} ({v})" for k, v in [*reasons.items()][:1])
-        runner.warn(f"{len(reasons) + more} compile(s) bypassed the cache{example}")

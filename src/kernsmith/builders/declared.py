@@ -28,13 +28,10 @@ def build_targets(
 ) -> None:
     """Build all that can be built. If any target fails, raise an error that names each."""
     runner, uses_torch = build.runner, any(target.uses_torch for target in targets)
-    uses_python = uses_torch or any(
-        target.requires or target.mentions("package:") for target in targets
-    )
+    uses_python = uses_torch or any(t.requires or t.mentions("package:") for t in targets)
     choose = partial(selection.toolchain_for, runner, options, targets)
-    plan = build.plan(
-        Needs(choose, output, 2 if uses_torch else 0.05, uses_python, uses_torch, uses_torch)
-    )
+    disk_gib = 2 if uses_torch else 0.05
+    plan = build.plan(Needs(choose, output, disk_gib, uses_python, uses_torch, uses_torch))
     has_module = any(target.kind == TORCH_EXTENSION for target in targets)
     if has_module and plan.python and not (plan.python.include / "Python.h").exists():
         runner.missing(f"{plan.python} has no Python.h", "Install its headers (python3-dev).")
@@ -49,15 +46,8 @@ def build_targets(
         tools = environment.toolchain.restricted_to(target.archs_within(plan.toolchain.archs))
         tools = tools if _needs_whole_toolkit(target) else replace(tools, private=None)
         needed = with_dependencies(target.depends, known)[::-1]
-        flags = Flags(
-            target,
-            needed,
-            tools,
-            torch if target.uses_torch else None,
-            options.root,
-            build.work,
-            build.output_dir,
-        )
+        own_torch = torch if target.uses_torch else None
+        flags = Flags(target, needed, tools, own_torch, options.root, build.work, build.output_dir)
         all_flags.append(flags)
         if problem := _obstacle(flags, failures):
             failures[target.name] = KernsmithError(problem, "Restore it, or correct the target.")
@@ -89,24 +79,19 @@ def _torch_use(environment: Environment) -> TorchUse | None:
         return None
     environment.runner.do(launcher.link_folders)
     includes = [*map(launcher.aliased, [*torch.includes, python.include])]
-    return TorchUse(
-        torch, interpreter.abi(environment.runner, python, torch, environment.work), includes
-    )
+    defines = interpreter.abi_defines(environment.runner, python, torch, environment.work)
+    return TorchUse(torch, defines, includes)
 
 
 def _obstacle(flags: Flags, failures: Failures) -> str:
-    files = {"source": flags.target.sources, "library": flags.target.libraries}
-    is_planned = flags.target.mentions("package:") and not flags.work.exists()
-    for what, paths in files.items():
-        for path in (
-            each
-            for each in paths
-            if isinstance(each, Path) and not each.is_file() and not is_planned
-        ):
-            return f"its {what} {flags.near(path)} is missing"
-    return next(
-        (f"{each.name} can't be" for each in flags.dependencies if each.name in failures), ""
-    )
+    target = flags.target
+    is_planned = target.mentions("package:") and not flags.work.exists()
+    for what, paths in (("source", target.sources), ("library", target.library_files)):
+        for path in paths:
+            if not path.is_file() and not is_planned:
+                return f"its {what} {flags.near(path)} is missing"
+    broken = [each.name for each in flags.dependencies if each.name in failures]
+    return f"{broken[0]} can't be" if broken else ""
 
 
 def _add(graph: Graph, flags: Flags, precompiler: Precompiler) -> None:
@@ -130,14 +115,8 @@ def _add(graph: Graph, flags: Flags, precompiler: Precompiler) -> None:
         graph.compile(target.name, identity, command, flags.near(source), output)
     if target.rdc:
         joined = flags.near(built.with_name("device-link.o"))
-        graph.make(
-            target.name,
-            "link device code",
-            identity,
-            flags.device_link(objects),
-            joined,
-            [*objects],
-        )
+        command = flags.device_link(objects)
+        graph.make(target.name, "link device code", identity, command, joined, [*objects])
         objects.append(joined)
     inputs = [*objects, *(flags.near(built_file(flags.work, each)) for each in flags.dependencies)]
     link = flags.link(objects, environment.options.provided)
@@ -191,7 +170,7 @@ def _publish(build: Build, flags: Flags) -> None:
             return []
         listing, folders = built.with_name("ops.txt"), [*target.library_dirs]
         folders += [built_file(flags.work, each).parent for each in flags.dependencies]
-        folders += [each.parent for each in target.libraries if isinstance(each, Path)]
+        folders += [each.parent for each in target.library_files]
         load = interpreter.script(python.executable, "load_library.py")[built, listing]
         build.run(load.with_env(**tools.loader_env(folders)), f"Load {built.name}")
         if not (ops := listing.read_text().split()):

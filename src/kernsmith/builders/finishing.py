@@ -15,15 +15,12 @@ from kernsmith.runtime import process, storage
 def local_version(environment: Environment) -> str:
     """Such as cu130torch2.16."""
     tools, torch = environment.toolchain, environment.torch
-    gpu = (
-        "cu{}{}".format(*tools.cuda)
-        if tools.cuda
-        else "rocm" + ".".join(re.findall(r"\d+", tools.version)[:2])
-    )
+    rocm = ".".join(re.findall(r"\d+", tools.version)[:2])
+    gpu = f"cu{tools.cuda.major}{tools.cuda.minor}" if tools.cuda else f"rocm{rocm}"
     return gpu + (f"torch{torch.release}" if torch else "")
 
 
-def finish(environment: Environment, built: Path, local: str, manylinux: bool) -> Path:
+def finish(environment: Environment, local: str, manylinux: bool, built: Path) -> Path:
     """A wheel that calls torch's C++ interface is pinned to the torch that it was built against."""
     wheel, folder = wheelfile.read(built), environment.work / "finished" / built.name
     has_binaries = any(re.search(r"\.so(\.|$)", name) for name in wheel.files)
@@ -39,9 +36,8 @@ def finish(environment: Environment, built: Path, local: str, manylinux: bool) -
     if pin or more or version != wheel.version:
         built = wheelfile.amend(environment.runner, wheel, folder, version, pin, more)
     if manylinux and inside:
-        built = _repair(
-            environment, built, inside, folder / "repaired", bool(wheel.requires or pin or more)
-        )
+        has_dependencies = bool(wheel.requires or pin or more)
+        built = _repair(environment, built, inside, folder / "repaired", has_dependencies)
     return built
 
 
@@ -73,12 +69,9 @@ def _repair(
     excluded = sorted(name for name in needed if name in brought or is_left_out(name))
     toolkit = environment.toolchain.runtime(for_torch=False)[0][::2]
     env = venv.env() | wheelfile.steady_time() | environment.toolchain.loader_env(toolkit)
-    command = process.program(venv.python)[
-        "-m", "auditwheel", "repair", "--plat=auto", "--only-plat"
-    ]
-    command = command[
-        [f"--exclude={name}" for name in excluded], "--wheel-dir", storage.emptied(folder), wheel
-    ]
+    repair = process.program(venv.python)["-m", "auditwheel", "repair", "--plat=auto"]
+    command = repair["--only-plat", [f"--exclude={name}" for name in excluded]]
+    command = command["--wheel-dir", storage.emptied(folder), wheel]
     runner.run("Give it a manylinux tag", command.with_env(**env))
     if not (repaired := next(folder.glob("*manylinux*.whl"), None)):
         raise CheckError(

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.errors import SettingError
 from kernsmith.launcher.rewrite import raise_standard
-from kernsmith.python.interpreter import Abi, Torch
+from kernsmith.python.interpreter import Torch
 from kernsmith.runtime import process
 from kernsmith.runtime.process import Command
 from kernsmith.settings.options import words
@@ -18,6 +18,7 @@ from kernsmith.toolchain.base import Toolchain
 _TORCH_LIBRARIES = ["c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch"]
 _NO_IMPLICIT = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
 TORCH_DEVICE_DEFINES = [f"__CUDA_NO_{what}__" for what in _NO_IMPLICIT]
+_ALLOWS_UNDEFINED = re.compile(r"-z[, ]undefs|unresolved-symbols=ignore|allow-shlib-undefined")
 _VARIABLES = {"c": "CFLAGS", "cxx": "CXXFLAGS", "cuda": "CUDAFLAGS", "link": "LDFLAGS"}
 
 
@@ -26,7 +27,7 @@ class TorchUse:
     """What building against one torch takes."""
 
     torch: Torch
-    abi: Abi
+    defines: Sequence[str]
     includes: Sequence[Path]  # Python's too.
 
 
@@ -55,17 +56,13 @@ class Flags:
 
     @property
     def includes(self) -> list[Path]:
-        return list(
-            dict.fromkeys(f for each in (self.target, *self.dependencies) for f in each.includes)
-        )
+        targets = (self.target, *self.dependencies)
+        return list(dict.fromkeys(folder for each in targets for folder in each.includes))
 
     @property
     def provided(self) -> list[str]:
         """Asking the linker to allow undefined symbols says the same."""
-        allows = re.search(
-            r"-z[, ]undefs|unresolved-symbols=ignore|allow-shlib-undefined",
-            " ".join(self._own("link")),
-        )
+        allows = _ALLOWS_UNDEFINED.search(" ".join(self._own("link")))
         return [*self.target.provided, *["*"] * bool(allows)]
 
     def _own(self, stage: str) -> list[str]:
@@ -78,46 +75,37 @@ class Flags:
         target, torch, tools = self.target, self.torch, self.toolchain
         language = target.sources[source]
         is_device, level = language == "cuda", "-O3" if target.kind == CUDA_LIBRARY else "-O2"
-        general = [f"-std=c++{torch.abi.standard if torch else 17}", level]
+        general = [f"-std=c++{torch.torch.standard if torch else 17}", level]
         if is_device:
-            command = tools.device_compiler(general, for_torch=bool(torch))[
-                ["-rdc=true"] * target.rdc
-            ]
+            command = tools.device_compiler(general, for_torch=bool(torch))
+            command = command[["-rdc=true"] * target.rdc]
         elif language == "cxx":
-            command = process.program(tools.cxx.path)[
-                general, "-fPIC", ["-x", "c++"] * (source.suffix in (".cu", ".c"))
-            ]
+            as_cxx = ["-x", "c++"] * (source.suffix in (".cu", ".c"))
+            command = process.program(tools.cxx.path)[general, "-fPIC", as_cxx]
         else:
             command = process.program(tools.cc.path)[level, "-fPIC"]
-
         command = command[[f"-I{self.near(folder)}" for folder in self.includes]]
         for folder in torch.includes if torch else ():
             command = command["-isystem", self.near(folder)]
         if target.uses_gpu_toolchain:
             command = command[tools.header_flags(self.near, is_device, for_torch=bool(torch))]
+
         define = tools.device_define if is_device else "-D{}".format
         own = [*map(define, target.defines), *self._own(language)]
         if not torch:
             return command[own]
-        if language != "c" and raise_standard(own, torch.abi.standard)[1]:
-            problem = f"{target.name} sets a C++ standard below {torch.abi.standard}, "
-            problem += f"which {torch.torch} needs"
+        if language != "c" and raise_standard(own, standard := torch.torch.standard)[1]:
             raise SettingError(
-                problem, "Remove the -std= flag, or build against an older torch with --torch."
+                f"{target.name} sets a C++ standard below {standard}, which {torch.torch} needs",
+                "Remove the -std= flag, or build against an older torch with --torch.",
             )
         torchs = [f"TORCH_EXTENSION_NAME={target.name}", "TORCH_API_INCLUDE_EXTENSION_H"]
-        torchs += [*torch.abi.defines, *TORCH_DEVICE_DEFINES * is_device]
-        # Only torch's own ABI can link against it.
-        return command[
-            [*map(define, torchs)], [f for f in own if "_GLIBCXX_USE_CXX11_ABI" not in f]
-        ]
+        torchs += [*torch.defines, *TORCH_DEVICE_DEFINES * is_device]
+        own = [flag for flag in own if "_GLIBCXX_USE_CXX11_ABI" not in flag]  # Only torch's links.
+        return command[[*map(define, torchs)], own]
 
     def device_link(self, objects: Sequence[str]) -> Command:
-        archives = [
-            self.near(each)
-            for each in self.target.libraries
-            if isinstance(each, Path) and each.suffix == ".a"
-        ]
+        archives = [self.near(each) for each in self.target.library_files if each.suffix == ".a"]
         return self.toolchain.device_link()[objects, archives]
 
     def link(self, objects: Sequence[str], more_provided: Sequence[str]) -> Command:
@@ -126,28 +114,21 @@ class Flags:
         folders, libraries, flags = list(target.library_dirs), list(target.libraries), list[str]()
         linker = tools.cc.path if target.languages == {"c"} else tools.cxx.path
         if target.uses_gpu_toolchain:
-            is_debug = any(
-                f.startswith(("-g", "-G")) for stage in _VARIABLES for f in self._own(stage)
-            )
+            own = (flag for stage in _VARIABLES for flag in self._own(stage))
+            is_debug = any(flag.startswith(("-g", "-G")) for flag in own)
             is_strict = not (torch or self.provided or more_provided)
             linker, flags = tools.linker(bool(torch)), tools.link_flags(is_strict, is_debug)
             runtime_folders, runtime = tools.runtime(for_torch=bool(torch))
             folders += [*runtime_folders, *([torch.torch.folder / "lib"] if torch else [])]
-            libraries += _TORCH_LIBRARIES * bool(torch) + ["torch_python"] * (
-                target.kind == TORCH_EXTENSION
-            )
+            libraries += _TORCH_LIBRARIES * bool(torch)
+            libraries += ["torch_python"] * (target.kind == TORCH_EXTENSION)
             libraries += [*["cudadevrt"] * target.rdc, *runtime]
         # By its name alone, so that the loader looks for it and takes no path of the build's.
         files = [*(built_file(self.work, each) for each in self.dependencies), *libraries]
-        shared = [f for f in files if isinstance(f, Path) and ".so" in f.suffixes]
-        searched = [
-            f"-L{self.near(each)}"
-            for each in dict.fromkeys([*(f.parent for f in shared), *folders])
-        ]
+        holders = [f.parent for f in files if isinstance(f, Path) and ".so" in f.suffixes]
+        searched = [f"-L{self.near(each)}" for each in dict.fromkeys([*holders, *folders])]
         named = [self._library_flag(each) for each in files]
-        runpath = [
-            word for each in self._runpath(folders) for word in ("-Xlinker", f"-rpath={each}")
-        ]
+        runpath = [w for each in self._runpath(folders) for w in ("-Xlinker", f"-rpath={each}")]
         start = process.program(linker)[["-shared"] * (target.kind != EXECUTABLE), flags, objects]
         return start[searched, named, runpath, self._own("link")]
 
@@ -156,33 +137,28 @@ class Flags:
             return f"-l{library}"
         return f"-l:{library.name}" if ".so" in library.suffixes else self.near(library)
 
-    def _runpath(self, folders: Sequence[Path]) -> list[str]:
-        """The folders of the shared libraries that the user named, and of its dependencies."""
-        own = self._own("link")
-        search = [*folders, *(self.root / flag[2:] for flag in own if flag.startswith("-L"))]
-        search += [
-            self.root / each for each in os.environ.get("LIBRARY_PATH", "").split(":") if each
-        ]
-        places = [(self.output_dir / each.output).parent for each in self.dependencies]
-        for library in (
-            *self.target.libraries,
-            *(flag[2:] for flag in own if flag.startswith("-l")),
-        ):
+    def _shared_libraries(self, folders: Sequence[Path]) -> Iterator[Path]:
+        """Those that the user named, where the linker will find them."""
+        own, variable = self._own("link"), os.environ.get("LIBRARY_PATH", "")
+        more = [*(flag[2:] for flag in own if flag.startswith("-L")), *variable.split(":")]
+        search = [*folders, *(self.root / each for each in more if each)]
+        for library in (*self.target.libraries, *(f[2:] for f in own if f.startswith("-l"))):
             name = str(library)
             names = [name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"]
-            paths = (
-                [library] if isinstance(library, Path) else [f / n for f in search for n in names]
-            )
-            path = next((each for each in paths if each.exists()), Path())
-            path = path.resolve() if path.is_relative_to(self.work) else path
-            places += [path.parent] * (".so" in path.suffixes and path.parent.name != "stubs")
+            places = [folder / each for folder in search for each in names]
+            places = [library] if isinstance(library, Path) else places
+            path = next(filter(Path.exists, places), None)
+            path = path.resolve() if path and path.is_relative_to(self.work) else path
+            if path and ".so" in path.suffixes and path.parent.name != "stubs":
+                yield path
+
+    def _runpath(self, folders: Sequence[Path]) -> list[str]:
+        """A folder within the tree is named from $ORIGIN, so that the tree can move."""
         home = os.path.realpath((self.output_dir / self.target.output).parent)
-        is_ours = [
-            place.is_relative_to(self.root) or place.is_relative_to(self.output_dir)
-            for place in places
-        ]
-        spelled = (
-            f"$ORIGIN/{os.path.relpath(os.path.realpath(p), home)}" if ours else str(p)
-            for p, ours in zip(places, is_ours, strict=True)
-        )
-        return list(dict.fromkeys(each.removesuffix("/.") for each in spelled))
+        dependencies = [self.output_dir / each.output for each in self.dependencies]
+        entries = []
+        for place in (each.parent for each in (*dependencies, *self._shared_libraries(folders))):
+            is_ours = place.is_relative_to(self.root) or place.is_relative_to(self.output_dir)
+            way = os.path.relpath(os.path.realpath(place), home)
+            entries.append(f"$ORIGIN/{way}".removesuffix("/.") if is_ours else str(place))
+        return list(dict.fromkeys(entries))

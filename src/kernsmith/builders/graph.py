@@ -58,9 +58,8 @@ class Graph:
     def _add(
         self, target: str, action: str, identity: str, command: Command, inputs: Sequence[str]
     ) -> None:
-        step = Step(
-            str(self.launcher.folder), identity, process.describe(command)[0], str(self.cwd)
-        )
+        argv = process.describe(command)[0]
+        step = Step(str(self.launcher.folder), identity, argv, str(self.cwd))
         self.nodes[step.name] = Node(target, action, identity, command, step, inputs)
 
     def due(self) -> dict[str, Node]:
@@ -80,7 +79,5 @@ class Graph:
         for node in due.values():
             runner.do(Path(node.step.output).unlink, missing_ok=True)
         history = History(self.launcher)
-        edges.sort(
-            key=lambda edge: -history.seconds(edge.output)
-        )  # ninja starts them in this order.
+        edges.sort(key=lambda edge: -history.seconds(edge.output))  # ninja keeps this order.
         runner.do(ninja.write, path, edges)

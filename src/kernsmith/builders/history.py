@@ -7,6 +7,10 @@ from kernsmith.builders.launching import Entry, Launcher
 from kernsmith.runtime import storage
 
 
+def _really_compiled(entry: Entry) -> bool:
+    return entry["how"] in ("miss", "ran") and not entry["status"]
+
+
 class History:
     """For each object, the seconds and the peak bytes of its last real compile."""
 
@@ -24,11 +28,7 @@ class History:
 
     def learn(self, journal: list[Entry]) -> None:
         for entry in journal:
-            if (
-                entry["output"].endswith(".o")
-                and entry["how"] in ("miss", "ran")
-                and not entry["status"]
-            ):
+            if entry["output"].endswith(".o") and _really_compiled(entry):
                 self.costs[entry["output"]] = [entry["seconds"], entry["peak"]]
         storage.write_json(self._path, self.costs)
 
@@ -57,11 +57,8 @@ class Progress:
     def _line(self, entry: Entry) -> str:
         self._done.add(entry["output"])
         coming = self._history.costs if self._due is None else self._due
-        left = (
-            sum(self._history.seconds(each) for each in coming if each not in self._done)
-            / self._jobs
-        )
-        is_real = entry["how"] in ("miss", "ran")
+        left = sum(map(self._history.seconds, {*coming} - self._done)) / self._jobs
+        is_real = _really_compiled(entry)
         outlook = f"about {duration(left)} left" if is_real and left >= 10 else ""
         if self._due is not None:
             return f"{outlook}\n" * bool(outlook)

@@ -12,7 +12,6 @@ from kernsmith import arch
 from kernsmith.builders.pipeline import Environment
 from kernsmith.launcher import launch, spawn, step
 from kernsmith.launcher.inputs import Disk
-from kernsmith.python import torches
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.toolchain.overlay import REAL_TOOLS
@@ -47,9 +46,8 @@ class Launcher:
     def _script(self, path: Path, *compiler: Path) -> None:
         line = shlex.join(process.describe(self.command()[compiler])[0])
         nested = f'[ -z "${launch.INSIDE}" ] || exec {shlex.join(map(str, compiler))} "$@"'
-        self.environment.runner.do(
-            storage.write, path, f'#!/bin/sh\n{nested}\nexec {line} "$@"\n', 0o755
-        )
+        text = f'#!/bin/sh\n{nested}\nexec {line} "$@"\n'
+        self.environment.runner.do(storage.write, path, text, 0o755)
 
     def wrap_compilers(self) -> dict[str, str]:
         """The variables under which any build's compilers run through the launcher."""
@@ -72,18 +70,14 @@ class Launcher:
         environment, links = self.environment, self.environment.work / "links"
         folders = {"site": environment.sites[0], "packages": environment.venv.packages}
         folders |= {"python": environment.python.include} if environment.python else {}
-        return {
-            links / name: folder
-            for name, folder in (folders | {"venv": environment.venv.path}).items()
-        }
+        folders |= {"venv": environment.venv.path}
+        return {links / name: folder for name, folder in folders.items()}
 
     def aliased(self, path: Path) -> Path:
-        links = (
-            link / path.relative_to(real)
-            for link, real in self._links.items()
-            if path.is_relative_to(real)
-        )
-        return next(links, path)
+        for link, folder in self._links.items():
+            if path.is_relative_to(folder):
+                return link / path.relative_to(folder)
+        return path
 
     def link_folders(self) -> None:
         for link, folder in self._links.items():
@@ -100,11 +94,8 @@ class Launcher:
 
     def configure(self, base: Path, sets_archs: bool = False, **budget: object) -> None:
         """A copy of the tree `base` should hit the cache."""
-        environment, cache, tools = (
-            self.environment,
-            self.environment.cache,
-            self.environment.toolchain,
-        )
+        environment = self.environment
+        cache, tools, torch = environment.cache, environment.toolchain, environment.torch
         for name in ("failed", "deferred"):
             storage.emptied(self.folder / name)
         for name in ("steps", "slots"):
@@ -112,26 +103,23 @@ class Launcher:
         self.link_folders()
         aliases = {str(script): str(compiler) for script, compiler in self._wrappers().items()}
         for link, folder in self._links.items():
-            aliases |= {
-                str(each): str(link)
-                for each in (folder, folder.resolve())
-                if str(each) not in aliases
-            }
-        torch = environment.torch
+            for spelling in (folder, folder.resolve()):
+                aliases.setdefault(str(spelling), str(link))
         settings = {
             "aliases": aliases,
             "cxx": str(tools.cxx.path),
-            "standard": torch and ("20" if torch.release >= torches.FIRST_CXX20 else "17"),
+            "standard": torch and torch.standard,
             "arch_flags": arch.nvcc_flags(tools.archs) * sets_archs,
             "nvcc_flags": tools.own_flags(),
             "cache": [cache.path] * bool(cache.path),
             "cache_kind": cache.kind,
             "cache_env": cache.env(base),
         }
-        step.save(
-            str(self.folder / "settings"),
-            settings | {"peaks": {}, "usual_peak": 0, "jobs": 1, "memory": 0} | budget,
-        )
+        alone = {"peaks": {}, "usual_peak": 0, "jobs": 1, "memory": 0}
+        step.save(str(self.folder / "settings"), settings | alone | budget)
+
+    def clear_journal(self) -> None:
+        storage.write(self.folder / "journal", "")
 
     def journal(self, start: int = 0) -> list[Entry]:
         """Each compile and link of this build."""

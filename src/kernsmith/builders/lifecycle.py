@@ -81,10 +81,8 @@ def running(recipe: Recipe, request: Request) -> Iterator[Build]:
             if wanted := settings.report_path(recipe.name, request):
                 check_replaceable(wanted)
                 report_path = wanted
-                if wanted.exists() and not is_stream(
-                    wanted
-                ):  # Even a build that is killed leaves no earlier "ok".
-                    report.write(wanted)
+                if wanted.exists() and not is_stream(wanted):
+                    report.write(wanted)  # Even a build that is killed leaves no earlier "ok".
             options = settings.resolve(recipe.name, recipe.options, request, all_options())
             console.live &= not options.verbose
             runner = (DryRunner if options.dry_run else Runner)(console, report)

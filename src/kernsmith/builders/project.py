@@ -11,6 +11,9 @@ from kernsmith.errors import SettingError
 from kernsmith.python import requirements
 from kernsmith.settings import config
 
+_NAME_IN_SCRIPT = re.compile(
+    r"""(?im)(?:^\s*|setup\(\s*)(?:package_)?name\s*=\s*["']([\w.-]+)["']"""
+)
 _LEGACY = ("setuptools", "wheel", "packaging", "numpy")  # What a setup.py takes for granted.
 
 
@@ -67,10 +70,8 @@ def known(users: object) -> dict[str, config.Table]:
     projects = config.read_toml(Path(config.__file__).with_name("projects.toml"))
     for name, value in config.table(users, "tool.kernsmith.projects").items():
         where = f"tool.kernsmith.projects.{name}"
-        table, ours = (
-            config.table(value, where, ("env", "requires")),
-            projects.get(normal(name), {}),
-        )
+        table = config.table(value, where, ("env", "requires"))
+        ours = projects.get(normal(name), {})
         env = config.table(table.get("env", {}), f"{where}.env")
         env = {key: " ".join(config.strings(env, key, f"{where}.env")) for key in env}
         needs = [*ours.get("requires", []), *config.strings(table, "requires", where)]
@@ -85,15 +86,10 @@ def read(folder: Path, projects: Mapping[str, config.Table]) -> Project:
         raise SettingError(problem, "Name the folder that holds one.")
     document = config.read_toml(described) if described.is_file() else {}
     system, stated = document.get("build-system", {}), document.get("project", {})
-    info = dict(
-        re.findall(r"^(Name|Requires-Python): (.+)$", _text(folder / "PKG-INFO"), re.M)[::-1]
-    )
-    in_script = re.findall(
-        r"""(?i)(?:^\s*|setup\(\s*)(?:package_)?name\s*=\s*["']([\w.-]+)["']""", script, re.M
-    )
-    names = [
-        *map(normal, filter(None, [stated.get("name"), info.get("Name"), *in_script, folder.name]))
-    ]
+    fields = re.findall(r"^(Name|Requires-Python): (.+)$", _text(folder / "PKG-INFO"), re.M)
+    info = dict(reversed(fields))
+    said = [stated.get("name"), info.get("Name"), *_NAME_IN_SCRIPT.findall(script), folder.name]
+    names = [normal(each) for each in said if each]
     name = next((each for each in names if each in projects), names[0])
     facts, cmake_lists = projects.get(name, {}), _text(folder / "CMakeLists.txt")
     uses_cmake_backend = "scikit_build_core" in system.get("build-backend", "")
@@ -130,17 +126,6 @@ def _check_sources(folder: Path, name: str, script: str, is_sdist: bool) -> None
 
 def leftovers(folder: Path) -> list[Path]:
     """What an earlier build left in a tree. setuptools and CMake would take it on trust."""
-    patterns = (
-        "build/temp.*",
-        "build/lib",
-        "build/lib.*",
-        "build/bdist.*",
-        "_skbuild",
-        "dist/*.whl",
-    )
-    caches = [
-        path.parent
-        for pattern in ("*/CMakeCache.txt", "*/*/CMakeCache.txt")
-        for path in folder.glob(pattern)
-    ]
-    return [*caches, *(path for pattern in patterns for path in folder.glob(pattern))]
+    made = "build/temp.* build/lib build/lib.* build/bdist.* _skbuild dist/*.whl".split()
+    caches = [*folder.glob("*/CMakeCache.txt"), *folder.glob("*/*/CMakeCache.txt")]
+    return [*(each.parent for each in caches), *(p for each in made for p in folder.glob(each))]

@@ -111,13 +111,10 @@ def folder_of(environment: Environment, options: DeclaredOptions, name: str) -> 
     if not name.startswith("package:"):
         return {"cuda": environment.toolchain.home, "corex": options.corex_root}.get(name)
     sites = [*environment.sites, *map(Path, environment.python.sites if environment.python else ())]
-    folders = [
-        site.joinpath(*name.removeprefix("package:").replace("-", "_").split(".")) for site in sites
-    ]
-    if (
-        not (folder := next((each for each in folders if each.is_dir()), None))
-        and environment.venv.python.exists()
-    ):
+    parts = name.removeprefix("package:").replace("-", "_").split(".")
+    folders = [site.joinpath(*parts) for site in sites]
+    folder = next(filter(Path.is_dir, folders), None)
+    if not folder and environment.venv.python.exists():
         environment.runner.missing(
             f"${{{name}}} is not installed",
             "Name it as Python imports it, and add it to `requires`.",

@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from kernsmith import __version__
 from kernsmith.builders.build import Build
@@ -37,26 +38,12 @@ class Shortcut:
 
     def _key(self, toolchain: Toolchain) -> str:
         options, plan = self._build.options, self._plan
-        settings = {
-            n: getattr(options, n) for n in declared(type(options)) if n not in _SHAPE_NOTHING
-        }
+        names = declared(type(options)).keys() - _SHAPE_NOTHING
+        settings = [{name: getattr(options, name) for name in names}, options.config]
         variables = {name: value for name, value in os.environ.items() if not _VOLATILE.match(name)}
-        tools = [
-            toolchain.identity,
-            toolchain.home,
-            toolchain.cxx.path,
-            toolchain.arch_names,
-            __version__,
-        ]
-        return storage.digest(
-            settings,
-            options.config,
-            variables,
-            tools,
-            plan.python,
-            self._build.session,
-            self._state,
-        )
+        tools = [toolchain.identity, toolchain.home, toolchain.cxx.path, toolchain.arch_names]
+        pythons = [plan.python, self._build.session]
+        return storage.digest(__version__, settings, variables, tools, pythons, self._state)
 
     @property
     def content(self) -> str:
@@ -73,11 +60,8 @@ class Shortcut:
             own = [build.output_dir, build.options.report, *map(Path, build.ledger.entries)]
             tree = sorted(mirror.files(self._source, own).values())
             links = [os.readlink(path) for path in tree if os.path.islink(path)]
-            self._state = [
-                tree,
-                links,
-                git.ask(self._source, "describe", "--always", "--tags", "--long"),
-            ]
+            version = git.ask(self._source, "describe", "--always", "--tags", "--long")
+            self._state = [tree, links, version]
         last = step.holds(self._record, disk) if self._source else {}
         is_same = last.get("key") == self._key(self._plan.toolchain)
         if not is_same or last["packages"] != _packages(last["packages"]):
@@ -95,50 +79,48 @@ class Shortcut:
 
     def remember(self, environment: Environment, ninja_files: Collection[Path] = ()) -> None:
         report, work, disk = self._build.report, str(environment.work), Disk()
-        files, folders = dict(self._files), Folders()
-        for entry in Launcher(environment).journal():
-            if not entry["status"] and not (record := step.load(entry["record"])):
-                return  # What it read is unknown.
-            if not entry["status"]:
-                # What the build made or removed itself follows from the rest.
-                files |= {
-                    p: s
-                    for p, s in record["files"].items()
-                    if _is_outside(p, work, disk) and p not in files
-                }
-                for folder, (names, found) in record["folders"].items():
-                    if _is_outside(folder, work, disk):
-                        earlier = folders.get(folder, (set(), set()))
-                        folders[folder] = earlier[0] | names, earlier[1] | found
-        named = (
-            path
-            for file in ninja_files
-            for path in _named_inputs(file)
-            if not path.startswith(work)
-        )
+        journal = Launcher(environment).journal()
+        steps = [step.load(entry["record"]) for entry in journal if not entry["status"]]
+        if not all(steps):
+            return  # What one of them read is unknown.
+        files, folders = _outside_inputs(steps, work, disk)
+        files |= self._files
+        named = [p for file in ninja_files for p in _named_inputs(file) if not p.startswith(work)]
         for path in (*named, *(each.path for each in report.artifacts)):
             files.setdefault(path, (disk.trusted(path), disk.digest(path)))
         sites = [*environment.sites, *(environment.python.sites if environment.python else ())]
-        warnings = [
-            w for entry in self._build.ledger.entries.values() for w in entry.get("warnings", [])
-        ]
-        record = {"key": self._key(environment.toolchain), "files": files, "folders": folders}
-        record |= {"packages": _packages([*map(str, sites)]), "results": report.results}
-        record |= {
+        published = self._build.ledger.entries.values()
+        of_artifacts = {warning for entry in published for warning in entry.get("warnings", [])}
+        record = {
+            "key": self._key(environment.toolchain),
+            "files": files,
+            "folders": folders,
+            "packages": _packages([*map(str, sites)]),
+            "results": report.results,
             "artifacts": [*map(asdict, report.artifacts)],
-            "warnings": [w for w in report.warnings if w in warnings],
+            "warnings": [each for each in report.warnings if each in of_artifacts],
+            "toolchain": {name: str(value) for name, value in report.toolchain.items()},
         }
-        step.save(
-            self._record, {**record, "toolchain": {k: str(v) for k, v in report.toolchain.items()}}
-        )
+        step.save(self._record, record)
 
 
-def _is_outside(path: str, work: str, disk: Disk) -> bool:
-    """Installed packages count as outside, wherever they lie."""
-    is_inside = os.path.normpath(path).startswith(work + "/") and not re.search(
-        "/links/|/site-packages/", path
-    )
-    return not is_inside and (bool(disk.signature(path)) or not path.startswith("/tmp/"))
+def _outside_inputs(steps: list[dict[str, Any]], work: str, disk: Disk) -> tuple[Files, Folders]:
+    """What the build made or removed itself follows from these. Installed packages are outside."""
+
+    def is_outside(path: str) -> bool:
+        is_installed = re.search("/links/|/site-packages/", path)
+        is_ours = os.path.normpath(path).startswith(work + "/") and not is_installed
+        was_temporary = path.startswith("/tmp/") and not disk.signature(path)
+        return not is_ours and not was_temporary
+
+    files, folders = Files(), Folders()
+    for record in steps:
+        files |= {p: s for p, s in record["files"].items() if p not in files and is_outside(p)}
+        for folder, (names, found) in record["folders"].items():
+            if is_outside(folder):
+                earlier = folders.get(folder, (set(), set()))
+                folders[folder] = earlier[0] | names, earlier[1] | found
+    return files, folders
 
 
 def _packages(sites: Collection[str]) -> dict[str, list[str]]:

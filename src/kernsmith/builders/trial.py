@@ -53,9 +53,8 @@ def set_up(environment: Environment, python: Python, wheels: Sequence[Wheel]) ->
         python = _download(environment, python, absent)
         sites.append(python.packages)
     lacking = clean_site.link_requirements(needs, python, sites, site)
-    if python.torch and any(
-        map(requirements.is_torch, needs)
-    ):  # The wrong one tells more than none.
+    if python.torch and any(map(requirements.is_torch, needs)):
+        # The wrong torch tells more than none.
         clean_site.link_requirements(["torch"], python, sites, site)
         clean_site.link(python.torch.folder, site / "torch")
     python = python if (site / "torch").exists() else replace(python, torch=None)
@@ -154,11 +153,8 @@ def _resolve(trial: Trial, mapped: set[str], promise: Promise, verdict: Verdict)
         users = (g for name, g in gaps_of.items() if name != library.name and not g)
         if gaps and any(library.elf.path.samefile(e.path) for g in users for e in g.loaded):
             continue  # It loads with the library that needs it.
-        lent = [
-            e
-            for e in gaps.loaded
-            if e not in brought and not is_ours(e.path) and not _SYSTEM.fullmatch(str(e.path))
-        ]
+        foreign = (e for e in gaps.loaded if e not in brought and not is_ours(e.path))
+        lent = [each for each in foreign if not _SYSTEM.fullmatch(str(each.path))]
         outside = [e.soname for e in lent if not loader.matching(*loader.DRIVER)(e.soname)]
         outside += [name for name in gaps.libraries if re.match(causes.RUNTIME, name)]
         for name in (name for name in outside if not loader.matching(*promise.provided)(name)):

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from kernsmith.arch import Arch
 from kernsmith.artifacts import contents, wheelfile
-from kernsmith.builders import compiling, finishing
+from kernsmith.builders import compiling, finishing, provenance
 from kernsmith.builders import project as projects
 from kernsmith.builders.build import Build
 from kernsmith.builders.launching import Launcher
 from kernsmith.builders.pipeline import Environment, Needs, Plan
 from kernsmith.builders.project import Project
 from kernsmith.builders.shortcut import Shortcut
-from kernsmith.errors import CheckError
 from kernsmith.python import virtualenv
 from kernsmith.python.interpreter import Python
 from kernsmith.runtime import storage
@@ -88,9 +87,8 @@ def plan(
     adjust: Callable[[list[Arch]], list[Arch]] = list,
     torch: bool = False,
 ) -> Plan:
-    said = ({options.sources["rocm"]: "rocm"} if options.rocm else {}) | options.stated(
-        ["GPU_BACKEND"]
-    )
+    said = {options.sources["rocm"]: "rocm"} if options.rocm else {}
+    said |= options.stated(["GPU_BACKEND"])
     if not said and (text := os.environ.get("GPU_BACKEND")):
         said[variable("GPU_BACKEND")] = text
     backends = {source: one_of("cuda", "rocm")(text) for source, text in said.items()}
@@ -111,11 +109,8 @@ def plan(
 
 def build_wheel(build: Build, options: WheelOptions, plan: Plan, tree: Tree) -> None:
     runner, known = build.runner, projects.known(options.config.get("projects", {}))
-    project = (
-        projects.read(tree.state, known)
-        if isinstance(tree.state, Path) and not tree.fetch
-        else None
-    )
+    local = tree.state if isinstance(tree.state, Path) and not tree.fetch else None
+    project = local and projects.read(local, known)
     shortcut = Shortcut(build, plan, tree.state)
     if not runner.do(shortcut.is_taken):
         if not project:
@@ -154,31 +149,24 @@ def _private(build: Build, project: Project, always: bool) -> Project:
     elif project.uses_cmake_backend and cmake.can_take(folder) and not always:
         return project
     skip = [build.output_dir, build.options.report, *projects.leftovers(folder)]
-    return replace(
-        project,
-        folder=git.private_copy(runner, folder, build.work / "copy", skip, build.options.offline),
-    )
+    copy = git.private_copy(runner, folder, build.work / "copy", skip, build.options.offline)
+    return replace(project, folder=copy)
 
 
 def backend_command(environment: Environment, project: Path) -> Command:
     """Builds a project's wheel into the work folder's dist/, with what the virtualenv holds."""
-    build = uv(environment.options.offline)[
-        "--no-config", "build", "--wheel", "--no-build-isolation"
-    ]
-    build = build[
-        "--python", environment.venv.python, "--out-dir", environment.work / "dist", project
-    ]
+    places = ["--python", environment.venv.python, "--out-dir", environment.work / "dist", project]
+    build = uv(environment.options.offline)["--no-config", "build", "--wheel"]
+    build = build["--no-build-isolation", places]
     return build.with_env(**wheelfile.steady_time())
 
 
 def _compile(environment: Environment, options: WheelOptions, project: Project, tree: Tree) -> None:
     runner, work, tools = environment.runner, environment.work, environment.toolchain
     launcher, ours = Launcher(environment), tools.cmake_defines()
-    theirs = (
-        options.cmake_args
-        if options.from_flag("cmake_args")
-        else cmake.without_condas(options.cmake_args)
-    )
+    theirs: Sequence[str] = options.cmake_args
+    if not options.from_flag("cmake_args"):
+        theirs = cmake.without_condas(theirs)
     arguments = cmake.combine({**ours, **tree.defines, **launcher.cmake_defines()}, theirs)
     if cmake.defines(arguments)["GPU_BACKEND"] != ours["GPU_BACKEND"]:
         arguments.append(f"-DGPU_BACKEND={ours['GPU_BACKEND']}")  # Projects compare it in capitals.
@@ -214,51 +202,14 @@ def _publish(build: Build, options: WheelOptions, project: Project, tree: Tree) 
     environment = build.environment
     [wheel] = build.work.glob("dist/*.whl")
     inside, journal = contents.inspect(wheel), Launcher(environment).journal()
-    with_code = [each for each in inside if each.codes or each.has_unread_device_code]
-    table = f"[tool.kernsmith.projects.{project.name}]"
-    fix = f'Set what turns its GPU build on, under {table} as env = {{ NAME = "1" }}.'
-    fix += f" Its setup.py reads {', '.join(project.switches)}." if project.switches else ""
-    if not with_code and (tree.sets_archs or not contents.codes(inside)):
-        cause = "The project fell back to a build for the CPU, or to pure Python."
-        raise CheckError(f"{wheel.name} holds no GPU code", fix, cause=cause)
-    made = {Path(entry["output"]).name.partition(".")[0] for entry in journal}
-    ran = any(
-        source.endswith((".cu", ".hip")) or "nvcc" in entry["argv"][0]
-        for entry in journal
-        for source in entry["sources"]
-    )
-    foreign = [
-        e.name
-        for e in with_code
-        if not ran
-        or (Path(e.name).name.partition(".")[0] not in made and (project.folder / e.name).exists())
-    ]
-    if tree.sets_archs and (
-        foreign := [name for name in foreign if Path(name).name not in options.provided]
-    ):
-        cause = "The project downloaded it, or found it in its tree, or ran a compiler of its own."
-        problem = f"the GPU code of {foreign[0]} was not compiled in this build"
-        raise CheckError(
-            problem,
-            f"Remove it from the tree, or pass --provided with its name. Or: {fix}",
-            cause=cause,
-        )
-    if any(
-        word.endswith("=native") and "-m" in word for entry in journal for word in entry["argv"]
-    ):
-        name = next(
-            e["sources"] or [e["output"]]
-            for e in journal
-            if any(w.endswith("=native") for w in e["argv"])
-        )[0]
-        build.notices.append(
-            f"{name} is compiled with -march=native, so {wheel.name} may crash on another processor"
-        )
     held, wanted = contents.codes(inside), environment.toolchain.codes
-    if tree.sets_archs:  # A project's own suffix is kept.
-        wanted = [
-            next((code + s for s in ("", "a", "f") if code + s in held), code) for code in wanted
-        ]
+    if tree.sets_archs or not held:
+        provenance.require_gpu_code(wheel, inside, project)
+    if tree.sets_archs:
+        provenance.require_compiled_here(inside, journal, project, options.provided)
+        # A project's own suffix is kept.
+        wanted = [next((c + s for s in ("", "a", "f") if c + s in held), c) for c in wanted]
+    build.notices += provenance.native_code(wheel, journal)
     local = finishing.local_version(environment) if options.local_version else ""
     build.publish(wheel, codes=wanted, local_version=local, manylinux=options.manylinux)
 

@@ -16,7 +16,8 @@ Record = dict[str, Any]
 INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one in its turn.
 _CMAKE_PROBE = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)"
 _FINGERPRINT = rb"kernsmith-fingerprint (\w+)\n"
-_EDITED = 75
+_EDITED, _KILLED = 75, (137, 143)  # Exit statuses.
+_RECACHE = {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"}
 
 
 def main(*arguments: str) -> int:
@@ -55,7 +56,7 @@ def main(*arguments: str) -> int:
 
 
 def _reuse(this: Step) -> Record:
-    if not (this.compiles and this.name.endswith(".o") and (record := this.last_run(Disk()))):
+    if not (this.makes_object and (record := this.last_run(Disk()))):
         return {}
     spawn.write(this.depfile, record["depfile"])
     spawn.write(this.output, spawn.read(f"{this.stem}.kept"))
@@ -69,7 +70,7 @@ def _save(this: Step, record: Record) -> None:
 
 def _run(this: Step, settings: Record, folder: str, stop: str) -> Record:
     spawn.remove(this.record, this.output)
-    if this.compiles and "c++-header" not in this.argv:
+    if this.compiles and not this.makes_header:
         need = settings["peaks"].get(this.name, settings["usual_peak"])
         slots.admit(f"{folder}/slots", settings["jobs"], settings["memory"], need)
     for recache in (False, True):
@@ -99,7 +100,7 @@ def _run(this: Step, settings: Record, folder: str, stop: str) -> Record:
     os.replace(this.written, this.output)
     # A link that also compiles doesn't tell which headers it read.
     if not survey["edited"] and (this.compiles or not this.sources):
-        if this.compiles and this.name.endswith(".o"):
+        if this.makes_object:
             spawn.write(f"{this.stem}.kept", spawn.read(this.output))
         depfile = spawn.read(this.depfile) * this.compiles
         _save(this, survey | {"key": this.key, "output": this.output, "depfile": depfile})
@@ -131,11 +132,10 @@ def _link(this: Step) -> Record:
 
 def _compile(this: Step, settings: Record, start: int, recache: bool, stop: str) -> Record:
     log, stats = f"{this.stem}.log", f"{this.stem}.stats"
-    listing = ["-MD"] * ("-MD" not in this.argv) + ["-MF", this.depfile] * ("-MF" not in this.argv)
-    argv, cache = [*this.argv, *listing], settings["cache"] * ("c++-header" not in this.argv)
-    env = settings["cache_env"] | dict.fromkeys(
-        ("CCACHE_RECACHE", "SCCACHE_RECACHE") * recache, "1"
-    )
+    argv = [*this.argv, *["-MD"] * ("-MD" not in this.argv)]
+    argv += ["-MF", this.depfile] * ("-MF" not in argv)
+    cache = [] if this.makes_header else settings["cache"]
+    env = settings["cache_env"] | (_RECACHE if recache else {})
     spawn.remove(stats)
     if settings["cache_kind"] == "ccache":
         env["CCACHE_COMPILERCHECK"] = f"string:{this.identity}"
@@ -145,15 +145,11 @@ def _compile(this: Step, settings: Record, start: int, recache: bool, stop: str)
         env |= {"KERNSMITH_PYTHON": sys.executable, INSIDE: f"{this.stem}.started"}
         step.save(env[INSIDE], {"start": start, "step": this.arguments})
     status, peak = spawn.spawn([*cache, *argv], env, log, stop)
-    is_unexplained = status not in (0, _EDITED, 137, 143) and not spawn.blames_the_source(
-        spawn.excerpt(log)
-    )
-    if cache and is_unexplained and not spawn.spawn(argv, {}, os.devnull, stop)[0]:
+    is_explained = status in (0, _EDITED, *_KILLED) or spawn.blames_the_source(spawn.excerpt(log))
+    if cache and not is_explained and not spawn.spawn(argv, {}, os.devnull, stop)[0]:
         spawn.remove(this.written)
-        name = os.path.basename(argv[0])
-        print(
-            f"error: {cache[0]} doesn't work with {name} here; alone, it compiles", file=sys.stderr
-        )
+        problem = f"{cache[0]} doesn't work with {os.path.basename(argv[0])} here"
+        print(f"error: {problem}; alone, it compiles", file=sys.stderr)
     events = re.findall(r"^\w+$", spawn.read(stats).decode(errors="replace"), re.M)
     is_hit = any(event.endswith("cache_hit") for event in events)
     how = "hit" if is_hit else "miss" if {"cache_miss", "recache"} & set(events) else "ran"

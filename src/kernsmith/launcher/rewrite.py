@@ -52,9 +52,8 @@ def raise_standard(argv: list[str], standard: str) -> tuple[list[str], list[str]
     raised, notes = [], []
     for before, word in zip(["", *argv], argv, strict=False):
         lead = "" if before in ("-std", "--std") else "--?std="
-        if (own := re.fullmatch(rf"({lead}(?:c|gnu)\+\+)(\w\w)", word)) and _year(own[2]) < int(
-            standard
-        ):
+        own = re.fullmatch(rf"({lead}(?:c|gnu)\+\+)(\w\w)", word)
+        if own and _year(own[2]) < int(standard):
             notes.append(f"C++{own[2]} became C++{standard}, which this torch needs")
             word = own[1] + standard
         raised.append(word)
@@ -69,29 +68,21 @@ def _year(name: str) -> int:
 def set_archs(argv: list[str], ours: list[str]) -> tuple[list[str], list[str]]:
     """A file whose archs all have a suffix, as 90a, uses the instructions of those GPUs alone."""
     rest, taken = take(argv, _ARCH_FLAGS)
-    own, wanted = _names(" ".join(value for _, value in taken)), _names(" ".join(ours))
+    own, wanted = _names([value for _, value in taken]), _names(ours)
+    if own == wanted:
+        return rest + ours, []
     special = {name[:-1]: name for name in own if name[-1] in "af"}
     if own and all(name[-1] in "af" for name in own):
-        names = (
-            sorted({special[n] for name in wanted if (n := name.rstrip("af")) in special}) or own
-        )
-        flags = [f"--generate-code=arch=compute_{name},code=sm_{name}" for name in names]
-        return (
-            (rest + flags, [f"kept its own archs: {' '.join(names)}"])
-            if own != wanted
-            else (rest + ours, [])
-        )
-    for number, name in special.items():  # Its code for that GPU may need the suffix.
-        ours = (
-            ours if number in own else [re.sub(rf"_{number}\b", f"_{name}", flag) for flag in ours]
-        )
-    changed = own != _names(" ".join(ours))
-    return rest + ours, [
-        f"archs {' '.join(own) or 'none'} became {' '.join(_names(' '.join(ours)))}"
-    ] * changed
+        numbers = {name.rstrip("af") for name in wanted}
+        kept = [name for number, name in special.items() if number in numbers] or own
+        flags = [f"--generate-code=arch=compute_{name},code=sm_{name}" for name in kept]
+        return rest + flags, [f"kept its own archs: {' '.join(kept)}"]
+    for number in special.keys() - own:  # Its code for that GPU may need the suffix.
+        ours = [re.sub(rf"_{number}\b", f"_{special[number]}", flag) for flag in ours]
+    note = f"archs {' '.join(own) or 'none'} became {' '.join(_names(ours))}"
+    return rest + ours, [note] if own != _names(ours) else []
 
 
-def _names(text: str) -> list[str]:
-    return sorted(
-        set(re.findall(r"(?:sm|compute)_(\d+[af]?)", text)), key=lambda n: (int(n.rstrip("af")), n)
-    )
+def _names(flags: list[str]) -> list[str]:
+    names = set(re.findall(r"(?:sm|compute)_(\d+[af]?)", " ".join(flags)))
+    return sorted(names, key=lambda name: (int(name.rstrip("af")), name))

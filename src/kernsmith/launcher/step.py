@@ -76,6 +76,8 @@ class Step:
         self.compiles = not _COMPILES.isdisjoint(argv)
         self.written = value_of(argv, "-o")
         self.name = self.written.removesuffix(PARTIAL)
+        self.makes_object = self.compiles and self.name.endswith(".o")
+        self.makes_header = "c++-header" in argv
         self.output = os.path.join(cwd, self.name)
         self.stem = f"{folder}/steps/{digest(self.output)}"
         self.record = f"{self.stem}.record"
@@ -91,9 +93,7 @@ class Step:
         return record if record.get("key") == self.key else {}
 
     def is_done(self, disk: Disk) -> bool:
-        return bool(record := self.last_run(disk)) and (
-            record["made"] == disk.signature(self.output)[:2]
-        )
+        return self.last_run(disk).get("made") == disk.signature(self.output)[:2]
 
     def survey(self) -> Survey:
         read = []

@@ -17,18 +17,25 @@ from pathlib import Path
 from typing import Any
 
 
+def builder_of(torch: Path) -> str:
+    path = torch / "utils/cpp_extension.py"
+    return path.read_text(encoding="utf-8") if path.exists() else ""
+
+
 def describe_torch() -> dict[str, Any] | None:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return None
     folder = Path(spec.origin).parent
     facts = runpy.run_path(str(folder / "version.py"))
+    mentions = re.findall(r"-std=c\+\+(\d\d)", builder_of(folder))  # A docstring may show another.
     return {
         "folder": str(folder),
         "version": facts["__version__"],
         "commit": facts.get("git_version"),
         "cuda": facts.get("cuda"),
         "hip": facts.get("hip"),
+        "standard": max(sorted(set(mentions)), key=mentions.count, default="17"),
     }
 
 
@@ -51,15 +58,12 @@ def describe_python() -> dict[str, Any]:
 
 
 def describe_abi() -> dict[str, Any]:
-    """The flags that torch.utils.cpp_extension would use."""
+    """The defines that torch.utils.cpp_extension would use."""
     folder = Path((describe_torch() or {})["folder"])
-    builder = (folder / "utils/cpp_extension.py").read_text(encoding="utf-8")
-    mentions = re.findall(r"-std=c\+\+(\d\d)", builder)  # A docstring may show another one.
-    standard = max(sorted(set(mentions)), key=mentions.count, default="17")
     core = folder / "lib/libc10.so"
-    if "_PYBIND11_" not in builder and core.exists():
+    if "_PYBIND11_" not in builder_of(folder) and core.exists():
         has_new_abi = bool(re.search(rb"_ZN3c10\w*__cxx11", core.read_bytes()))
-        return {"standard": standard, "defines": [f"_GLIBCXX_USE_CXX11_ABI={int(has_new_abi)}"]}
+        return {"defines": [f"_GLIBCXX_USE_CXX11_ABI={int(has_new_abi)}"]}
 
     import torch
 
@@ -67,7 +71,7 @@ def describe_abi() -> dict[str, Any]:
     for name in ("PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI"):
         if (value := getattr(torch._C, f"_{name}", None)) is not None:
             defines.append(f'{name}="{value}"')
-    return {"standard": standard, "defines": defines}
+    return {"defines": defines}
 
 
 def describe_gpus() -> dict[str, Any]:

@@ -6,7 +6,7 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from kernsmith import payload
 from kernsmith.arch import Version
@@ -19,13 +19,6 @@ from kernsmith.settings.options import Options, detected
 from kernsmith.tools.uv import uv
 
 
-class Abi(NamedTuple):
-    """What code must be compiled with to link against a torch."""
-
-    standard: str
-    defines: list[str]
-
-
 @dataclass(frozen=True)
 class Torch:
     folder: Path
@@ -33,11 +26,13 @@ class Torch:
     commit: str | None
     cuda: Version | None
     hip: str | None
+    standard: str  # The C++ standard that its extensions are compiled with.
 
     @classmethod
     def expected(cls, release: Version, packages: Path) -> "Torch":
         """One that a dry run leaves uninstalled."""
-        return cls(packages / "torch", str(release), None, None, None)
+        standard = "20" if release >= torches.FIRST_CXX20 else "17"
+        return cls(packages / "torch", str(release), None, None, None, standard)
 
     @property
     def includes(self) -> list[Path]:
@@ -139,13 +134,14 @@ def find(runner: Runner, options: Options) -> Python:
     return python
 
 
-def abi(runner: Runner, python: Python, torch: Torch, work: Path) -> Abi:
+def abi_defines(runner: Runner, python: Python, torch: Torch, work: Path) -> list[str]:
+    """What code must be compiled with to link against that torch."""
     if not torch.folder.exists():
-        return Abi("20" if torch.release >= torches.FIRST_CXX20 else "17", [])
+        return []
     record = work / "torch-abi.json"
     stamp = storage.signature(torch.folder / "version.py")
     key = storage.digest(torch.identity, torch.folder, stamp)
     if (facts := storage.read_json(record)).get("key") != key:
         facts = {**ask(python.executable, "--abi"), "key": key}
         runner.do(storage.write_json, record, facts)
-    return Abi(facts["standard"], facts["defines"])
+    return list(facts["defines"])

@@ -21,11 +21,8 @@ class Span(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Span":
-        if not (
-            ends := re.fullmatch(
-                r"([^\s:.-](?:[^\s:.]|\.(?!\.))*)\.\.([^\s:.-](?:[^\s:.]|\.(?!\.))*)", text.strip()
-            )
-        ):
+        ref = r"([^\s:.-](?:[^\s:.]|\.(?!\.))*)"
+        if not (ends := re.fullmatch(rf"{ref}\.\.{ref}", text.strip())):
             raise SettingError(f"{text!r} is not a range of commits", "Write GOOD..BAD.")
         return cls(ends[1], ends[2])
 
@@ -40,20 +37,13 @@ def fetch_history(runner: Runner, cccl: str | Path, span: Span, history: Path) -
     runner.do(history.mkdir, exist_ok=True)
     runner.run("git init", command["init", "--quiet", "--bare"])
     for side, name in span._asdict().items():
-        own = isinstance(cccl, Path) and git.ask(
-            cccl, "rev-parse", "--verify", f"{name}^{{commit}}"
-        )
+        commit = f"{name}^{{commit}}"
+        own = isinstance(cccl, Path) and git.ask(cccl, "rev-parse", "--verify", commit)
         fetch = command["fetch", "--quiet", "--no-tags", "--update-shallow", "--", cccl]
         with runner.console.mode(spinner=False):
             runner.run(f"Fetch {name}", fetch[f"+{own or name}:refs/ends/{side}"])
-    ends = runner.do(
-        lambda: Span(
-            *(
-                git.ask(history, "rev-parse", f"refs/ends/{side}^{{commit}}")
-                for side in Span._fields
-            )
-        )
-    )
+    names = [f"refs/ends/{side}^{{commit}}" for side in Span._fields]
+    ends = runner.do(lambda: Span(*(git.ask(history, "rev-parse", name) for name in names)))
     if ends and (ends.good == ends.bad or git.ask(history, "merge-base", *ends) != ends.good):
         raise SettingError(
             f"{span.good} doesn't come before {span.bad}",
@@ -130,11 +120,8 @@ class Bisect:
                 details="\n".join(map(self._title, candidates)) or said.err,
             )
         assert first
-        target, first_error = next(
-            (t, e)
-            for t, e in self._failed(first[1], broken if first[1] != ends.bad else targets).items()
-            if t in broken
-        )
+        failed = self._failed(first[1], targets if first[1] == ends.bad else broken)
+        target, first_error = next(each for each in failed.items() if each[0] in broken)
         again = shlex.join([*command, "--cccl-tag", first[1], "--target", target])
         results |= {"commit": first[1], "target": target, "error": first_error, "reproduce": again}
         text = f"The first commit that breaks PyTorch: {self._title(first[1], '%H')}\n"

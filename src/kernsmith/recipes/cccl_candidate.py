@@ -124,11 +124,8 @@ def overlay(headers: Path, cuda_major: int, home: Path) -> int:
 
 def prove(environment: Environment, command: Command, folder: Path) -> None:
     """Show, with the flags of a real compile, that every part of CCCL comes from the overlay."""
-    runner, home, listing = (
-        environment.runner,
-        environment.work / "cuda",
-        environment.work / "proof.d",
-    )
+    runner, work = environment.runner, environment.work
+    home, listing = work / "cuda", work / "proof.d"
     nvcc, *rest = process.describe(command)[0]
     flags = [word for before, word in zip(["", *rest], rest, strict=False) if before != "-gencode"]
     flags = [word for word in flags if not word.startswith(("--generate-code", "-gencode"))]

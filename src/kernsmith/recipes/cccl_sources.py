@@ -117,10 +117,10 @@ def quick(environment: Environment) -> tuple[Trial, Compiles]:
     """Our small sources, with PyTorch's flags."""
     python, torch, tools = environment.python, environment.torch, environment.toolchain
     assert python and torch
-    abi = interpreter.abi(environment.runner, python, torch, environment.work)
+    abi = interpreter.abi_defines(environment.runner, python, torch, environment.work)
     private = replace(tools, program=environment.work / "cuda/bin/nvcc")
-    nvcc = private.device_compiler([f"-std=c++{abi.standard}"], for_torch=True)
-    defines = [*TORCH_DEVICE_DEFINES, "CUB_WRAPPED_NAMESPACE=at_cuda_detail", *abi.defines[:1]]
+    nvcc = private.device_compiler([f"-std=c++{torch.standard}"], for_torch=True)
+    defines = [*TORCH_DEVICE_DEFINES, "CUB_WRAPPED_NAMESPACE=at_cuda_detail", *abi[:1]]
     nvcc = nvcc[[f"-D{each}" for each in defines], [f"-isystem={each}" for each in torch.includes]]
     compiles = {f"{s.name}.o": (nvcc, str(s)) for s in sorted(payload.path("quick").glob("*.cu"))}
     trial = Trial(environment, environment.work / "quick", environment.variables())

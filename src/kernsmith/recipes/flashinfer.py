@@ -66,12 +66,8 @@ def flashinfer_wheel(build: Build, options: FlashInferOptions) -> None:
     nvcc.require_at_least(plan.toolchain.archs, plan.toolchain.arch_source, Arch(75), "FlashInfer")
 
     source = _source(runner, options)
-    state = (
-        source
-        or runner.do(git.remote_state, options.repo, options.ref or "", options.offline)
-        or ""
-    )
-    shortcut = Shortcut(build, plan, state)
+    state = source or runner.do(git.remote_state, options.repo, options.ref or "", options.offline)
+    shortcut = Shortcut(build, plan, state or "")
     if not runner.do(shortcut.is_taken):
         tree = _fetch(build, options, source)
         plan = plan.with_torch(below=tree.torch_below)
@@ -122,10 +118,8 @@ def _fetch(build: Build, options: FlashInferOptions, source: Path | None) -> Tre
     runner, offline = build.runner, options.offline
     if source:
         skip = [build.output_dir, *flashinfer_tree.leftovers(source)]
-        folder, name = (
-            git.private_copy(runner, source, build.work / "copy", skip, offline),
-            str(source),
-        )
+        folder = git.private_copy(runner, source, build.work / "copy", skip, offline)
+        name = str(source)
     else:
         folder, name = build.work / "clone", f"FlashInfer at {options.ref}"
         git.checkout(runner, "FlashInfer", options.repo, options.ref or "", folder, offline=offline)

@@ -10,10 +10,12 @@ from typing import Any
 
 from kernsmith import arch, payload
 from kernsmith.artifacts import binary, checks, wheelfile
+from kernsmith.artifacts.wheelfile import steady_time
 from kernsmith.builders import compiling, wheels
 from kernsmith.builders.launching import Launcher
 from kernsmith.builders.pipeline import Environment
 from kernsmith.errors import CheckError, SettingError, suggestion
+from kernsmith.launcher.launch import INSIDE
 from kernsmith.recipes import flashinfer_tree
 from kernsmith.recipes.flashinfer_tree import Tree
 from kernsmith.runtime import process, storage
@@ -21,6 +23,7 @@ from kernsmith.runtime.process import Command
 from kernsmith.settings.options import Source
 
 _SHARED_FIELDS = ("Author", "License-Expression", "Project-URL", "Requires-Python")
+_SHAPES_PYTHON_WHEEL = re.compile("FLASHINFER_|BUILD_N|SOURCE_DATE")  # Variables.
 Ops = dict[str, Any]
 
 
@@ -50,7 +53,7 @@ class Aot:
     ) -> Ops:
         """Also has FlashInfer write their ninja files, and look for a kernel in a trial package."""
         self.runner.do(storage.emptied, self.folder)
-        self.runner.do(storage.write, self.work / "launcher/journal", "")
+        self.runner.do(Launcher(self.environment).clear_journal)
         self.runner.do(Launcher(self.environment).configure, self.work)
         probe = {} if self.tree.bundles_kernels or only_list else {"probe": [*map(str, self.archs)]}
         self.runner.do(self._stage_probe)
@@ -107,45 +110,38 @@ class Aot:
         return [each for each in library.archs if each.cubin] or list(self.archs)
 
     def package(self, ops: Ops, content: str) -> list[Path]:
-        """The Python wheel takes minutes, so it is made once for each `content` of the tree."""
-        runner, tree, dist = self.runner, self.tree, self.work / "dist"
+        """`content` stands for the tree, as in Shortcut."""
+        runner, dist = self.runner, self.work / "dist"
         for name, op in ops.items():
             op["archs"] = self._checked_archs(name, op)
         runner.do(storage.emptied, dist)
-        if tree.bundles_kernels:
-            self._copy_kernels(ops, tree.folder / "aot-ops")
-        read = {
-            name: value
-            for name, value in os.environ.items()
-            if re.match("FLASHINFER_|BUILD_N|SOURCE_DATE", name)
-        }
-        key = storage.digest(
-            content,
-            read,
-            sorted(n for n in self.environment.venv.installed() if n.startswith("setuptools")),
-        )
-        kept = (
-            storage.user_cache() / "wheels" / key if content and not tree.bundles_kernels else None
-        )
-        if kept and runner.do(storage.is_stamped, kept, key):
-            shutil.copy(next(kept.glob("*.whl")), dist)
+        if self.tree.bundles_kernels:
+            self._copy_kernels(ops, self.tree.folder / "aot-ops")
+            self._build_python_wheel()
         else:
-            command = wheels.backend_command(self.environment, tree.folder)["--quiet"]
-            runner.run(
-                "Build the FlashInfer wheel", command.with_env(**self.env, KERNSMITH_INSIDE="1")
-            )
-            if kept:
-                runner.do(self._keep, kept, key)
-        if not tree.bundles_kernels:
+            self._python_wheel_once(content)
             runner.do(self._stage, ops)
-            pack = process.program(self.environment.venv.python)[
-                "-m", "wheel", "pack", "--dest-dir"
-            ]
-            runner.run(
-                "Build the flashinfer-jit-cache wheel",
-                pack[dist, self.work / "jit-cache"].with_env(**wheelfile.steady_time()),
-            )
+            pack = process.program(self.environment.venv.python)["-m", "wheel", "pack"]
+            command = pack["--dest-dir", dist, self.work / "jit-cache"].with_env(**steady_time())
+            runner.run("Build the flashinfer-jit-cache wheel", command)
         return runner.do(sorted, dist.glob("*.whl")) or []
+
+    def _build_python_wheel(self) -> None:
+        command = wheels.backend_command(self.environment, self.tree.folder)["--quiet"]
+        self.runner.run("Build the FlashInfer wheel", command.with_env(**self.env, **{INSIDE: "1"}))
+
+    def _python_wheel_once(self, content: str) -> None:
+        """It takes minutes and holds no kernel, so every work folder shares it."""
+        variables = {k: v for k, v in os.environ.items() if _SHAPES_PYTHON_WHEEL.match(k)}
+        backend = sorted(n for n in self.environment.venv.installed() if n.startswith("setuptools"))
+        key = storage.digest(content, variables, backend)
+        kept = storage.user_cache() / "wheels" / key
+        if self.runner.do(storage.is_stamped, kept, key):
+            shutil.copy(next(kept.glob("*.whl")), self.work / "dist")
+        else:
+            self._build_python_wheel()
+            if content:
+                self.runner.do(self._keep, kept, key)
 
     def _keep(self, folder: Path, key: str) -> None:
         storage.claim(folder.parent)
@@ -171,13 +167,9 @@ class Aot:
             shutil.copy(self.objects / name / f"{name}.so", storage.emptied(folder / name))
 
     def check_found_at_run_time(self, ops: Ops, site: Path) -> list[str]:
-        wanted = {
-            name: [
-                str(a) for a in self.archs if any(held.runs_on(a.number) for held in op["archs"])
-            ]
-            for name, op in ops.items()
-        }
-        self.runner.run(
-            "Ask FlashInfer for each op", self._ask({"find": wanted}, "-IS").with_cwd(site)
-        )
+        def served(op: dict[str, Any]) -> list[str]:
+            return [str(a) for a in self.archs if any(h.runs_on(a.number) for h in op["archs"])]
+
+        command = self._ask({"find": {name: served(op) for name, op in ops.items()}}, "-IS")
+        self.runner.run("Ask FlashInfer for each op", command.with_cwd(site))
         return ["FlashInfer finds each op, for each arch"]

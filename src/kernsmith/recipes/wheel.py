@@ -20,6 +20,8 @@ from kernsmith.toolchain import nvcc
 from kernsmith.toolchain.toolkits import Toolkit
 from kernsmith.tools import cmake, git, sdists
 
+_REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w,]*\])? *([<>=!~]=?[\w.*+!=<>~, ]+)?")
+
 
 class GitSource(NamedTuple):
     repo: str | Path
@@ -61,7 +63,7 @@ def _work_folder(options: AnyWheelOptions) -> Path:
 def wheel(build: Build, options: AnyWheelOptions) -> None:
     """Build a wheel of any GPU project. This runs the project's code."""
     plan = wheels.plan(build, options, lambda _: _visible_or_all)
-    with origin(options.sources["source"]) if options.source else origin("SOURCE"):
+    with origin(options.sources["source"] if options.source else "SOURCE"):
         tree = _tree(build, options, plan)
     wheels.build_wheel(build, options, plan, tree)
 
@@ -91,9 +93,7 @@ def _tree(build: Build, options: AnyWheelOptions, plan: Plan) -> Tree:
         return Tree(path, sets_archs=True, is_copied=True)
     if path.is_file() and source.endswith(sdists.SUFFIXES):
         folder = sdists.unpacked(runner, path)
-    elif re.fullmatch(
-        r"[A-Za-z0-9][\w.-]*(\[[\w,]*\])? *([<>=!~]=?[\w.*+!=<>~, ]+)?", source
-    ) and not source.endswith((*sdists.SUFFIXES, ".whl")):
+    elif _REQUIREMENT.fullmatch(source) and not source.endswith((*sdists.SUFFIXES, ".whl")):
         assert plan.python
         folder = sdists.fetch(runner, source, plan.python.version, build.work / "sdist", offline)
     else:

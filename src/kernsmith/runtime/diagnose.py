@@ -19,9 +19,8 @@ class Cause(NamedTuple):
 
 @functools.cache
 def causes() -> list[Cause]:
-    return [
-        Cause(**each) for each in config.read_toml(Path(__file__).with_name("causes.toml"))["cause"]
-    ]
+    document = config.read_toml(Path(__file__).with_name("causes.toml"))
+    return [Cause(**each) for each in document["cause"]]
 
 
 def out_of_memory() -> Cause:
@@ -38,18 +37,10 @@ _ERROR = re.compile(
 _HARMLESS = re.compile(r"fatal: (not a git repo|No names found)|\bwarning\b ?[:#]|Warning: ")
 _FAILED_EDGE = re.compile(r"^\s*FAILED: (?:\[code=\d+\] )?(.+?)\s*$")
 # Output with none of these is skipped unread, which keeps gigabytes cheap.
-_HINTS = ["rror", "fatal", "FAILED", "illed", "signal", "undefined", "cannot find", "Exception"]
-_HINTS += [
-    "No s",
-    "quota",
-    "memory",
-    "critical",
-    "truncated",
-    "-fPIC",
-    "multiple def",
-    "No sol",
-    "***",
-]
+_HINTS = (
+    "rror|fatal|FAILED|illed|signal|undefined|cannot find|Exception|No s|quota|memory|critical"
+    "|truncated|-fPIC|multiple def|***"
+).split("|")
 _CONTEXT_LINES = 5
 
 

@@ -13,11 +13,11 @@ from kernsmith.runtime import process, storage
 
 GIB = 1 << 30
 # The first driver of each CUDA version.
-_DRIVERS = (
-    "11.0=450 11.1=455 11.2=460 11.3=465 11.4=470 11.5=495 11.6=510 11.7=515 11.8=520 12.0=525"
-)
-_DRIVERS += " 12.1=530 12.2=535 12.3=545 12.4=550 12.5=555 12.6=560 12.7=565 12.8=570 12.9=575"
-_DRIVERS += " 13.0=580 13.1=590 13.2=595"
+_DRIVERS = """
+    11.0=450 11.1=455 11.2=460 11.3=465 11.4=470 11.5=495 11.6=510 11.7=515 11.8=520
+    12.0=525 12.1=530 12.2=535 12.3=545 12.4=550 12.5=555 12.6=560 12.7=565 12.8=570 12.9=575
+    13.0=580 13.1=590 13.2=595
+"""
 DRIVER_FOR_CUDA = {Version.parse(row[:4]): int(row[5:]) for row in _DRIVERS.split()}
 
 
@@ -77,15 +77,9 @@ class Gpu:
         """That of its driver, or of NVIDIA's forward-compatibility package where that is newer."""
         folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/usr/local/cuda/compat"]
         folders += [f"{toolkit}/compat"] if toolkit else []
-        names = (
-            path.name
-            for folder in folders
-            if "compat" in folder
-            for path in Path(folder).glob("libcuda.so.*.*")
-        )
-        driver = max(
-            int(self.driver.partition(".")[0]), 0, *(int(name.split(".")[2]) for name in names)
-        )
+        compat = (Path(each).glob("libcuda.so.*.*") for each in folders if "compat" in each)
+        versions = [path.name.removeprefix("libcuda.so.") for paths in compat for path in paths]
+        driver = max(int(each.partition(".")[0]) for each in (self.driver, *versions))
         if driver > max(DRIVER_FOR_CUDA.values()):
             banner = process.ask(process.program("nvidia-smi")).out
             if stated := re.search(r"CUDA[\w ]* Version *: (\d+\.\d+)", banner):

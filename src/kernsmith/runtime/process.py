@@ -25,14 +25,8 @@ else:
 __all__ = ["Command"]
 
 # Inherited from a git hook, these would aim our git commands at the user's checkout.
-_DROPPED: tuple[str, ...] = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_COMMON_DIR",
-)
-_DROPPED += ("UV_TORCH_BACKEND",)  # kernsmith chooses torch itself.
+_DROPPED = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"]
+_DROPPED += ["UV_TORCH_BACKEND"]  # kernsmith chooses torch itself.
 _MARK_NAME = "KERNSMITH_RUN"
 _LONGEST_LINE = 1 << 20
 _starting = threading.Lock()

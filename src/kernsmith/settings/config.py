@@ -69,10 +69,13 @@ def table(value: object, where: str, known: Collection[str] | None = None) -> Ta
     return checked
 
 
+def as_list(value: Any) -> list[Any]:
+    """A single value stands for a list of one."""
+    return value if isinstance(value, list) else [value]
+
+
 def strings(values: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
-    """A list of strings. A single value stands for a list of one."""
-    value = values.get(key, [])
-    items = value if isinstance(value, list) else [value]
+    items = as_list(values.get(key, []))
     for item in items:
         if type(item) not in (str, int) or not str(item).strip() or not str(item).isprintable():
             raise SettingError(

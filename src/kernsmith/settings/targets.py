@@ -16,28 +16,13 @@ from kernsmith.settings.options import absolute
 KINDS = ("c-library", "cuda-library", "torch-extension", "torch-library", "executable")
 C_LIBRARY, CUDA_LIBRARY, TORCH_EXTENSION, TORCH_LIBRARY, EXECUTABLE = KINDS
 LANGUAGES = {".c": "c", ".cc": "cxx", ".cpp": "cxx", ".cxx": "cxx", ".cu": "cuda"}
-_KEYS = {
-    "kind",
-    "sources",
-    "cxx-sources",
-    "includes",
-    "defines",
-    "flags",
-    "libraries",
-    "library-dirs",
-}
-_KEYS |= {
-    "exports",
-    "provided",
-    "output",
-    "arch",
-    "min-arch",
-    "depends",
-    "extends",
-    "rdc",
-    "requires",
-}
+_KEYS = """
+    kind sources cxx-sources includes defines flags libraries library-dirs exports provided output
+    arch min-arch depends extends rdc requires
+""".split()
 _FLAG_KEYS = ("c", "cxx", "nvcc", "corex", "link")
+_PLACEHOLDER = re.compile(r"\$\{([\w:.-]+)\}")
+_LIBRARY_PATH = re.compile(r"[^:].*[/*}].*|[/*].*|[^:].*\.(a|so(\.\d+)*)")  # Else a name for -l.
 _NOT_INHERITED = ("sources", "cxx-sources", "output", "exports")
 # Given what stands in ${...}, the folder that it stands for. None if that is no folder's name.
 Folders = Callable[[str], Path | None]
@@ -69,15 +54,18 @@ class Target:
         return set(self.sources.values())
 
     @property
+    def library_files(self) -> list[Path]:
+        return [each for each in self.libraries if isinstance(each, Path)]
+
+    @property
     def uses_torch(self) -> bool:
         return self.kind in (TORCH_EXTENSION, TORCH_LIBRARY)
 
     @property
     def uses_gpu_toolchain(self) -> bool:
-        needs_runtime = "cuda" in self.languages or self.mentions("cuda") or self.mentions("corex")
-        return self.kind not in (C_LIBRARY, EXECUTABLE) or (
-            self.kind == EXECUTABLE and needs_runtime
-        )
+        if self.kind == EXECUTABLE:
+            return "cuda" in self.languages or self.mentions("cuda") or self.mentions("corex")
+        return self.kind != C_LIBRARY
 
     def mentions(self, folder: str) -> bool:
         return "${" + folder in str(self.table)
@@ -90,10 +78,10 @@ class Target:
                 raise SettingError(f"{match[0]} is not set", f"Set the variable {match[1]}.")
             return str(text)
 
-        with origin(f"[tool.kernsmith.targets.{self.name}] in pyproject.toml"):
-            return (
-                _parse_one(self.name, self.table, self.root, value) if self.mentions("") else self
-            )
+        if not self.mentions(""):
+            return self
+        with origin(f"[{_where(self.name)}] in pyproject.toml"):
+            return _parse_one(self.name, self.table, self.root, value)
 
     def archs_within(self, archs: Sequence[Arch]) -> list[Arch]:
         """The build's archs that this target takes. 9.0 restricted to 9.0a is 9.0a."""
@@ -114,9 +102,12 @@ def bundled_root() -> Path:
 
 
 def built_in() -> config.Table:
-    return dict(
-        config.read_toml(Path(__file__).with_suffix(".toml"))["tool"]["kernsmith"]["targets"]
-    )
+    document = config.read_toml(Path(__file__).with_suffix(".toml"))
+    return dict(document["tool"]["kernsmith"]["targets"])
+
+
+def _where(name: str) -> str:
+    return f"tool.kernsmith.targets.{name}"
 
 
 def parse(
@@ -124,46 +115,40 @@ def parse(
 ) -> dict[str, Target]:
     """`others` are known too, unless a declaration of the same name replaces one."""
     tables = (others or {}) | config.table(declarations, "tool.kernsmith.targets")
-    for name, value in tables.items():
-        tables[name] = config.table(value, f"tool.kernsmith.targets.{name}", _KEYS)
-    for name in _in_order(tables, tables, "extends"):
-        for parent in config.strings(tables[name], "extends", f"tool.kernsmith.targets.{name}")[
-            ::-1
-        ]:
-            inherited = {
-                key: value for key, value in tables[parent].items() if key not in _NOT_INHERITED
-            }
-            tables[name] = _merged(inherited, tables[name])
-    # One that only lends its settings to others needs no sources.
-    parents = {each for name in tables for each in config.strings(tables[name], "extends", name)}
-    real = {
-        n: t for n, t in tables.items() if n not in parents or t.keys() & {"sources", "cxx-sources"}
-    }
+    tables = _extended({n: config.table(each, _where(n), _KEYS) for n, each in tables.items()})
     targets = {
-        n: _parse_one(n, real[n], root, lambda _: "/unknown")
-        for n in _in_order(real, real, "depends")
+        name: _parse_one(name, tables[name], root, lambda _: "/unknown")
+        for name in _in_order(tables, tables, "depends")
     }
     for target in targets.values():
         for other in (targets[name] for name in target.depends):
             if other.kind in (EXECUTABLE, TORCH_EXTENSION):
-                problem = (
-                    f"{target.name} depends on {other.name}, which is no library but a {other.kind}"
-                )
-                raise SettingError(problem, "Move what they share to a library.")
+                what = f"{other.name}, which is no library but a {other.kind}"
+                fix = "Move what they share to a library."
+                raise SettingError(f"{target.name} depends on {what}", fix)
     return targets
+
+
+def _extended(tables: dict[str, config.Table]) -> dict[str, config.Table]:
+    """Each with what it inherits, and without those that only lend their settings."""
+    lenders = set()
+    for name in _in_order(tables, tables, "extends"):
+        for parent in reversed(config.strings(tables[name], "extends", _where(name))):
+            lent = {k: value for k, value in tables[parent].items() if k not in _NOT_INHERITED}
+            tables[name] = _merged(lent, tables[name])
+            if not tables[parent].keys() & {"sources", "cxx-sources"}:
+                lenders.add(parent)
+    return {name: table for name, table in tables.items() if name not in lenders}
 
 
 def _merged(parent: config.Table, own: config.Table) -> config.Table:
     """Lists add up, but for the archs. Any other value of one's own wins."""
     merged = parent | own
     for key in (parent.keys() & own.keys()) - {"kind", "arch", "min-arch", "rdc", "extends"}:
-        pair = parent[key], own[key]
-        if all(isinstance(each, dict) for each in pair):
-            merged[key] = _merged(*pair)
+        if isinstance(parent[key], dict) and isinstance(own[key], dict):
+            merged[key] = _merged(parent[key], own[key])
         else:
-            merged[key] = [
-                item for each in pair for item in (each if isinstance(each, list) else [each])
-            ]
+            merged[key] = config.as_list(parent[key]) + config.as_list(own[key])
     return merged
 
 
@@ -172,17 +157,15 @@ def _in_order(names: Iterable[str], tables: Mapping[str, config.Table], key: str
     ordered: dict[str, None] = {}
 
     def visit(name: str, path: list[str]) -> None:
+        if name in ordered:
+            return
         if name in path:
             cycle = " -> ".join([*path[path.index(name) :], name])
-            raise SettingError(
-                f"`{key}` in pyproject.toml makes a cycle: {cycle}", "Remove one link."
-            )
-        for other in config.strings(tables[name], key, f"tool.kernsmith.targets.{name}") * (
-            name not in ordered
-        ):
+            problem = f"`{key}` in pyproject.toml makes a cycle: {cycle}"
+            raise SettingError(problem, "Remove one link.")
+        for other in config.strings(tables[name], key, _where(name)):
             if other not in tables:
-                where = f"{key} in [tool.kernsmith.targets.{name}] of pyproject.toml"
-                problem = f"{where} names no target: {other!r}"
+                problem = f"{key} in [{_where(name)}] of pyproject.toml names no target: {other!r}"
                 raise SettingError(problem, suggestion(other, tables))
             visit(other, [*path, name])
         ordered[name] = None
@@ -208,7 +191,7 @@ def check_outputs(targets: Iterable[Target]) -> None:
 def _parse_one(
     name: str, table: config.Table, root: Path, value: Callable[[re.Match[str]], str]
 ) -> Target:
-    where = f"tool.kernsmith.targets.{name}"
+    where = _where(name)
     flags = config.table(table.get("flags", {}), f"{where}.flags", _FLAG_KEYS)
 
     def invalid(problem: str, fix: str) -> SettingError:
@@ -221,11 +204,9 @@ def _parse_one(
         """A pattern with no match stays as it is, and is reported as missing."""
         found = []
         for text in texts:
-            plain = re.sub(r"\$\{([\w:.-]+)\}", value, text)
-            pattern = re.sub(r"\$\{([\w:.-]+)\}", lambda match: glob.escape(value(match)), text)
-            found += (
-                "*" in text and sorted(glob.glob(pattern, root_dir=root, recursive=True))
-            ) or [plain]
+            pattern = _PLACEHOLDER.sub(lambda match: glob.escape(value(match)), text)
+            matches = glob.glob(pattern, root_dir=root, recursive=True) if "*" in text else []
+            found += sorted(matches) or [_PLACEHOLDER.sub(value, text)]
         return [absolute(Path(each), root) for each in found]
 
     def archs(key: str) -> list[Arch]:
@@ -256,7 +237,9 @@ def _parse_one(
             raise invalid(f"{source.name} is CUDA code", f'Write kind = "{CUDA_LIBRARY}".')
     if not isinstance(rdc := table.get("rdc", False), bool):
         raise invalid(f"rdc is {rdc!r}", "Write true or false.")
-    is_path = re.compile(r"[^:].*[/*}].*|[/*].*|[^:].*\.(a|so(\.\d+)*)").fullmatch
+    libraries: list[str | Path] = []
+    for text in strings("libraries"):
+        libraries += paths([text]) if _LIBRARY_PATH.fullmatch(text) else [text]
     return Target(
         name=name,
         kind=kind,
@@ -265,9 +248,7 @@ def _parse_one(
         includes=tuple(paths(strings("includes"))),
         defines=strings("defines"),
         flags={key: config.strings(flags, key, f"{where}.flags") for key in _FLAG_KEYS},
-        libraries=tuple(
-            e for each in strings("libraries") for e in (paths([each]) if is_path(each) else [each])
-        ),
+        libraries=tuple(libraries),
         library_dirs=tuple(paths(strings("library-dirs"))),
         exports=strings("exports"),
         provided=strings("provided"),

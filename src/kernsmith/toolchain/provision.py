@@ -24,13 +24,11 @@ _CONDA_PARTS += ["cuda-driver-dev", "cuda-cuobjdump", "cuda-profiler-api", "libc
 
 def _conda_create(runner: Runner, name: str, prefix: Path, packages: list[str]) -> None:
     """With the user's micromamba, which knows their mirror, or else with py-rattler."""
-    if mamba := shutil.which(os.environ.get("MAMBA_EXE") or "micromamba") or shutil.which(
-        "micromamba"
-    ):
+    named = os.environ.get("MAMBA_EXE", "")
+    if mamba := shutil.which(named) or shutil.which("micromamba"):
         channel = os.environ.get("KERNSMITH_CONDA_CHANNEL") or "conda-forge"
-        create = process.program(mamba)[
-            "create", "--yes", "--override-channels", "--channel", channel
-        ]
+        create = process.program(mamba)["create", "--yes", "--override-channels"]
+        create = create["--channel", channel]
         runner.run(f"Download {name}", create["--prefix", prefix, packages])
         return
     rattler = toolkits.cached_toolkits() / f"rattler-python{sys.version_info[1]}"

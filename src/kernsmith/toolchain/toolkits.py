@@ -82,9 +82,8 @@ def probe(nvcc: Path) -> Toolkit | None:
     if nvcc.resolve().name == "nvcc":  # Not through a link to ccache, which goes by its name.
         nvcc = nvcc.resolve()
     command = process.program(nvcc)
-    if not (
-        banner := re.search(r"release (\d+\.\d+), V(\S+)", process.ask(command["--version"]).out)
-    ):
+    banner = re.search(r"release (\d+\.\d+), V(\S+)", process.ask(command["--version"]).out)
+    if not banner:
         return None
     home = nvcc.parent.parent
     if not nvcc.with_name("nvcc.profile").exists():  # A wrapper: ask where the real one lives.

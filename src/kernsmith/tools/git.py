@@ -34,14 +34,9 @@ def warn_if_refused(runner: Runner, folder: Path) -> None:
 
 def versions_by_git(folder: Path) -> bool:
     """Whether a project in it takes its version from the tags."""
-    files = (
-        path
-        for name in ("pyproject.toml", "setup.py", "*/pyproject.toml")
-        for path in folder.glob(name)
-    )
-    return any(
-        re.search(rb"setuptools.scm|hatch.vcs|versioneer", path.read_bytes()) for path in files
-    )
+    names = ("pyproject.toml", "setup.py", "*/pyproject.toml")
+    texts = (path.read_bytes() for name in names for path in folder.glob(name))
+    return any(re.search(rb"setuptools.scm|hatch.vcs|versioneer", text) for text in texts)
 
 
 def remote_state(repo: str | Path, ref: str, offline: bool) -> str:
@@ -74,9 +69,8 @@ def checkout(
         git = git["-c", "protocol.file.allow=always"]
     key, record = storage.digest(url), folder / ".git/kernsmith-ref.json"
     if offline and not is_local:
-        if not storage.is_stamped(folder / ".git", key) or storage.read_json(record) != {
-            "ref": ref
-        }:
+        is_whole = storage.is_stamped(folder / ".git", key)
+        if not is_whole or storage.read_json(record) != {"ref": ref}:
             runner.missing(
                 f"{name} at {ref} isn't fetched yet, and --offline downloads nothing",
                 "Run once without --offline, or name a local copy.",

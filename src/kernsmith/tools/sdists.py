@@ -51,11 +51,8 @@ def fetch(runner: Runner, requirement: str, python: Version, scratch: Path, offl
         runner.missing(problem, "Run once without --offline, or name its sdist's file.")
     name = re.split(r"[^\w.-]", requirement)[0]
     # With its metadata stated, uv has no reason to run its setup.py.
-    runner.do(
-        storage.write,
-        scratch / "pyproject.toml",
-        f'[[tool.uv.dependency-metadata]]\nname = "{name}"\n',
-    )
+    stated = f'[[tool.uv.dependency-metadata]]\nname = "{name}"\n'
+    runner.do(storage.write, scratch / "pyproject.toml", stated)
     runner.do(storage.write, scratch / "wanted.in", requirement + "\n")
     resolve = uv(False)["pip", "compile", "--quiet", "--no-deps", "--no-binary=:all:", "--upgrade"]
     resolve = resolve[
@@ -77,9 +74,8 @@ def _download(scratch: Path, requirement: str) -> Path:
         raise SettingError(f"{requirement} has no sdist", "Build its repository, as git+URL@ref.")
     url = sdist.get("url") or (scratch / sdist["path"]).as_uri()
     archive, request = scratch / unquote(Path(urlsplit(url).path).name), urllib.request.Request(url)
-    for index in (
-        urlsplit(value) for name, value in os.environ.items() if re.match("(UV|PIP)_.*INDEX", name)
-    ):
+    indexes = (value for name, value in os.environ.items() if re.match("(UV|PIP)_.*INDEX", name))
+    for index in map(urlsplit, indexes):
         if index.password and index.hostname == urlsplit(url).hostname:
             login = unquote(f"{index.username}:{index.password}").encode()
             request.add_unredirected_header(
