@@ -65,6 +65,11 @@ from kernsmith.cli.parser import main
 main(sys.argv[1:])
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
+HEADERS = {
+    "extension": "torch/extension.h",
+    "operator": "ATen/ops/empty.h",
+    "stable": "torch/csrc/stable/tensor.h",
+}
 Row = tuple[str, str, str]
 
 
@@ -232,6 +237,70 @@ def project(bench: Bench) -> Iterator[Row]:
     )
 
 
+def matrix(bench: Bench) -> Iterator[Row]:
+    """What the cells of a matrix share. As there, the Pythons have one work folder."""
+    tree, (other, _) = bench.checkout("matrix"), support.other_python()
+    flags = ["kernels-wheel", "--cache=ccache", "--arch=8.9"]
+    first, whole = bench.build(tree, *flags)
+    seconds, report = bench.build(tree, *flags, f"--python={other}")
+    compiled = f"compiles {report['cache']['misses']} of {whole['cache']['misses']} files"
+    yield (
+        "kernels_wheel, a second Python",
+        f"{seconds:.1f} s",
+        f"{compiled}; the first took {first:.1f} s",
+    )
+    trees = [bench.checkout(f"cell{n}") for n in range(2)]
+    for each in trees:
+        bench.build(each, "xllm-kernels", "--torch=2.14", "--cache=ccache")
+    paths = [next(each.glob(".kernsmith/*/venv/lib/*/*/torch/lib/libc10.so")) for each in trees]
+    copies = len({path.stat().st_ino for path in paths})
+    yield "Two cells with one torch", f"{copies} copy on disk", "the rest are uv's hard links"
+
+
+def sccache(bench: Bench) -> Iterator[Row]:
+    program = upstreams.conda("sccache") / "sccache"
+    env = {"PATH": f"{program.parent}:{bench.env['PATH']}", "SCCACHE_DIR": f"{bench.scratch}/s"}
+    env["SCCACHE_SERVER_UDS"] = f"{bench.scratch}/socket"
+    tree, flags = bench.checkout("sccache"), ["build-ex", "--cache=sccache"]
+    bench.build(tree, *flags, "--arch=8.0,8.6,8.9", **env)
+    added, _ = bench.build(tree, *flags, "--arch=7.5,8.0,8.6,8.9", **env)
+    bench.seconds(tree, program, "--stop-server", **env)
+    full, _ = bench.build(bench.checkout("four"), "build-ex", "--arch=7.5,8.0,8.6,8.9")
+    yield (
+        "build_ex, a fourth arch added, with sccache",
+        f"{added:.1f} s",
+        faster(added, full, "all four"),
+    )
+
+
+def headers(bench: Bench) -> Iterator[Row]:
+    times = {}
+    for name, header in HEADERS.items():
+        source = {"a.cu": f"#include <{header}>\n__global__ void k(float* x) {{ *x = 1; }}\n"}
+        tree = support.declare(bench.scratch / name, source, kind="torch-library")
+        bench.seconds(tree, "kernsmith", "build", "--report=r.json", status=1)  # It has no op.
+        steps = json.loads((tree / "r.json").read_text())["steps"]
+        times[name] = next(step["seconds"] for step in steps if step["name"].endswith("a.cu.o"))
+    heavy = times.pop("extension")
+    for name, seconds in times.items():
+        gain = faster(seconds, heavy, "with `torch/extension.h`")
+        yield f"A `.cu` file with `{HEADERS[name]}`", f"{seconds:.1f} s", gain
+
+
+def launcher(bench: Bench) -> Iterator[Row]:
+    tree = bench.checkout("launcher")
+    bench.build(tree, "kernels-wheel")
+    (tree / "a.c").write_text("#include <stdio.h>\nint a;\n")
+
+    def compile_with(compiler: object) -> float:
+        return median(
+            lambda n: bench.seconds(tree, compiler, "-c", "a.c", "-o", f"{n}.o", f"-DN={n}"), 21
+        )
+
+    added = compile_with(tree / ".kernsmith/kernels_wheel/launcher/bin/cc") - compile_with("gcc")
+    yield "The wrapper around a project's compiler", f"{added * 1000:.0f} ms", "added to a compile"
+
+
 def size(bench: Bench) -> Iterator[Row]:
     tree = bench.checkout("size")
     flags = ["xllm-kernels", "--arch=8.0;9.0a;12.0+PTX"]
@@ -295,7 +364,8 @@ def faults(bench: Bench) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (ex, extensions, wheels, size, scale, faults)}
+    usual = (ex, extensions, headers, wheels, matrix, sccache, launcher, size, scale, faults)
+    groups = {group.__name__: group for group in usual}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*groups, "project"], default=list(groups))
     groups["project"] = project

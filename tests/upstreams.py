@@ -10,6 +10,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
+import pytest
 from uv import find_uv_bin
 
 from kernsmith.runtime import storage
@@ -72,6 +73,41 @@ def wheel(requirement):
         subprocess.run([*command, "--python", sys.executable, requirement], check=True)
 
     return cached(requirement.replace("==", "-"), make)
+
+
+def conda(*specs):
+    """The folder of programs that conda-forge's packages bring."""
+    if not shutil.which("micromamba"):
+        pytest.skip("micromamba is not installed")
+    create = ["micromamba", "create", "-qy", "--override-channels", "--channel=conda-forge"]
+
+    def make(folder):
+        subprocess.run([*create, "--prefix", folder, *specs], check=True)
+
+    return cached(re.sub(r"\W+", "-", " ".join(specs)), make) / "bin"
+
+
+def debian_headers(suite):
+    """The C library's headers in another Debian suite, from this machine's own mirror."""
+    listing = ["apt-get", "indextargets", "--format=$(REPO_URI)", "Origin: Debian", "Label: Debian"]
+    if not (mirrors := shutil.which("apt-get") and subprocess.check_output(listing, text=True)):
+        pytest.skip("this machine has no Debian mirror")
+
+    def make(folder):
+        (folder / "lists/partial").mkdir(parents=True)
+        (folder / "sources.list").write_text(f"deb [trusted=yes] {mirrors.split()[0]} {suite} main")
+        places = {
+            "Etc::SourceList": "sources.list",
+            "Etc::SourceParts": "lists",
+            "State::Lists": "lists",
+        }
+        apt = ["apt-get", "-qq", "-oDir::Cache=" + str(folder)]
+        apt += [f"-oDir::{name}={folder}/{path}" for name, path in places.items()]
+        for words in (["update"], ["download", f"libc6-dev/{suite}"]):
+            subprocess.run([*apt, *words], cwd=folder, check=True)
+        subprocess.run(["dpkg-deb", "-x", *folder.glob("*.deb"), folder], check=True)
+
+    return cached(f"libc6-dev-{suite}", make) / "usr/include"
 
 
 def flashinfer(version):

@@ -2,6 +2,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import upstreams
 from support import REPO, User, clean_env, ex_tree, script
 
 from kernsmith.toolchain import toolkits
@@ -74,6 +75,15 @@ def corex(user, toolkit_of):
         (root / name).symlink_to(real / name)
     user.env["COREX_ROOT"] = root
     return root
+
+
+@pytest.fixture
+def sccache(user, tmp_path):
+    """The real one, with a server and a cache of this test's own."""
+    program = upstreams.conda("sccache") / "sccache"
+    user.env |= {"SCCACHE_DIR": tmp_path / "sccache", "SCCACHE_SERVER_UDS": tmp_path / "socket"}
+    yield program
+    user.run(program, "--stop-server")
 
 
 @pytest.fixture(scope="session")

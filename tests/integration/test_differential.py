@@ -51,6 +51,7 @@ class Edits(RuleBasedStateMachine):
         self.define, self.level, self.steps = 1, 1, 0
         write(self.root, {f"{name}.c": source(name, 1) for name in ("base", "top", "side")})
         write(self.root, {"path-x/v.h": "#define V 7", "path-y/v.h": "#define V 8", "flags": ""})
+        (self.root / "path-by-link").symlink_to("path-x")
         self.put_archive("lib", 1, "now")
         self.describe()
         self.compare()
@@ -75,9 +76,8 @@ class Edits(RuleBasedStateMachine):
         self.steps += 1
         incremental = self.build(*flags, KERNSMITH_CACHE="ccache")
         aside = self.root.rename(self.root.with_name("aside"))
-        shutil.copytree(
-            aside, self.root, ignore=shutil.ignore_patterns(".kernsmith", "build", "dist")
-        )
+        built = shutil.ignore_patterns(".kernsmith", "build", "dist")
+        shutil.copytree(aside, self.root, symlinks=True, ignore=built)
         clean = self.build(*flags, KERNSMITH_CACHE="none")
         shutil.rmtree(self.root)
         aside.rename(self.root)
@@ -128,6 +128,21 @@ class Edits(RuleBasedStateMachine):
         self.compare()
 
     @rule(folder=st.sampled_from(["path-x", "path-y"]))
+    def redirect_link(self, folder):
+        (self.root / "path-by-link").unlink(missing_ok=True)
+        (self.root / "path-by-link").symlink_to(folder)
+        self.compare()
+
+    @rule(name=st.sampled_from(["notes.txt", "base.c", "flags"]))
+    def touch(self, name):
+        (self.root / name).touch()
+        self.compare()
+
+    @rule()
+    def change_nothing(self):
+        self.compare()
+
+    @rule(folder=st.sampled_from(["path-x", "path-y", "path-by-link"]))
     def change_variable(self, folder):
         self.env["C_INCLUDE_PATH"] = folder
         self.compare()

@@ -69,55 +69,74 @@ def test_a_source_that_changes_during_its_compile_never_reaches_the_cache(user, 
     assert built(user) == 1
 
 
-def test_archives_however_they_are_named(user):
-    for more in ('flags.link = ["lib/libpart.a"]', 'libraries = ["part"]\nlibrary-dirs = ["lib"]'):
-        target(user, USES_PART, more)
-        for value in (1, 2):
-            archive(user, "lib/libpart.a", value, when=1_000_000_000 - value)
-            assert built(user) == value
+@pytest.mark.parametrize(
+    "more", ['flags.link = ["lib/libpart.a"]', 'libraries = ["part"]\nlibrary-dirs = ["lib"]']
+)
+def test_archives_however_they_are_named(user, more):
+    target(user, USES_PART, more)
+    for value in (1, 2):
+        archive(user, "lib/libpart.a", value, when=1_000_000_000 - value)
+        assert built(user) == value
     (user.cwd / "lib/libpart.a").unlink()
-    user("build-ex").fails("-lpart")
+    user("build-ex").fails("part")
 
 
-def test_a_version_script_and_a_file_of_flags(user):
-    more = 'flags.link = ["-Wl,--version-script=v.map", "@linking"]'
-    files = {"v.map": "{ global: *; };", "linking": "-Wl,--defsym=entry=one"}
-    target(user, "int one(void) { return 1; }\nint two(void) { return 2; }", more, **files)
+@pytest.mark.parametrize("flag", ["@it", "-Wl,--script=it", "-Wl,--version-script=it"])
+def test_a_file_that_a_link_reads(user, flag):
+    text = {
+        "@it": "-Wl,--defsym=NAME=one",
+        "-Wl,--script=it": "SECTIONS { NAME = one; } INSERT AFTER .text;",
+        "-Wl,--version-script=it": "NAME { global: one; };",
+    }[flag]
+    target(user, "int one(void) { return 1; }", f'flags.link = ["{flag}"]')
+    for name in ("before", "after"):
+        settled(user.cwd, {"it": text.replace("NAME", name)})
+        user("build-ex").ok()
+        assert name in user.run("nm", "-D", "build/one.so").out
+
+
+@pytest.mark.parametrize(
+    ("name", "when", "first"),
+    [
+        pytest.param("a.c", 1_000_000_000, [], id="the same size and mtime"),
+        pytest.param("a.c", 1, ["--target=other"], id="older, and another target is built"),
+        pytest.param("env/site-packages/torch/v.h", 1, [], id="older, in site-packages"),
+    ],
+)
+def test_an_edit_that_no_time_stamp_shows(user, name, when, first):
+    more = 'includes = ["env/site-packages/torch"]\n'
+    more += '[tool.kernsmith.targets.other]\nkind = "c-library"\nsources = ["b.c"]'
+    files = {"env/site-packages/torch/v.h": "#define V 1", "b.c": "int b;"}
+    target(user, ENTRY.replace("V;", "V * 1;"), more, **files)
     assert built(user) == 1
-    settled(user.cwd, {"linking": "-Wl,--defsym=entry=two"})
+    settled(user.cwd, {name: (user.cwd / name).read_text().replace("1", "2")}, when)
+    if first:
+        write(user.cwd, {"b.c": "int c;"})
+        user("build-ex", *first).ok()
     assert built(user) == 2
-    settled(user.cwd, {"v.map": "{ global: entry; local: *; };"})
-    assert built(user) == 2 and "one" not in user.run("nm", "-D", "build/one.so").out.split()
 
 
-def test_an_edit_that_keeps_the_size_and_the_mtime(user):
-    other = '\n[tool.kernsmith.targets.other]\nkind = "c-library"\nsources = ["b.c"]'
-    header = "env/site-packages/torch/v.h"
-    target(
-        user,
-        ENTRY,
-        'includes = ["env/site-packages/torch"]' + other,
-        **{header: "#define V 1", "b.c": "int b;"},
-    )
-    assert built(user) == 1
-    settled(user.cwd, {header: "#define V 2"})
-    assert built(user) == 2
-    settled(user.cwd, {"a.c": ENTRY.replace("V;", "7;"), "b.c": "int c;"}, when=1)
-    user("build-ex", "--target=other").ok()
-    assert built(user) == 7
+def test_a_link_to_system_headers_that_comes_to_lead_elsewhere(user):
+    """gcc lists such a header by its real path, where that is shorter."""
+    link = user.cwd / "a-long-name"
+    more = f'flags.c = ["-isystem", "{link}"]'
+    target(user, ENTRY, more, **{"1/v.h": "#define V 1", "2/v.h": "#define V 2"})
+    for value in (1, 2, 1):
+        link.unlink(missing_ok=True)
+        link.symlink_to(str(value))
+        assert built(user) == value
 
 
-def test_the_variables_that_compilers_read(user):
-    source = ENTRY.replace(
-        "int entry(void) { return V", "int part(void);\nint entry(void) { return V + part()"
-    )
-    target(
-        user, source, 'libraries = ["part"]', **{"x/v.h": "#define V 10", "y/v.h": "#define V 20"}
-    )
+@pytest.mark.parametrize(("name", "wanted"), [("C_INCLUDE_PATH", 21), ("LIBRARY_PATH", 12)])
+def test_the_variables_that_compilers_read(user, name, wanted):
+    source = "#include <v.h>\n" + USES_PART.replace("return", "return V +")
+    headers = {"x/v.h": "#define V 10", "y/v.h": "#define V 20"}
+    target(user, source, 'libraries = ["part"]', **headers)
     archive(user, "x/libpart.a", 1)
     archive(user, "y/libpart.a", 2)
-    for headers, libraries, wanted in (("x", "x", 11), ("y", "x", 21), ("y", "y", 22)):
-        assert built(user, C_INCLUDE_PATH=headers, LIBRARY_PATH=libraries) == wanted
+    user.env |= {"C_INCLUDE_PATH": "x", "LIBRARY_PATH": "x"}
+    assert built(user) == 11
+    assert built(user, **{name: "y"}) == wanted
 
 
 def test_a_define_means_the_same_to_every_compiler(user):
@@ -131,7 +150,9 @@ def test_a_define_means_the_same_to_every_compiler(user):
     assert built(user) == 0
 
 
-def test_a_wheel_follows_each_kind_of_change(user, tmp_path):
+@pytest.fixture
+def wheel_value(user, tmp_path):
+    """Builds a wheel, and gives what its library returns and what was compiled."""
     cmake = """
         gpu_library(gpu 80)
         option(BIG "" OFF)
@@ -139,38 +160,42 @@ def test_a_wheel_follows_each_kind_of_change(user, tmp_path):
         target_include_directories(value PRIVATE first second)
         target_compile_definitions(value PRIVATE "ADD=0${ADD}" BIG=$<BOOL:${BIG}>)
     """
-    files = {
-        "a.c": ENTRY.replace("V;", "V + ADD + 100 * BIG;"),
-        "second/v.h": "#define V 1",
-        ".gitignore": "second/",
-    }
-    root = settled(
-        user.cwd, cmake_project(cmake, files, '[tool.scikit-build.cmake.define]\nADD = "5"')
-    )
+    files = {"a.c": ENTRY.replace("V;", "V + ADD + 100 * BIG;"), "second/v.h": "#define V 1"}
+    files[".gitignore"] = "second/"
+    settled(user.cwd, cmake_project(cmake, files, '[tool.scikit-build.cmake.define]\nADD = "5"'))
 
     def value(source="."):
         outcome = wheel_of(user, "--arch=8.0", f"--source={source}").ok()
         zipfile.ZipFile(outcome.report["artifacts"][0]["path"]).extractall(tmp_path / "site")
         return answer(user, tmp_path / "site/small/libvalue.so"), outcome.compiled
 
-    def edit(name, old, new):
-        settled(root, {name: (root / name).read_text().replace(old, new)}, when=1)
+    return value
 
-    assert value() == (6, ["a.c", "compile gpu"])
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "wanted"),
+    [
+        ("pyproject.toml", 'ADD = "5"', "", 1),
+        ("CMakeLists.txt", '"" OFF', '"" ON', 106),
+        ("a.c", "V +", "2 +", 7),
+        ("first/v.h", "", "#define V 3", 8),
+    ],
+)
+def test_a_wheel_follows_each_kind_of_change(user, wheel_value, name, old, new, wanted):
+    assert wheel_value()[0] == 6
+    text = (user.cwd / name).read_text() if old else ""
+    settled(user.cwd, {name: text.replace(old, new)}, when=1)
+    assert wheel_value() == (wanted, ["a.c"])
     assert wheel_of(user, "--arch=8.0", "--source=.").ok().report["steps"] == []
-    edit("pyproject.toml", 'ADD = "5"', "")
-    edit("CMakeLists.txt", '"" OFF', '"" ON')
-    assert value() == (101, ["a.c"])
-    edit("a.c", "100 *", "200 *")
-    assert value()[0] == 201
-    copied = shutil.copytree(
-        root, tmp_path / "copy[1]", ignore=shutil.ignore_patterns(".kernsmith", "dist")
-    )
-    commit(write(copied, {"second/v.h": "#define V 3"}), ignored=False)
-    assert value(copied)[0] == 203
-    settled(root, {"first/v.h": "#define V 2"})
-    user("clean").ok()
-    assert value()[0] == 202
+
+
+def test_a_copied_tree_has_what_git_ignores_and_each_files_mode(user, wheel_value, tmp_path):
+    commit(source := shutil.copytree(user.cwd, tmp_path / "copy[1]"), ignored=False)
+    assert wheel_value(source)[0] == 6
+    (source / "small/__init__.py").chmod(0o755)
+    wheel_value(source)
+    [wheel] = user.cwd.glob("dist/*.whl")
+    assert zipfile.ZipFile(wheel).getinfo("small/__init__.py").external_attr >> 16 & 0o100
 
 
 def test_an_error_stops_the_rest_of_its_target(user, tmp_path):

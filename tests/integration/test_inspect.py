@@ -4,13 +4,15 @@ import json
 import re
 import struct
 import subprocess
+import sysconfig
 import zipfile
+from pathlib import Path
 
 import pytest
 import upstreams
 from support import declare
 
-from kernsmith.artifacts import binary
+from kernsmith.artifacts import binary, fatbin
 
 RUNS_ON_LOAD = """
     #include <cstdio>
@@ -60,13 +62,53 @@ def test_the_gate_looks_at_each_library_of_a_wheel(user, library):
         user("inspect", path, "--require-arch=12.0", "--allow-partial").ok()
 
 
+def cuobjdump(*arguments):
+    tool = upstreams.wheel("nvidia-cuda-cuobjdump==13.2.86") / "nvidia/cu13/bin/cuobjdump"
+    return subprocess.check_output([tool, *arguments], text=True)
+
+
 def test_it_agrees_with_cuobjdump(library):
     path = library("7.5+PTX;9.0a+PTX;10.0f;12.0;12.1a")
-    tool = upstreams.wheel("nvidia-cuda-cuobjdump==13.2.86") / "nvidia/cu13/bin/cuobjdump"
-    dump = subprocess.check_output([tool, "--dump-ptx", "--dump-elf", path], text=True)
+    dump = cuobjdump("--dump-ptx", "--dump-elf", path)
     listed = re.findall(r"Fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)", dump)
     codes = {f"{'sm' if kind == 'elf' else 'compute'}_{name}" for kind, name in listed}
     assert len(codes) == 7 and codes == set(binary.read(path).codes)
+
+
+@pytest.mark.parametrize("name", ["cufft", "cusparse", "cublas"])
+def test_it_agrees_with_cuobjdump_on_nvidias_libraries(name, tmp_path):
+    """torch's wheel brings them."""
+    path = dumped = next(Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/lib/lib{name}.so.*"))
+    if name == "cufft":  # It keeps its kernels as data, which cuobjdump reads only when cut out.
+        data, dumped = path.read_bytes(), tmp_path / "all.fatbin"
+        with dumped.open("wb") as file:
+            for start in (each.start() for each in re.finditer(re.escape(fatbin.MAGIC), data)):
+                file.write(data[start : start + 16 + struct.unpack_from("<Q", data, start + 8)[0]])
+    listing = cuobjdump("--list-elf", "--list-ptx", dumped)
+    listed = re.findall(r"\.sm_(\d+)\w?\.(cubin|ptx)", listing)
+    theirs = {(int(number), kind) for number, kind in listed}
+    archs = binary.read(path).archs
+    ours = {
+        (each.number, kind) for each in archs for kind in ("cubin", "ptx") if getattr(each, kind)
+    }
+    assert ours == theirs and len(ours) > 3
+
+
+def test_ptx_names_the_driver_that_it_needs(user, toolkit_of):
+    declare(user.cwd, {"a.cu": RUNS_ON_LOAD})
+    user.pretend_gpu("9.0", driver="550.54")  # CUDA 12.4.
+    built = user("build-ex", "--arch=8.0+PTX", f"--cuda-home={toolkit_of('12.8').home}").ok()
+    assert "gets only PTX, which needs driver 570" in built.err
+    assert "no: on the Test GPU it needs driver 570" in user("inspect", "build/one.so").ok().out
+    user("inspect", "build/one.so", "--require-arch=9.0").fails("driver 570")
+
+
+@pytest.mark.slow
+def test_images_that_nvcc_has_concatenated(user, toolkit_of):
+    (user.cwd / "a.cu").write_text("__global__ void k(int* x) { *x = 1; }")
+    archs = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in ("80", "90a", "120")]
+    user.run(toolkit_of("13.5").nvcc, "--concat", *archs, "-c", "a.cu").ok()
+    assert binary.read(user.cwd / "a.o").codes == ["sm_80", "sm_90a", "sm_120"]
 
 
 def test_hostile_and_damaged_files_are_refused(user, library):

@@ -2,12 +2,18 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+import sysconfig
+import zipfile
+from pathlib import Path
 
 import pytest
+import upstreams
 from projects import KERNEL, cmake_project, wheel_of
-from support import declare, needs, script, virtualenv, write
+from support import KERNSMITH, declare, needs, script, virtualenv, write
 from upstreams import commit
 
 from kernsmith.python import torches
@@ -54,6 +60,36 @@ def test_a_c_library_that_is_too_new_for_the_toolkit(user, kernel, toolkit, tmp_
     assert refused.report["steps"] == []
 
 
+def with_headers_of(user, suite):
+    """A g++ that reads that Debian's C headers. Returns their glibc's minor version."""
+    include, cpu = upstreams.debian_headers(suite), os.uname().machine
+    own = subprocess.check_output("g++ -E -v -xc++ /dev/null 2>&1", shell=True, text=True)
+    usual = re.findall(r"(?m)^ (/\S+)$", own)
+    at = usual.index("/usr/local/include")  # After the compiler's own, and before the C library's.
+    folders = [*usual[:at], f"{include}/{cpu}-linux-gnu", include, *usual[at:]]
+    flags = " ".join(f"-isystem {each}" for each in folders)
+    user.env["CXX"] = script(user.cwd.parent / "g++", f'exec g++ -nostdinc {flags} "$@"')
+    return int(
+        re.search(r"define\s+__GLIBC_MINOR__\s+(\d+)", (include / "features.h").read_text())[1]
+    )
+
+
+@pytest.mark.slow
+def test_glibc_2_41_refuses_cuda_12_8_first(user, kernel, toolkit_of):
+    assert with_headers_of(user, "trixie") == 41
+    refused = user("build-ex", f"--cuda-home={toolkit_of('12.8').home}").fails("glibc is too new")
+    assert refused.report["steps"] == []
+    user("build-ex").ok()
+
+
+@pytest.mark.slow
+def test_on_the_newest_glibc_a_toolkit_that_works_is_downloaded(user, kernel, tmp_path):
+    assert with_headers_of(user, "sid") >= 43
+    user.hide("nvcc")
+    bare = {"KERNSMITH_HOME": tmp_path / "home", "CUDA_HOME": None, "KERNSMITH_CUDA_SEARCH": ""}
+    assert user("build-ex", **bare).ok().setting("cuda_version") == "13.2"
+
+
 @needs("clang++-16")
 def test_clang_as_the_host_compiler(user, kernel):
     assert "clang" in user("build-ex", CXX="clang++-16").ok().report["toolchain"]["cxx"]
@@ -67,12 +103,8 @@ def test_cuda_12_comes_without_micromamba(user, kernel, tmp_path):
     assert built.report["toolchain"]["version"].startswith("12.8")
 
 
-@needs("ccache")
 def test_an_old_ccache_is_named(user, kernel):
-    real = subprocess.check_output(["which", "ccache"], text=True).strip()
-    user.put_on_path(
-        "ccache", f'[ "$1" = --version ] && echo ccache version 4.5.1 || exec {real} "$@"'
-    )
+    user.put_on_path("ccache", f'exec {upstreams.conda("ccache=4.3")}/ccache "$@"')
     assert "before 4.7" in user("build-ex", "--cache=ccache").ok().err
 
 
@@ -101,6 +133,61 @@ def test_pips_mirror_reaches_uv(monkeypatch):
 def test_no_home_and_a_root_that_is_not_utf8(user):
     root = declare(user.cwd / os.fsdecode(b"caf\xe9"), {"a.c": "int a;"}, kind="c-library")
     user("clean", cwd=root, HOME=None, KERNSMITH_HOME=None).ok()
+
+
+@needs("unshare")
+def test_a_user_id_with_no_account(user, tmp_path):
+    stranger = ["unshare", "--user", "--map-user=54321"]
+    if user.run(*stranger, "true").status:
+        pytest.skip("this machine allows no user namespaces")
+    declare(user.cwd, {"a.c": "int a;"}, kind="c-library")
+    unset = dict.fromkeys(
+        ("HOME", "USER", "LOGNAME", "KERNSMITH_HOME", "CCACHE_DIR", "XDG_CACHE_HOME")
+    )
+    for command in ("build-ex", "clean"):
+        user.run(*stranger, *KERNSMITH, command, **unset, TMPDIR=tmp_path).ok()
+
+
+def system_python(prefix):
+    """A copy of this Python that is no virtualenv, and whose packages the OS manages."""
+    stdlib, real = Path(sysconfig.get_path("stdlib")), Path(sys.executable).resolve()
+    write(prefix, {f"lib/{stdlib.name}/EXTERNALLY-MANAGED": "", "bin/python": ""})
+    for entry in (*stdlib.iterdir(), *stdlib.parent.glob("libpython*")):
+        link = prefix / "lib" / entry.relative_to(stdlib.parent)
+        if not link.exists() and not entry.name.endswith("-packages"):
+            link.symlink_to(entry)
+    return shutil.copy(real, prefix / "bin/python")
+
+
+def test_a_system_python_takes_a_wheel_only_if_a_variable_allows_it(user, tmp_path):
+    python = system_python(tmp_path / "usr")
+    write(user.cwd, cmake_project("gpu_library(gpu 80)"))
+    flags = ["--arch=8.0", "--install", f"--python={python}"]
+    assert wheel_of(user, *flags).fails("the OS manages its packages").report["steps"] == []
+    assert (
+        "the OS manages" not in wheel_of(user, *flags, "--dry-run", UV_BREAK_SYSTEM_PACKAGES=1).err
+    )
+    wheel_of(user, *flags, PIP_BREAK_SYSTEM_PACKAGES=1).ok()
+    assert str(tmp_path / "usr") in user.run(python, "-Ic", "import small; print(small)").ok().out
+
+
+def test_an_index_whose_torch_is_another_build(user, tmp_path):
+    info = "torch-2.14.99.dist-info"
+    with zipfile.ZipFile(tmp_path / "torch-2.14.99-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("torch/__init__.py", "")
+        wheel.writestr("torch/version.py", "__version__ = '2.14.99+cpu'\ncuda = None\n")
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: torch\nVersion: 2.14.99\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    declare(user.cwd, {"a.cpp": ""}, kind="torch-extension")
+    refused = user("xllm-kernels", "--torch=2.14", UV_FIND_LINKS=tmp_path)
+    assert refused.fails("the package index gave torch 2.14.99", "no CUDA").compiled == []
+
+
+@pytest.mark.slow
+def test_a_free_threaded_python_is_refused_by_name(user, tree):
+    python = upstreams.conda("python-freethreading=3.13") / "python"
+    user("kernels-wheel", f"--python={python}").fails("free-threaded")
 
 
 def test_a_version_from_git_tags(user, tmp_path):

@@ -4,7 +4,8 @@ import os
 import sys
 
 import pytest
-from support import LIBRARIES, declare, other_python, snapshot, write
+from projects import cmake_project
+from support import LIBRARIES, declare, nox_session, other_python, snapshot, write
 
 BODY = """
         library = build.work / "attention.so"
@@ -83,6 +84,17 @@ def test_a_session_keeps_its_python_and_its_packages(user, tmp_path):
     """
     write(user.cwd, {"noxfile.py": noxfile})
     assert user.run("nox").ok().out.endswith(f"\n{minor}\n")
+
+
+def test_install_only_and_force_python(user, tmp_path):
+    python, minor = other_python()
+    write(user.cwd, cmake_project("gpu_library(gpu 80)"))
+    *nox, _ = nox_session("kernels_wheel", tmp_path / "envs")
+    flags = ["--", "--source=.", "--arch=8.0", f"--report={user.report}"]
+    prepared = user.run(*nox, "--install-only", f"--force-python={python}", *flags).ok()
+    assert prepared.report["toolchain"]["python"] == f"3.{minor}" and prepared.archs == {}
+    assert [*tmp_path.glob(f"envs/*/lib/python3.{minor}/site-packages/scikit_build_core")]
+    assert not (user.cwd / "dist").exists()
 
 
 def test_a_c_library_needs_no_cuda(user):

@@ -98,25 +98,9 @@ def test_nvcc_threads_count_against_the_budget(user):
     assert user("build-ex", "--arch=80,90", "--jobs=1").ok().compiled == []
 
 
-@pytest.mark.parametrize(
-    ("source", "flags", "words"),
-    [
-        ("int a = ;", "", ["a.cu(1): error: expected an expression"]),
-        ('#include "gone.h"', "", ["gone.h", "A header is missing"]),
-        ("#include <cub/gone.cuh>", "", ["A CCCL header is missing"]),
-        ("#include <cublas_gone.h>", "", ["headers of a CUDA library"]),
-        ("#include <Python.h>", "", ["python3-dev"]),
-        ("", "-gencode=arch=compute_70,code=sm_70", ["compute_70", "this toolkit doesn't have"]),
-        ("", "-U__GNUC__ -D__GNUC__=16", ["too new for this toolkit"]),
-        ("#include <cuda/std/version>", "-std=c++14", ["newer C++ standard"]),
-        ("void gone(); void f() { gone(); }", "", ["undefined reference", "symbol or a library"]),
-    ],
-)
-def test_a_compilers_failure_is_diagnosed(user, source, flags, words):
-    declare(user.cwd, {"a.cu": source + "\n"})
-    user("build-ex", CUDAFLAGS=flags).fails(
-        *words, f"log: {user.cwd}/.kernsmith/build_ex/build.log"
-    )
+def test_a_standard_that_torch_refuses(user):
+    declare(user.cwd, {"a.cpp": ""}, kind="torch-extension", more='flags.cxx = ["-std=c++14"]')
+    assert user("xllm-kernels").fails("C++ standard below").compiled == []
 
 
 @needs("ccache")

@@ -3,11 +3,13 @@
 import base64
 import http.server
 import os
+import select
 import subprocess
 import threading
 
 import pytest
-from support import snapshot, write
+from projects import cmake_project, wheel_of
+from support import KERNSMITH, snapshot, write
 from upstreams import commit, git
 
 from kernsmith.runtime.console import Console
@@ -83,6 +85,29 @@ def test_a_password_reaches_the_submodules_and_no_file(
     checkout(runner, "it", f"http://me:s3cr3t=@{private_host}/repo", "v1", work)
     stored = snapshot(work)
     assert stored["third/part/inner.h"] == b"inner" and b"s3cr3t" not in b"".join(stored.values())
+
+
+def test_a_terminal_shows_gits_prompt_and_no_spinner(user, repo, private_host):
+    ours, theirs = os.openpty()
+    command = [*KERNSMITH, "wheel", f"git+http://{private_host}/repo", "--arch=8.0"]
+    env = user.environment(
+        GIT_TERMINAL_PROMPT=None, GIT_ASKPASS=None, SSH_ASKPASS=None, no_proxy="127.0.0.1"
+    )
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen(
+        ["setsid", "--ctty", *command], cwd=user.cwd, env=env, **streams
+    ) as build:
+        screen = b""
+        while select.select([ours], [], [], 1.5 if b"Username" in screen else 60)[0]:
+            screen += os.read(ours, 4096)
+        build.terminate()
+    assert screen.decode().endswith(f"Username for 'http://{private_host}': ")
+
+
+def test_gits_refusal_of_anothers_checkout_is_shown(user):
+    commit(write(user.cwd, cmake_project("")))
+    planned = wheel_of(user, "--arch=8.0", "--dry-run", GIT_TEST_ASSUME_DIFFERENT_OWNER=1).ok()
+    assert "git refuses" in planned.err and "safe.directory" in planned.err
 
 
 def test_a_nested_submodule_is_relative_to_its_own_parent(runner, work, tmp_path):

@@ -2,7 +2,8 @@
 
 import shutil
 
-from projects import answer
+import pytest
+from projects import KERNEL, answer
 from support import REPO, append, declare, our_sources, write
 
 
@@ -27,6 +28,15 @@ def test_the_example_of_four_kinds(user, tmp_path):
     append(root / "scale.c", "int more;\n")
     again = user("build", "--arch=8.0", "--target=kernels", cwd=root)
     assert linked(again) == {"libscale.so", "libkernels.so"} and again.compiled == ["scale.c"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "codes"), [("8.0+PTX", ["sm_80", "compute_80"]), ("80-virtual", ["compute_80"])]
+)
+def test_relocatable_code_keeps_its_ptx(user, arch, codes):
+    declare(user.cwd, {"a.cu": KERNEL}, more="rdc = true")
+    assert user("build", f"--arch={arch}").ok().archs == {"one.so": codes}
+    user("inspect", "build/one.so", "--require-arch=9.0").ok()
 
 
 def test_paths_take_variables_packages_and_patterns(user, tmp_path):

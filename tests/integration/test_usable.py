@@ -8,7 +8,7 @@ from importlib.metadata import version as metadata_version
 
 import pytest
 from projects import answer, cmake_project, module, wheel_of
-from support import declare, snapshot, write
+from support import User, clean_env, declare, snapshot, write
 from upstreams import UV
 
 GPU = "gpu_library(gpu 80)\n"
@@ -86,14 +86,17 @@ BROKEN_WHEELS = {
 }
 
 
-def test_an_unusable_wheel_is_refused(user):
-    for what, (cmake, files, more, words) in BROKEN_WHEELS.items():
-        write(user.cwd, cmake_project(GPU + cmake, files, more))
-        wheel_of(user).fails(words)
-        assert not (user.cwd / "dist").exists(), what
+@pytest.mark.parametrize("what", BROKEN_WHEELS)
+def test_an_unusable_wheel_is_refused(user, what):
+    cmake, files, more, words = BROKEN_WHEELS[what]
+    write(user.cwd, cmake_project(GPU + cmake, files, more))
+    wheel_of(user).fails(words)
+    assert not (user.cwd / "dist").exists()
 
 
-def test_what_the_user_may_mean_gets_a_warning_that_names_the_file(user):
+@pytest.fixture(scope="module")
+def doubtful(toolkit, tmp_path_factory):
+    """A first build and a rerun of a wheel that has all that a user may mean."""
     cmake = """
         gpu_library(old 80)
         gpu_library(new 90)
@@ -105,18 +108,25 @@ def test_what_the_user_may_mean_gets_a_warning_that_names_the_file(user):
     """
     files = {"r.c": "int cudaFree(void*); int f(void) { return cudaFree(0); }", "s.c": "int s;"}
     files["small/__init__.py"] = "raise RuntimeError('0 active drivers')"
-    write(user.cwd, cmake_project(cmake, files))
-    for _ in range(2):
-        built = wheel_of(user, "--arch=8.0,9.0").ok()
-        for words in (
-            "libold.so lacks code for sm_90",
-            "libnew.so lacks code for sm_80",
-            "libruntime.so needs libcudart",
-            "libstack.so asks for an exec",
-            "s.c is compiled with -march=native",
-        ):
-            assert words in built.err
-        assert "not checked: import small: it needs a GPU" in built.out
+    root = write(tmp_path_factory.mktemp("doubtful") / "work", cmake_project(cmake, files))
+    user = User(root, clean_env() | {"CUDA_HOME": toolkit.home})
+    return [wheel_of(user, "--arch=8.0,9.0").ok() for _ in range(2)]
+
+
+@pytest.mark.xdist_group("doubtful")
+@pytest.mark.parametrize(
+    "words",
+    [
+        "libold.so lacks code for sm_90",
+        "libnew.so lacks code for sm_80",
+        "libruntime.so needs libcudart",
+        "libstack.so asks for an exec",
+        "s.c is compiled with -march=native",
+        "not checked: import small: it needs a GPU",
+    ],
+)
+def test_what_the_user_may_mean_gets_a_warning_that_names_the_file(doubtful, words):
+    assert all(words in each.text for each in doubtful)
 
 
 def test_a_wheel_that_calls_torch_is_pinned_to_it(user):
@@ -185,13 +195,15 @@ def test_clean_in_one_tree_leaves_another_that_shares_its_work_folder(user, tmp_
         assert [(each / "build/one.so").exists() for each in trees] == left
 
 
-def test_a_report_replaces_only_a_report_and_always_does(user):
-    declare(
-        user.cwd, {"a.c": "int a;"}, kind="c-library", more='[tool.kernsmith]\nreport = "r.json"'
-    )
-    before = snapshot(user.cwd)
+def test_a_report_replaces_only_a_report(user):
+    before = snapshot(declare(user.cwd, {"a.c": "int a;"}, kind="c-library"))
     user.run("kernsmith", "build-ex", "--report=pyproject.toml").fails("is not a report")
     assert snapshot(user.cwd) == before
+
+
+def test_a_run_with_a_wrong_setting_replaces_the_report(user):
+    more = '[tool.kernsmith]\nreport = "r.json"'
+    declare(user.cwd, {"a.c": "int a;"}, kind="c-library", more=more)
     for flags, status in (([], "ok"), (["--jobs=many"], "failed")):
         user.run("kernsmith", "build-ex", *flags)
         assert json.loads((user.cwd / "r.json").read_text())["status"] == status

@@ -105,6 +105,24 @@ def test_one_list_drives_everything(plan, user):
     clash.fails("$TORCH_CUDA_ARCH_LIST says 9.0a", "$CMAKE_ARGS says 8.0")
 
 
+def test_fastvideos_blackwell_kernels_and_its_release_settings(plan):
+    assert plan("--arch=10.0").ok().setting("arch") == "10.0a"
+    release = plan(
+        TORCH_CUDA_ARCH_LIST="9.0a;12.0a",
+        CMAKE_ARGS="-DCMAKE_CUDA_ARCHITECTURES=90a",
+        CMAKE_BUILD_PARALLEL_LEVEL=1,
+    ).ok()
+    env = release.step("Build the wheel")["env"]
+    assert (env["TORCH_CUDA_ARCH_LIST"], env["CMAKE_BUILD_PARALLEL_LEVEL"]) == ("9.0a;12.0a", "1")
+    assert defines(release)["CMAKE_CUDA_ARCHITECTURES"] == "90a"
+
+
+def test_condas_cmake_arguments_are_dropped(plan):
+    given = "-DCMAKE_AR=/conda/bin/x86_64-conda-linux-gnu-ar -DMINE=1"
+    chosen = defines(plan("--arch=8.0", CMAKE_ARGS=given, CONDA_PREFIX="/conda").ok())
+    assert "CMAKE_AR" not in chosen and chosen["MINE"] == "1"
+
+
 @pytest.mark.parametrize("form", ["-D{}:STRING=AUTO", "-D {}=AUTO", "-D{}='AUTO'", '"-D{}=AUTO"'])
 def test_the_users_define_wins(plan, form):
     planned = plan("--arch=9.0a", CMAKE_ARGS=form.format("FASTVIDEO_KERNEL_BUILD_TK")).ok()

@@ -82,8 +82,14 @@ def _units(elf: Elf, data: mmap.mmap) -> list[Unit]:
         ]
     if not elf.kind:
         return list(fatbin.parse(data, 0, len(data), strict=False))
-    section = elf.sections.get(".nv_fatbin") or elf.sections.get("__nv_relfatbin")
-    units = list(fatbin.parse(data, section[0], min(section[1], len(data)))) if section else []
+    linked, relocatable = (
+        list(fatbin.parse(data, span[0], min(span[1], len(data)))) if span else []
+        for span in map(elf.sections.get, (".nv_fatbin", "__nv_relfatbin"))
+    )
+    units = _with_ptx_of(relocatable[0], linked) if relocatable else linked
+    if relocatable and not any(unit.has_code for unit in units):
+        # The first is the project's own. NVIDIA's device runtime may follow, with every arch.
+        units = [unit for unit in relocatable if unit.archs == relocatable[0].archs]
     if any(unit.has_code for unit in units):
         return units
     # Some libraries, as cuFFT, keep their kernels as data, and load those that fit the GPU.
@@ -93,6 +99,15 @@ def _units(elf: Elf, data: mmap.mmap) -> list[Unit]:
     ]
     ptx_cuda = max((unit.ptx_cuda for unit in kept if unit.ptx_cuda), default=None)
     return [Unit(merge(a for unit in kept for a in unit.archs), True, ptx_cuda)] if kept else units
+
+
+def _with_ptx_of(relocatable: Unit, linked: list[Unit]) -> list[Unit]:
+    """A device link makes only cubins. For another GPU, the driver links the sources' own PTX."""
+    ptx = [each for each in relocatable.archs if each.ptx]
+    return [
+        unit if unit.ptx_cuda else Unit(unit.archs + ptx, unit.has_code, relocatable.ptx_cuda)
+        for unit in linked
+    ]
 
 
 def _arch_of_cubin(elf: Elf, data: mmap.mmap) -> Arch:

@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from kernsmith import arch
 from kernsmith.builders.pipeline import Environment
@@ -16,7 +15,7 @@ from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.toolchain.overlay import REAL_TOOLS
 
-Entry = dict[str, Any]
+Entry = step.Record
 
 
 @dataclass(frozen=True)

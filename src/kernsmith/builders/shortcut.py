@@ -9,7 +9,6 @@ import re
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from kernsmith import __version__
 from kernsmith.builders.build import Build
@@ -61,7 +60,8 @@ class Shortcut:
             tree = sorted(mirror.files(self._source, own).values())
             links = [os.readlink(path) for path in tree if os.path.islink(path)]
             version = git.ask(self._source, "describe", "--always", "--tags", "--long")
-            self._state = [tree, links, version]
+            programs = [path for path in tree if os.access(path, os.X_OK)]
+            self._state = [tree, links, programs, version]
         last = step.holds(self._record, disk) if self._source else {}
         is_same = last.get("key") == self._key(self._plan.toolchain)
         if not is_same or last["packages"] != _packages(last["packages"]):
@@ -104,7 +104,7 @@ class Shortcut:
         step.save(self._record, record)
 
 
-def _outside_inputs(steps: list[dict[str, Any]], work: str, disk: Disk) -> tuple[Files, Folders]:
+def _outside_inputs(steps: list[step.Record], work: str, disk: Disk) -> tuple[Files, Folders]:
     """What the build made or removed itself follows from these. Installed packages are outside."""
 
     def is_outside(path: str) -> bool:

@@ -107,21 +107,26 @@ class Survey:
         for path in read:
             self._add(path, scan=libraries is None)
         # These also cover `#include MACRO`, and the libraries that the driver adds.
-        whole = [os.path.abspath(path) for path in read]
+        whole = {os.path.abspath(path) for path in read}
         for root in roots:
             self._names |= {path[len(root) + 1 :] for path in whole if path.startswith(root + "/")}
         roots += _HEADER_FOLDERS if libraries is None else _LIBRARY_FOLDERS
         places = [(index, root, self._names) for index, root in enumerate(roots)]
         places += [(-1, folder, names) for folder, names in self._beside.items()]
-        used = {self._disk.signature(path)[3:] for path in read}
-        # Each file with a sought name that it didn't read, and that file's place in the search.
         found = [
             (f"{folder}/{name}", (index, name))
             for index, folder, names in places
             for name in self._look(folder, names)
-            if self._disk.signature(f"{folder}/{name}")[3:] not in used
         ]
-        self.rivals, self._places = [path for path, _ in found], {place for _, place in found}
+        by_inode = {self._disk.signature(path)[3:]: self.files[path] for path in read}
+        # The files with a sought name that it didn't read, and their places in the search.
+        self.rivals, self._places = list[str](), set[tuple[int, str]]()
+        for path, place in found:
+            if not (entry := by_inode.get(self._disk.signature(path)[3:])):
+                self.rivals.append(path)
+                self._places.add(place)
+            elif os.path.abspath(path) not in whole:
+                self.files[path] = entry  # gcc lists where a link leads, and that may change.
         # An old linker gives no account, so any library that it may have taken counts.
         self._unlisted += [] if read else self.rivals
         for path in self._unlisted:

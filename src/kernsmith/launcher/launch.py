@@ -5,14 +5,12 @@ import os
 import re
 import sys
 import time
-from typing import Any
 
 from kernsmith.launcher import inputs, slots, spawn, step
 from kernsmith.launcher.inputs import Disk
 from kernsmith.launcher.rewrite import rewrite
-from kernsmith.launcher.step import Step
+from kernsmith.launcher.step import Record, Step
 
-Record = dict[str, Any]
 INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one in its turn.
 _CMAKE_PROBE = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)"
 _FINGERPRINT = rb"kernsmith-fingerprint (\w+)\n"

@@ -2,7 +2,8 @@
 
 import os
 import re
-from typing import Any
+
+from kernsmith.launcher.step import Record
 
 _SAME_AS = {
     "-MMD": "-MD",  # It leaves out system headers, and torch's and CUDA's count as such.
@@ -14,7 +15,7 @@ _SAME_AS = {
 _ARCH_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
 
 
-def rewrite(argv: list[str], settings: dict[str, Any]) -> tuple[list[str], list[str]]:
+def rewrite(argv: list[str], settings: Record) -> tuple[list[str], list[str]]:
     """The new command, and a note on each change that shapes the result."""
     # CMake's install looks for the RUNPATH that it asked for, so a link keeps its paths.
     is_link = "-c" not in argv and any("-rpath" in word for word in argv)

@@ -4,10 +4,14 @@ import marshal
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from kernsmith.launcher.inputs import Disk, Survey, digest
 
+TYPE_CHECKING = False  # Importing typing would add a tenth to the launcher's time.
+if TYPE_CHECKING:
+    from typing import Any
+
+Record = dict[str, "Any"]
 # What compilers and linkers take from the environment.
 _VARIABLES = """
     CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_RUN_PATH COMPILER_PATH GCC_EXEC_PREFIX
@@ -41,7 +45,7 @@ def parse_depfile(text: str, is_escaped: bool = True) -> list[str]:
     return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]
 
 
-def load(path: str) -> dict[str, Any]:
+def load(path: str) -> Record:
     """A missing or damaged record only means doing the work again."""
     try:
         with open(path, "rb") as file:
@@ -50,13 +54,13 @@ def load(path: str) -> dict[str, Any]:
         return {}
 
 
-def save(path: str, record: dict[str, Any]) -> None:
+def save(path: str, record: Record) -> None:
     with open(partial := f"{path}.{os.getpid()}", "wb") as file:
         file.write(marshal.dumps(record))
     os.replace(partial, path)
 
 
-def holds(path: str, disk: Disk) -> dict[str, Any]:
+def holds(path: str, disk: Disk) -> Record:
     """The record at `path`, if its inputs are as they were."""
     record = load(path)
     before = dict(record.get("files", {}))
@@ -87,7 +91,7 @@ class Step:
     def sources(self) -> list[str]:
         return [word for word in self.argv if re.search(r"^[^-].*\.(c|cc|cpp|cxx|cu|hip)$", word)]
 
-    def last_run(self, disk: Disk) -> dict[str, Any]:
+    def last_run(self, disk: Disk) -> Record:
         """Its record, if running it again would give the same."""
         record = holds(self.record, disk)
         return record if record.get("key") == self.key else {}

@@ -28,18 +28,18 @@ def out_of_memory() -> Cause:
 
 
 _ERROR = re.compile(
-    r"\b(error|fatal)\b( #[\w-]+)? *:|undefined reference|cannot find -l|^\s*CMake Error"
+    r"\b(error|fatal)\b( #[\w-]+)? *:|undefined reference|^\s*CMake Error"
     r"|^[\w.]+(Error|Exception): |No solution found|^critical "
-    r"|truncated to fit|recompile with -fPIC"
-    r"|multiple definition of|^make.*\*\*\*"
+    r"|truncated to fit|multiple definition of|^make.*\*\*\*"
+    r"|^\s*(\S*[/-])?ld(\.\w+)?: (?!.*: in function|NOTE|skipping)"
 )
 # A setup.py that asks git for a version prints the first, and goes on.
 _HARMLESS = re.compile(r"fatal: (not a git repo|No names found)|\bwarning\b ?[:#]|Warning: ")
 _FAILED_EDGE = re.compile(r"^\s*FAILED: (?:\[code=\d+\] )?(.+?)\s*$")
 # Output with none of these is skipped unread, which keeps gigabytes cheap.
 _HINTS = (
-    "rror|fatal|FAILED|illed|signal|undefined|cannot find|Exception|No s|quota|memory|critical"
-    "|truncated|-fPIC|multiple def|***"
+    "rror|fatal|FAILED|illed|signal|undefined|ld: |/ld.|Exception|No s|quota|memory|critical"
+    "|truncated|multiple def|***"
 ).split("|")
 _CONTEXT_LINES = 5
 

@@ -62,4 +62,5 @@ def _is_same(source: str, copy: str) -> bool:
     if os.path.islink(source) or os.path.islink(copy):
         return all(map(os.path.islink, (source, copy))) and os.readlink(source) == os.readlink(copy)
     filecmp.clear_cache()  # It goes by size and mtime.
-    return os.path.isfile(copy) and filecmp.cmp(source, copy, shallow=False)
+    has_mode = os.path.isfile(copy) and os.stat(source).st_mode == os.stat(copy).st_mode
+    return has_mode and filecmp.cmp(source, copy, shallow=False)
