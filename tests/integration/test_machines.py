@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -146,6 +147,13 @@ def test_a_user_id_with_no_account(user, tmp_path):
     )
     for command in ("build-ex", "clean"):
         user.run(*stranger, *KERNSMITH, command, **unset, TMPDIR=tmp_path).ok()
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no /dev/shm")
+def test_a_work_folder_in_shared_memory(user):
+    declare(user.cwd, {"a.c": "int a;"}, kind="c-library")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        assert user("build-ex", f"--work-dir={folder}", "--offline").ok().compiled == ["a.c"]
 
 
 def system_python(prefix):

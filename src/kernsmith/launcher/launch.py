@@ -12,7 +12,8 @@ from kernsmith.launcher.rewrite import rewrite
 from kernsmith.launcher.step import Record, Step
 
 INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one in its turn.
-_CMAKE_PROBE = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)"
+# Outputs that are no part of the build: a stream, or one of CMake's probes.
+_NO_RESULT = r"^/dev/(fd/)?[^/]+$|CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)"
 _FINGERPRINT = rb"kernsmith-fingerprint (\w+)\n"
 _EDITED, _KILLED = 75, (137, 143)  # Exit statuses.
 _RECACHE = {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"}
@@ -27,7 +28,7 @@ def main(*arguments: str) -> int:
     os.environ[INSIDE] = "1"
     argv, notes = (argv, []) if target else rewrite(argv, settings)
     this = Step(folder, identity, argv, os.getcwd())
-    if not this.written or this.output.startswith("/dev/") or re.search(_CMAKE_PROBE, this.output):
+    if not this.written or re.search(_NO_RESULT, this.output):
         os.execvp(argv[0], argv)
 
     # torch compiles one file at a time when it has no ninja, and only the link needs the objects.
