@@ -11,11 +11,10 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
-from kernsmith.runtime import storage
+from kernsmith.runtime import process, storage
 
-UV = find_uv_bin()
+UV = str(process.own_program("uv"))
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernsmith-tests"
 
 

@@ -29,8 +29,14 @@ def spawn(argv: list[str], env: dict[str, str], log: str = "", stop: str = "") -
         setsigdef=(_SIGPIPE, _SIGXFSZ),
         **group,  # type: ignore[arg-type]
     )
+
+    def kill_if_stopped(*_: object) -> None:
+        # The alarm may be handled just after the child has gone.
+        if os.path.exists(stop) and os.path.exists(f"/proc/{child}"):
+            os.killpg(child, _SIGTERM)
+
     if stop:
-        _signal.signal(_SIGALRM, lambda *_: os.killpg(child, _SIGTERM * os.path.exists(stop)))
+        _signal.signal(_SIGALRM, kill_if_stopped)
         _signal.setitimer(_signal.ITIMER_REAL, 1, 0.5)
     _, status, usage = os.wait4(child, 0)
     _signal.setitimer(_signal.ITIMER_REAL, 0)
