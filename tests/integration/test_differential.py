@@ -42,6 +42,10 @@ def source(name, value):
     return SOURCE.format(name=name, value=value, **uses)
 
 
+class Differs(AssertionError):
+    pass
+
+
 class Edits(RuleBasedStateMachine):
     """What happens to any tree."""
 
@@ -81,7 +85,9 @@ class Edits(RuleBasedStateMachine):
         clean = self.build(*flags, KERNSMITH_CACHE="none")
         shutil.rmtree(self.root)
         aside.rename(self.root)
-        assert incremental == clean
+        if incremental != clean:
+            raise Differs(incremental, clean)
+        return str(clean)
 
     def build(self, *flags, **env):
         paths = {name: value and self.root / value for name, value in self.env.items()}
@@ -208,35 +214,41 @@ class Wheel(Edits):
         write(self.root, cmake_project(cmake, pyproject=defines))
 
 
+class Enough(BaseException):
+    pass
+
+
 def explore(machine, user, tmp_path, steps):
-    runs, numbers = [], itertools.count()
+    """Make that many comparisons, in short runs, since hypothesis gives each only some rules."""
+    made, runs, trees = itertools.count(), itertools.count(), set()
+
+    class Counted(machine):
+        def compare(self, *flags):
+            if self.root.parent.name == "idle":
+                return
+            if next(made) >= steps:
+                raise Enough
+            trees.add(super().compare(*flags))
 
     def start():
-        runs.append(machine(user, tmp_path / f"run{next(numbers)}"))
-        return runs[-1]
+        # A batch's first example is the simplest, one rule again and again, so it builds nothing.
+        folder = tmp_path / str(next(runs)) / ("run" if next(tries) else "idle")
+        return Counted(user, folder)
 
     chosen = settings(
-        max_examples=10_000,
-        stateful_step_count=min(steps, 50),
+        max_examples=9,  # From 10 on, it begins with more such simple ones.
+        stateful_step_count=min(steps, 20),
         deadline=None,
         database=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-
-    class Enough(BaseException):
-        pass
-
-    compare = machine.compare
-
-    def counted(self, *flags):
-        if sum(run.steps for run in runs) >= steps:
-            raise Enough
-        compare(self, *flags)
-
-    machine = type(machine.__name__, (machine,), {"compare": counted})
     with pytest.raises(Enough):
-        run_state_machine_as_test(seed(SEED)(start), settings=chosen)
+        for batch in itertools.count():
+            tries = itertools.count()
+            run_state_machine_as_test(seed(SEED * 1000 + batch)(start), settings=chosen)
+    print(f"{steps} steps gave {len(trees)} different results")
+    assert len(trees) > 1
 
 
 @pytest.mark.parametrize(("machine", "steps"), list(zip([Targets, Wheel], STEPS, strict=True)))
@@ -272,5 +284,5 @@ def test_it_fails_without_any_one_mechanism(user, tmp_path, mechanism):
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
     user.env["PYTHONPATH"] = tmp_path / "src"
-    with pytest.raises(AssertionError, match=r"assert \{.*==|incremental == clean"):
-        explore(Targets, user, tmp_path, 200)
+    with pytest.raises(Differs):
+        explore(Targets, user, tmp_path, 400)

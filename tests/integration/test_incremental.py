@@ -62,11 +62,11 @@ def test_a_source_that_changes_during_its_compile_never_reaches_the_cache(user, 
     """
     user.env["CC"] = script(tmp_path / "cc", swap)
     target(user, "int entry(void) { return 1; }", swap="")
-    assert "a.c changed while" in user("build-ex").ok().err
+    warnings = user("build-ex").ok().err
     (user.cwd / "swap").unlink()
     assert built(user) == 1
     user("clean").ok()
-    assert built(user) == 1
+    assert built(user) == 1 and "a.c changed while" in warnings
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_file_that_a_link_reads(user, flag):
     ("name", "when", "first"),
     [
         pytest.param("a.c", 1_000_000_000, [], id="the same size and mtime"),
-        pytest.param("a.c", 1, ["--target=other"], id="older, and another target is built"),
+        pytest.param("a.c", 1, ["--target=other"], id="older, after a build of another target"),
         pytest.param("env/site-packages/torch/v.h", 1, [], id="older, in site-packages"),
     ],
 )
@@ -109,10 +109,10 @@ def test_an_edit_that_no_time_stamp_shows(user, name, when, first):
     files = {"env/site-packages/torch/v.h": "#define V 1", "b.c": "int b;"}
     target(user, ENTRY.replace("V;", "V * 1;"), more, **files)
     assert built(user) == 1
-    settled(user.cwd, {name: (user.cwd / name).read_text().replace("1", "2")}, when)
     if first:
         write(user.cwd, {"b.c": "int c;"})
         user("build-ex", *first).ok()
+    settled(user.cwd, {name: (user.cwd / name).read_text().replace("1", "2")}, when)
     assert built(user) == 2
 
 

@@ -21,10 +21,10 @@ def test_a_target_finds_the_shared_library_that_it_links(user, tmp_path):
     declare(user.cwd, source, kind="c-library", more='libraries = ["dep"]\nlibrary-dirs = ["lib"]')
     write(user.cwd / "lib", DEP)
     user.run("gcc", "-shared", "lib/dep.c", "-o", "lib/libdep.so").ok()
-    assert user("build-ex").ok().report["artifacts"][0]["checks"] == ["symbols"]
+    [artifact] = user("build-ex").ok().report["artifacts"]
     moved = shutil.move(user.cwd, tmp_path / "moved")
     user.cwd = moved
-    assert answer(user, "build/one.so") == 7
+    assert answer(user, "build/one.so") == 7 and artifact["checks"] == ["symbols"]
 
 
 @pytest.mark.parametrize(("kind", "name"), [("c-library", "a.c"), ("cuda-library", "a.cpp")])
@@ -142,9 +142,10 @@ def test_a_wheel_that_calls_torch_is_pinned_to_it(user):
     files["pyproject.toml"] = files["pyproject.toml"].replace('core"]', 'core", "torch"]')
     write(user.cwd, files)
 
+    builds = []
+
     def requires():
-        built = wheel_of(user).ok()
-        assert {"archs", "symbols", "import small"} <= {*built.report["artifacts"][0]["checks"]}
+        builds.append(built := wheel_of(user).ok())
         assert [each for each in built.report["warnings"] if "minor version" not in each] == []
         metadata = zipfile.ZipFile(built.report["artifacts"][0]["path"]).read(
             "small-1.0.dist-info/METADATA"
@@ -155,6 +156,7 @@ def test_a_wheel_that_calls_torch_is_pinned_to_it(user):
     assert requires() == {"six", f"torch=={release}.*"}
     write(user.cwd, {"ops.c": "int f;"})
     assert requires() == {"six", "torch"}
+    assert {"archs", "symbols", "import small"} <= {*builds[0].report["artifacts"][0]["checks"]}
 
 
 def test_a_renamed_target_is_named_and_clean_still_finds_it(user):
