@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -18,6 +19,7 @@ from support import (
     ex_tree,
     needs,
     nox_session,
+    script,
     snapshot,
     wait_until,
     write,
@@ -129,6 +131,27 @@ def in_mount_namespace(user):
     if user.run("unshare", "-rm", "mount", "-t", "tmpfs", "none", user.cwd).status:
         pytest.skip("this machine allows no private mounts")
     return lambda code: user.run("unshare", "-rm", "sh", "-c", code)
+
+
+@needs("unshare")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it takes two cores")
+@pytest.mark.parametrize(
+    ("cap_mib", "peak_mib", "at_once"), [(1500, 1, [1, 2]), (2100, 1100, [2, 1])]
+)
+def test_measured_peaks_take_the_place_of_the_guess(
+    user, in_mount_namespace, tmp_path, cap_mib, peak_mib, at_once
+):
+    """The guess is 1 GiB for each compiler."""
+    hold = f"{sys.executable} -Sc 'import time; a = b\"1\" * ({peak_mib} << 20); time.sleep(1)'"
+    counted = f'case "$*" in *" -c "*) echo in >> log; {hold}; echo out >> log ;; esac'
+    user.env["CC"] = script(tmp_path / "cc", f'{counted}; exec gcc "$@"')
+    write(tmp_path, {"meminfo": f"MemTotal: {cap_mib << 10} kB"})
+    build = f"mount --bind {tmp_path}/meminfo /proc/meminfo && kernsmith build --offline"
+    for number, wanted in enumerate(at_once):
+        files = {f"{name}.c": f"int {name}{number};" for name in "ab"}
+        write(declare(user.cwd, files, kind="c-library"), {"log": ""})
+        in_mount_namespace(build).ok()
+        assert (user.cwd / "log").read_text().split()[:2].count("in") == wanted
 
 
 @needs("unshare")

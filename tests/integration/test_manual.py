@@ -5,11 +5,18 @@ import shutil
 import sys
 
 import pytest
-from support import REPO
+from support import REPO, virtualenv
+from upstreams import UV
 
 
 @pytest.mark.slow
-def test_the_tutorial(user):
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_tutorial(user, tmp_path, origin):
+    source = f"git+{REPO.as_uri()}"
+    if origin == "wheel":
+        user.run(UV, "build", "--out-dir", tmp_path / "dist", REPO).ok()
+        [source] = tmp_path.glob("dist/*.whl")
+    user.env["PATH"] = f"{virtualenv(tmp_path / 'venv', source).parent}:{user.env['PATH']}"
     blocks = re.findall(r"(?s)```sh\n(.*?)```", (REPO / "docs/tutorial.md").read_text())
     user.run("bash", "-ec", "".join(blocks)).ok()
     assert (user.cwd / "build/twice.so").is_file()

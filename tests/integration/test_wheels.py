@@ -243,7 +243,9 @@ def test_our_wheel_for_rocm(user):
 def test_real_fastvideo_0_2_6(user, tmp_path):
     python = virtualenv(tmp_path / "target", "torch", "numpy")
     flags = [f"--repo={upstreams.fastvideo()}", "--ref=v0.2.6", "--arch=9.0a", f"--python={python}"]
-    assert list(user("fastvideo-kernel", *flags).ok().archs.values()) == [["sm_90a"]]
+    built = user("fastvideo-kernel", *flags).ok()
+    assert list(built.archs.values()) == [["sm_90a"]]
+    assert [each for each in built.report["warnings"] if "minor version" not in each] == []
     stub = user.cwd / ".kernsmith/fastvideo_kernel/cuda/no-driver"
     # The package's own __init__ starts Triton, which needs a GPU.
     [folder] = tmp_path.glob("target/lib/*/site-packages/fastvideo_kernel/_C")

@@ -66,12 +66,19 @@ def describe(spec: Any) -> dict[str, Any]:
     return {"sources": sources, "own_codes": re.findall(r"code=(sm_\w+)", flags)}
 
 
+def leave() -> None:
+    sys.stdout.flush()
+    os._exit(0)  # Taking torch down would take a second.
+
+
 def main() -> None:
     request = json.loads(Path(sys.argv.pop(1)).read_text())
     if "find" in request:
         site.addsitedir(os.getcwd())
         missing = unfound(request["find"])
-        sys.exit(f"error: FlashInfer finds no prebuilt {missing[0]}" if missing else 0)
+        if missing:
+            sys.exit(f"error: FlashInfer finds no prebuilt {missing[0]}")
+        leave()
     sys.path[0] = os.getcwd()
     aot, core = map(importlib.import_module, ("flashinfer.aot", "flashinfer.jit.core"))
     build = aot.build_jit_specs
@@ -89,7 +96,7 @@ def main() -> None:
             build(chosen, *args, **kwargs)
         answer["ops"] = {spec.name: describe(spec) for spec in chosen}
         Path(request["answer"]).write_text(json.dumps(answer))
-        sys.exit(0)
+        leave()
 
     vars(aot)["build_jit_specs"] = prepare_chosen
     aot.main()

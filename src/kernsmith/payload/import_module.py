@@ -1,6 +1,7 @@
 """Import each extension module named by its path, after torch if this Python has it."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -11,4 +12,5 @@ for path in sys.argv[1:]:
     spec = importlib.util.spec_from_file_location(Path(path).name.partition(".")[0], path)
     assert spec and spec.loader, f"{path} is not named like an extension module"
     spec.loader.exec_module(importlib.util.module_from_spec(spec))
-    print(f"imported {spec.name}")
+    print(f"imported {spec.name}", flush=True)
+os._exit(0)  # Taking torch down would take a second.
