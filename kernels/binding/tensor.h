@@ -36,8 +36,9 @@ class Object {
   PyObject* object_;
 };
 
-// Names and torch's objects are looked up once: doing that in each call would cost more than the launch.
-#define KS_ONCE(expression) ([] { static PyObject* const kept = Py_NewRef(Object(expression)); return kept; }())
+// Names and torch's objects are looked up once: in each call, that would cost more than a launch.
+#define KS_ONCE(expression) \
+  ([] { static PyObject* const kept = Py_NewRef(Object(expression)); return kept; }())
 #define KS_NAME(text) KS_ONCE(PyUnicode_InternFromString(text))
 #define KS_TORCH(text) KS_ONCE(PyObject_GetAttrString(Object(PyImport_ImportModule("torch")), text))
 
@@ -55,7 +56,8 @@ class Tensor {
     if (!PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(KS_TORCH("Tensor")))) {
       fail(PyExc_TypeError, "%s must be a torch.Tensor, not %R", name, Py_TYPE(object));
     }
-    const Object shape = attribute(object, KS_NAME("shape")), steps = call(object, KS_NAME("stride"));
+    const Object shape = attribute(object, KS_NAME("shape"));
+    const Object steps = call(object, KS_NAME("stride"));
     if (PyTuple_Size(shape) != dims) {
       fail(PyExc_ValueError, "%s must have %d dimension(s), not shape %S", name, dims, +shape);
     }

@@ -19,7 +19,7 @@ static size_t runs_bytes(const Experts& args) {
   return experts_sort::run_count(args, experts_mma::Narrow::kTokens) * sizeof(Run);
 }
 
-// In the scratch memory: activations (pairs, I), results (pairs, H), then the sort's runs and indices.
+// The scratch holds activations (pairs, I), results (pairs, H), then the sort's runs and rows.
 size_t scratch_bytes(const Experts& args) {
   const size_t pairs = args.tokens * args.top_k;
   return pairs * (args.inner + args.hidden) * 2 + runs_bytes(args) +
@@ -38,7 +38,8 @@ class Grouped {
     runs_ = reinterpret_cast<Run*>(results + pairs * hidden);
     int* indices = reinterpret_cast<int*>(runs_ + runs_bytes(args) / sizeof(Run));
     order_ = {indices + 2 * pairs, indices, indices + pairs};
-    up_ = {args.w13, args.x, activations, order_.starts, order_.tokens, experts, inner, hidden, true};
+    up_ = {args.w13, args.x, activations, order_.starts, order_.tokens,
+           experts,  inner,  hidden,      true};
     down_ = {args.w2, activations, results, order_.starts, nullptr, experts, hidden, inner, false};
   }
 
@@ -59,7 +60,8 @@ class Grouped {
         !describe_matrix(w2, args_.w2, args_.experts * args_.hidden, args_.inner, kBoxRows)) {
       return false;
     }
-    return around([&](const Product& p) { experts_hopper::start<T>(p.gated ? w13 : w2, p, stream_); });
+    return around(
+        [&](const Product& p) { experts_hopper::start<T>(p.gated ? w13 : w2, p, stream_); });
   }
 
   template <class Layout>
@@ -71,7 +73,8 @@ class Grouped {
       return false;
     }
     order_.runs = runs_, order_.longest_run = Layout::kTokens;
-    return around([&](const Product& p) { experts_mma::start<T, Layout>(p, runs_, runs, stream_); });
+    return around(
+        [&](const Product& p) { experts_mma::start<T, Layout>(p, runs_, runs, stream_); });
   }
 
   template <class Multiply>

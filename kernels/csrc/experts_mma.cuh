@@ -59,7 +59,8 @@ struct Loader {
       const int within = at % 8 / 2 * 8 + at % 32 / 8 * 2 + at % 2;
       const int feature = first_feature + (p.gated ? at / 64 : at / 32) * 32 + within;
       const int64_t matrix = p.gated ? run.expert * int64_t(2) + half : run.expert;
-      rows[pass] = p.weights + (matrix * p.features + min(feature, p.features - 1)) * p.depth + column;
+      rows[pass] =
+          p.weights + (matrix * p.features + min(feature, p.features - 1)) * p.depth + column;
     }
   }
 
@@ -125,7 +126,8 @@ __device__ inline void multiply(const Product& p, const Run& run, int first_feat
         await_copies<L::kStages - 2>();
         __syncthreads();
         writing = reading;
-        reading = reading + L::kStageBytes == shared + L::kSharedBytes ? shared : reading + L::kStageBytes;
+        reading = reading + L::kStageBytes == shared + L::kSharedBytes ? shared
+                                                                       : reading + L::kStageBytes;
       }
       fetch(reading, (step + 1) % kSteps);
 #pragma unroll

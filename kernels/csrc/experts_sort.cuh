@@ -22,7 +22,7 @@ struct Order {
   int longest_run;
 };
 
-// Each expert gets one more than its whole runs, so that it needs to know only where its rows start.
+// Each expert gets one more than its whole runs, so it needs to know only where its rows start.
 static int run_count(const Experts& args, int longest_run) {
   return args.tokens * args.top_k / longest_run + args.experts;
 }
@@ -60,7 +60,8 @@ static __global__ void __launch_bounds__(kSortThreads) sort(Experts args, Order 
   const int parts = max(1, ceil_div(end - start, longest));
   const int share = ceil_div(ceil_div(end - start, parts), 16) * 16;
   // Ids out of range leave runs at the end that no expert needs.
-  const int stop = expert == gridDim.x - 1 ? pairs / longest + gridDim.x : end / longest + expert + 1;
+  const int stop =
+      expert == gridDim.x - 1 ? pairs / longest + gridDim.x : end / longest + expert + 1;
   for (int run = threadIdx.x; first + run < stop; run += kSortThreads) {
     const int row = start + min(run, parts) * share;
     order.runs[first + run] = {int(expert), row, max(0, min(share, end - row))};

@@ -63,10 +63,13 @@ __global__ void __launch_bounds__(kThreads) sorted_top_k_softmax(Routing args) {
   float4 fours[Held / 4];
   const auto load = [&](auto four) {
 #pragma unroll
-    for (int j = 0; j < Held / 4; ++j) fours[j] = four(row.start / 4 + min(j * Lanes + row.lane, last_four));
+    for (int j = 0; j < Held / 4; ++j) {
+      fours[j] = four(row.start / 4 + min(j * Lanes + row.lane, last_four));
+    }
   };
   const uint2* halves = static_cast<const uint2*>(args.logits);
-  if (args.dtype == kFp32) load([&](int64_t i) { return static_cast<const float4*>(args.logits)[i]; });
+  const float4* floats = static_cast<const float4*>(args.logits);
+  if (args.dtype == kFp32) load([&](int64_t i) { return floats[i]; });
   else if (args.dtype == kBf16) load([&](int64_t i) { return widen4<Bf16>(halves[i]); });
   else load([&](int64_t i) { return widen4<Fp16>(halves[i]); });
 
@@ -119,7 +122,9 @@ __global__ void __launch_bounds__(kThreads) sorted_top_k_softmax(Routing args) {
   }
 #pragma unroll
   for (int slot = 0; slot < kSlots; ++slot) {
-    if (slot * Lanes + row.lane < top_k) won_key[slot] = to_key(logit_at(args, row.start + won_id[slot]));
+    if (slot * Lanes + row.lane < top_k) {
+      won_key[slot] = to_key(logit_at(args, row.start + won_id[slot]));
+    }
   }
   write_softmax(args, row, won_key, won_id, __shfl_sync(0xffffffffu, won_key[0], 0, Lanes));
 }
