@@ -240,3 +240,9 @@ def test_someone_elses_folder_is_not_taken_for_work(user, tree):
     write(tree, {"w/build_ex/venv/precious": ""})
     user("build-ex", "--work-dir=w").fails("didn't make")
     assert (tree / "w/build_ex/venv/precious").exists()
+
+
+def test_text_that_the_locale_cannot_hold(user):
+    declare(user.cwd, {"a.c": "int a;\n"}, kind="c-library", more='defines = ["NAME=café"]')
+    user("build", LC_ALL="C", PYTHONUTF8=0, PYTHONCOERCECLOCALE=0).fails("PYTHONUTF8=1")
+    user("build", LC_ALL="C", PYTHONUTF8=1).ok()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kernsmith.builders.build import Build, Prepared
-from kernsmith.errors import KernsmithError, from_os_error
+from kernsmith.errors import KernsmithError, MachineError, from_os_error
 from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
 from kernsmith.runtime.report import Report, check_replaceable, is_stream
@@ -98,6 +98,9 @@ def running(recipe: Recipe, request: Request) -> Iterator[Build]:
         report.status = "planned"
     except OSError as error:
         failure = from_os_error(error)
+    except UnicodeEncodeError as error:
+        problem = f"this locale's {error.encoding} can't hold {error.object[error.start]!a}"
+        failure = MachineError(problem, "Set PYTHONUTF8=1, or choose a UTF-8 locale.")
     except BaseException as error:
         failure = error
 

@@ -74,10 +74,10 @@ def select(
     wanted = options.target or [name for name, target in known.items() if target.kind in kinds]
     if not (known and wanted):
         raise SettingError(
-            f"{root} has no {tree}, "
-            f"and declares no {' or '.join(kinds) if or_bundled else 'target'}",
-            "Point --root at the folder that holds ex_engine/, or declare a target "
-            "under [tool.kernsmith.targets].",
+            f"{root} declares no {' or '.join(kinds) if or_bundled else 'target'}, "
+            f"and has no {tree}",
+            "Declare one under [tool.kernsmith.targets] in pyproject.toml, or point --root at "
+            "the folder that does, or that holds ex_engine/.",
         )
     chosen = declarations.with_dependencies(wanted, known)
     declarations.check_outputs(known.values())
