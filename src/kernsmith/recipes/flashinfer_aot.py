@@ -39,6 +39,7 @@ class Aot:
             "FLASHINFER_WORKSPACE_BASE": str(self.work),
             "FLASHINFER_BUILD_NO_PIP": "1",
             "BUILD_NVEP": os.environ.get("BUILD_NVEP", "0"),
+            "PYTHONDONTWRITEBYTECODE": "",  # Or the checks would compile torch's Python again.
             "PYTHONHASHSEED": "0",  # Upstream orders its arch flags by a set.
             **({"FLASHINFER_NO_DOWNLOAD": "1"} if environment.options.offline else {}),
         }
