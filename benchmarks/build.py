@@ -243,7 +243,8 @@ def matrix(bench: Bench) -> Iterator[Row]:
     flags = ["kernels-wheel", "--cache=ccache", "--arch=8.9"]
     first, whole = bench.build(tree, *flags)
     seconds, report = bench.build(tree, *flags, f"--python={other}")
-    compiled = f"compiles {report['cache']['misses']} of {whole['cache']['misses']} files"
+    files = whole["cache"]["hits"] + whole["cache"]["misses"]
+    compiled = f"compiles {report['cache']['misses']} of {files} files"
     yield (
         "kernels_wheel, a second Python",
         f"{seconds:.1f} s",

@@ -12,7 +12,7 @@ from kernsmith.runtime.runner import Runner
 _SLOW_SECONDS = 30
 _LIGHTER_HEADERS = (  # The `headers` rows of benchmarks/build.py measure this.
     "A small .cu file compiles about 5x faster with ATen's per-operator headers in its place, "
-    "and 20x with torch/csrc/stable's."
+    "and 14x with torch/csrc/stable's."
 )
 
 
