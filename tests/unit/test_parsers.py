@@ -13,6 +13,7 @@ from kernsmith import arch
 from kernsmith.arch import Arch, Version
 from kernsmith.artifacts import fatbin as fatbins
 from kernsmith.artifacts.wheelfile import amended
+from kernsmith.builders import project
 from kernsmith.errors import SettingError
 from kernsmith.launcher.step import parse_depfile
 from kernsmith.python import interpreter, requirements
@@ -290,3 +291,11 @@ def test_metadata_gains_one_pin_and_loses_nothing(needs, body):
     assert requirements.pinned_torch(after.get_all("Requires-Dist")) == "2.8"
     assert requirements.pinned_torch(needs) == ""
     assert (after["Version"], after.get_payload()) == ("1+x", body)
+
+
+def test_one_process_sees_each_edit_and_no_other_callers_settings(tmp_path):
+    for jobs in (1, 2):
+        (tmp_path / "pyproject.toml").write_text(f"[tool.kernsmith]\njobs = {jobs}\n")
+        assert config.load(tmp_path) == {"jobs": jobs}
+    assert "mine" in project.known({"mine": {"requires": ["six"]}})
+    assert "mine" not in project.known({})

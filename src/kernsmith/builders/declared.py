@@ -190,9 +190,10 @@ def _publish(build: Build, flags: Flags) -> None:
 
 
 def _warn_of_orphans(build: Build, options: DeclaredOptions) -> None:
+    if not (others := build.ledger.entries.keys() - {each.path for each in build.report.artifacts}):
+        return
     outputs = {build.output_dir / each.output for each in selection.declared_in(options).values()}
-    outputs |= {Path(each.path) for each in build.report.artifacts}
-    for path in map(Path, build.ledger.entries):
+    for path in map(Path, sorted(others)):
         if path.is_relative_to(build.output_dir) and path not in outputs and path.exists():
             build.runner.warn(
                 f"no target builds {path} any more. Delete it, or run `kernsmith clean`"

@@ -67,7 +67,7 @@ def normal(name: str) -> str:
 
 def known(users: object) -> dict[str, config.Table]:
     """kernsmith's table of projects, with the user's on top."""
-    projects = config.read_toml(Path(config.__file__).with_name("projects.toml"))
+    projects = dict(config.read_toml(Path(config.__file__).with_name("projects.toml")))
     for name, value in config.table(users, "tool.kernsmith.projects").items():
         where = f"tool.kernsmith.projects.{name}"
         table = config.table(value, where, ("env", "requires"))

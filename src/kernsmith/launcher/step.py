@@ -27,8 +27,8 @@ PARTIAL = ".partial"
 
 def variables() -> dict[str, str]:
     """Without nvcc's thread count, which changes no result."""
-    values = {name: os.environ.get(name, "") for name in _VARIABLES.split()}
-    values = {name: re.sub(r"\s*--threads=\d+", "", value) for name, value in values.items()}
+    names = filter(os.environ.get, _VARIABLES.split())
+    values = {name: re.sub(r"\s*--threads=\d+", "", os.environ[name]) for name in names}
     return {name: value for name, value in values.items() if value}
 
 

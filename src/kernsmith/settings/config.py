@@ -4,6 +4,7 @@ import codecs
 import difflib
 import sys
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,17 @@ _PROJECT_MARKS = ("ex_engine/csrc", "ex_engine/xllm_kernels", "ci/install_cccl.s
 
 
 def read_toml(path: Path) -> Table:
+    """Callers share the result, so they must not change it."""
+    return _parsed(path, path.read_bytes())
+
+
+@lru_cache(maxsize=8)
+def _parsed(path: Path, data: bytes) -> Table:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    data = path.read_bytes()
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         # Floats stay text, or `cuda-version = 12.10` would read as 12.1.
