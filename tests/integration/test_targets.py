@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from support import append, declare, needs, our_sources, python_with_torch, write
+from support import append, declare, needs, our_sources, python_with_torch, script, write
 
 KERNEL = "__global__ void k(int* x) { *x = 1; }\n"
 HOPPER_ONLY = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }\n'
@@ -184,6 +184,27 @@ def test_another_torch_rebuilds_and_a_module_that_cannot_import_fails(user, smal
     assert user("xllm-kernels").ok().compiled == ["m.cpp"]
     write(user.cwd, {"m.cpp": MODULE.replace("BODY", "absent()")})
     user("xllm-kernels").fails("undefined symbol", "A symbol or a library is missing", "stale")
+
+
+def test_a_header_is_precompiled_once_and_an_edit_takes_it(user, small_torch, tmp_path):
+    write(small_torch("2.1.0+vendor", "13.0"), {"include/torch/extension.h": "#pragma once\n"})
+    source = "#include <torch/extension.h>\n" + MODULE.replace("BODY", "")
+    declare(user.cwd, {"m.cpp": source}, "tiny", "torch-extension")
+    calls, included = tmp_path / "calls", tmp_path / "included"
+    compiler = f"""
+        case "$*" in
+          *c++-header*) echo header >> "{calls}"; sleep 3;;
+          *"-c m.cpp"*) exec g++ -H "$@" 2> "{included}";;
+        esac
+        exec g++ "$@"
+    """
+    user.env["CXX"] = script(tmp_path / "g++", compiler)
+    assert "in the background" in user("xllm-kernels").ok().out
+    user("xllm-kernels", "--pch").ok()
+    append(user.cwd / "m.cpp", "int edited;\n")
+    assert user("xllm-kernels").ok().compiled == ["m.cpp"]
+    assert calls.read_text() == "header\n"
+    assert included.read_text().startswith("! ")  # How -H marks a precompiled header in use.
 
 
 @needs("clang++-16", "micromamba")

@@ -52,6 +52,8 @@ class Precompiler:
 
     def due(self) -> dict[str, Node]:
         """The graph's. gcc takes a stale header on trust, so any that these need is removed."""
+        if self.wanted and self.headers:  # Or two compilers would write one file.
+            self.graph.launcher.wait_for_background()
         due = self.graph.due()
         if needed := {node.step.output: node for name, node in self.headers.items() if name in due}:
             self.graph.launcher.wait_for_background()
