@@ -3,7 +3,10 @@
 import shutil
 
 import pytest
+from projects import answer
 from support import append, declare, ex_tree, needs, our_sources, script, snapshot, write
+
+from kernsmith.toolchain import overlay
 
 pytestmark = needs("ccache")
 SOURCE = """
@@ -65,3 +68,18 @@ def test_our_libraries_are_the_same_from_any_folder_with_no_cache(user):
         user("build-ex", "--arch=9.0a", cwd=our_sources(folder)).ok()
         built.append(snapshot(folder / "ex_engine/build"))
     assert built[0] == built[1]
+
+
+@pytest.mark.parametrize("cache", ["ccache", pytest.param("sccache", marks=pytest.mark.slow)])
+def test_two_toolkits_that_differ_only_in_a_header(user, toolkit, tmp_path, cache, request):
+    if cache == "sccache":
+        user.env["PATH"] = f"{request.getfixturevalue('sccache').parent}:{user.env['PATH']}"
+    declare(user.cwd, {"a.cu": '#include <mark.h>\nextern "C" int entry() { return MARK; }\n'})
+    for mark in (1, 2):
+        overlay.assemble(toolkit, tmp_path / f"cuda{mark}", cccl=False)
+        write(tmp_path / f"cuda{mark}", {"include/mark.h": f"#define MARK {mark}\n"})
+    for mark in (1, 2, 1):
+        user.put_on_path("nvcc", f'exec {tmp_path}/cuda$MARK/bin/nvcc "$@"')
+        built = user("build-ex", f"--cache={cache}", CUDA_HOME=None, MARK=mark).ok()
+        assert answer(user, "build/one.so") == mark
+    assert built.report["cache"]["hits"] == 1

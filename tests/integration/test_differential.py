@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 from projects import cmake_project
-from support import REPO, needs, write
+from support import REPO, needs, script, write
 
 pytestmark = needs("ccache")
 STEPS = json.loads(os.environ.get("KERNSMITH_TEST_STEPS", "[14, 4]"))
@@ -27,6 +27,8 @@ SOURCE = """#include "v.h"
 #if __has_include(<extra.h>)
 int extra_{name} = 1;
 #endif
+#include <of_the_compiler.h>
+int compiler_{name} = OF_THE_COMPILER;
 int part(void);
 {declare}
 int {name}(void) {{ return V + 10 * {value} + 100 * D + 1000 * part() + {call}; }}
@@ -56,6 +58,12 @@ class Edits(RuleBasedStateMachine):
         write(self.root, {f"{name}.c": source(name, 1) for name in ("base", "top", "side")})
         write(self.root, {"path-x/v.h": "#define V 7", "path-y/v.h": "#define V 8", "flags": ""})
         (self.root / "path-by-link").symlink_to("path-x")
+        for number in (1, 2):
+            header = f"#define OF_THE_COMPILER {number}"
+            write(folder, {f"toolkit{number}/include/of_the_compiler.h": header})
+        self.toolkit = folder / "toolkit"
+        self.toolkit.write_text(f"{folder}/toolkit1/")
+        self.env["CC"] = script(folder / "cc", f'exec gcc -B"$(cat {self.toolkit})" "$@"')
         self.put_archive("lib", 1, "now")
         self.describe()
         self.compare()
@@ -89,12 +97,13 @@ class Edits(RuleBasedStateMachine):
             raise Differs(incremental, clean)
         return str(clean)
 
-    def build(self, *flags, **env):
+    def run(self, *flags, **env):
         paths = {name: value and self.root / value for name, value in self.env.items()}
-        outcome = self.user(*self.command, *flags, cwd=self.root, **paths, **env).ok()
-        return {
-            os.path.basename(each["path"]): each["sha256"] for each in outcome.report["artifacts"]
-        }
+        return self.user(*self.command, *flags, cwd=self.root, **paths, **env)
+
+    def build(self, *flags, **env):
+        artifacts = self.run(*flags, **env).ok().report["artifacts"]
+        return {os.path.basename(each["path"]): each["sha256"] for each in artifacts}
 
     @rule(name=st.sampled_from(["base", "top", "side"]), value=VALUE, when=WHEN)
     def edit_source(self, name, value, when):
@@ -142,6 +151,22 @@ class Edits(RuleBasedStateMachine):
     @rule(name=st.sampled_from(["notes.txt", "base.c", "flags"]))
     def touch(self, name):
         (self.root / name).touch()
+        self.compare()
+
+    @rule(number=st.sampled_from([1, 2]))
+    def swap_toolkit(self, number):
+        """One name and one command line, with other implicit headers."""
+        self.toolkit.write_text(f"{self.toolkit}{number}/")
+        self.compare()
+
+    @rule(name=st.sampled_from(["base.c", "v.h"]))
+    def fail_twice_and_mend(self, name):
+        path = self.root / name
+        before = path.read_bytes() if path.exists() else None
+        self.put(name, "#error broken", "same")
+        for _ in range(2 * (self.root.parent.name != "idle")):
+            self.run(KERNSMITH_CACHE="ccache").fails("broken")
+        path.unlink() if before is None else self.put(name, before, "same")
         self.compare()
 
     @rule()

@@ -7,7 +7,7 @@ from pathlib import Path
 import fake_pytorch
 import pytest
 import upstreams
-from support import append, needs, snapshot, write
+from support import append, needs, python_with_torch, snapshot, write
 from upstreams import commit, git
 
 from kernsmith import payload
@@ -19,6 +19,7 @@ SOURCES = {
     "cub.cu": "#include <cub/version.cuh>\nstatic_assert(CUB_VERSION >= 300000);\n",
     "thrust.cu": "#include <thrust/version.h>\n#include <thrust/sequence.h>\n",
 }
+FAILING_INSTALLER = '#!/bin/sh\neval "$FAULT"\nexit 1\n'
 
 
 def names(targets):
@@ -143,7 +144,9 @@ def test_cuda_12s_header_layout(toolkit_of, tmp_path):
     assert used and all(path.startswith(f"{tmp_path}/") for path in used)
 
 
+@needs("ccache")
 def test_a_bisect_names_the_commit_and_skips_those_that_do_not_install(user, tmp_path):
+    user.env["KERNSMITH_CACHE"] = "ccache"
     root = fake_pytorch.cccl(user.cwd / "cccl")
     installer, commits = root / "ci/install_cccl.sh", []
     working = installer.read_text()
@@ -151,16 +154,56 @@ def test_a_bisect_names_the_commit_and_skips_those_that_do_not_install(user, tmp
         append(
             root / "headers/cub/version.cuh", f"// {number}\n" + "#error broken\n" * (number == 21)
         )
-        installer.write_text("#!/bin/sh\nexit 1\n" if number in (15, 16) else working)
+        installer.write_text(FAILING_INSTALLER if number in (15, 16) else working)
         commits.append(commit(root))
     sources = {name: SOURCES[name] for name in ("plain.cu", "cub.cu")}
     pytorch = fake_pytorch.pytorch(tmp_path / "pytorch", sources)
     flags = [f"--pytorch-repo={pytorch}", "--arch=8.0", "--min-targets=2", "--bisect=good..HEAD"]
+    for fault in ("echo 'cp: No space left on device'", "kill -TERM $$"):
+        stopped = user("pytorch-cccl", *flags, cwd=root, FAULT=fault).fails("Install CCCL")
+        assert "skip" not in stopped.out
     found = user("pytorch-cccl", *flags, cwd=root).ok()
     result = found.report["results"]["bisect"]
     assert result["commit"] == commits[20] and "broken" in result["error"]
     assert result["skipped"] and set(result["skipped"]) <= set(commits[14:16])
-    assert result["reproduce"] in found.out and found.compiled.count("plain.cu") == 1
+    assert result["reproduce"] in found.out and "plain.cu" not in found.compiled
     again = user("pytorch-cccl", *flags, cwd=root).ok()
     assert again.report["results"]["bisect"]["commit"] == commits[20] and again.compiled == []
     assert git(root, "rev-parse", "HEAD") == commits[-1]
+
+
+@needs("ccache")
+def test_a_broken_cccl_fails_every_time_with_the_cache_on(user, toolkit, tmp_path):
+    user.env["KERNSMITH_CACHE"] = "ccache"
+    # The quick check's own sources take minutes. These stand-ins for torch's headers take seconds.
+    python = python_with_torch(tmp_path / "venv", "2.11.0+small", "13.0")
+    [torch] = tmp_path.glob("venv/lib/*/site-packages/torch")
+    write(torch, {"include/ATen/cuda/cub.cuh": SMALL_ATEN, "lib/libc10.so": ""})
+    broken = shutil.copytree(toolkit.cccl, tmp_path / "broken")
+    version = broken / "cub/version.cuh"
+    version.write_text(version.read_text().replace("CUB_MAJOR_VERSION", "CUB_RENAMED"))
+    flags = ["--quick", "--arch=8.0", "--target=scan", f"--python={python}"]
+    candidates = [broken, broken, toolkit.cccl, broken]
+    outcomes = [user("pytorch-cccl", *flags, f"--cccl={cccl}") for cccl in candidates]
+    assert [outcome.status for outcome in outcomes] == [1, 1, 0, 1], outcomes[0].text
+    outcomes[-1].fails("breaks 1 target", "CUB_MAJOR_VERSION")
+
+
+SMALL_ATEN = """
+    #include <cub/version.cuh>
+    #include <cstdint>
+    namespace at::cuda::cub {
+    template <class... T> int inclusive_scan(T...) { return CUB_MAJOR_VERSION; }
+    template <class... T> void exclusive_scan(T...) {}
+    }
+"""
+
+
+@pytest.mark.slow
+@needs("ccache", "micromamba")
+def test_cccl_3_breaks_torch_2_7(user):
+    user.env |= {"KERNSMITH_CACHE": "ccache", "CUDA_HOME": None}
+    flags = ["--quick", "--arch=8.0", "--torch=2.7", "--cuda-version=12.6", "--target=scan"]
+    for _ in range(2):
+        outcome = user("pytorch-cccl", *flags, f"--cccl={upstreams.cccl_headers('13.0.85')}")
+        outcome.fails("breaks 1 target", "TransformInputIterator")

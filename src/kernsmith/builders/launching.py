@@ -95,7 +95,7 @@ class Launcher:
         """A copy of the tree `base` should hit the cache."""
         environment = self.environment
         cache, tools, torch = environment.cache, environment.toolchain, environment.torch
-        for name in ("failed", "deferred"):
+        for name in ("failed", "deferred", "search-paths"):
             storage.emptied(self.folder / name)
         for name in ("steps", "slots"):
             (self.folder / name).mkdir(exist_ok=True)

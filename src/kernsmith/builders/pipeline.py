@@ -51,7 +51,8 @@ class Environment:
     @property
     def identity(self) -> str:
         """Of all the compilers and the torch."""
-        return storage.digest(self.toolchain.identity, self.torch and self.torch.identity)
+        torch = storage.digest(self.torch and self.torch.identity)
+        return f"{torch}{self.toolchain.identity}"
 
     @property
     def sites(self) -> list[Path]:

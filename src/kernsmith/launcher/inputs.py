@@ -14,7 +14,6 @@ Files = dict[str, tuple[Signature | None, str]]
 Folders = dict[str, tuple[set[str], set[str]]]
 
 _CPU = os.uname().machine
-_HEADER_FOLDERS = ["/usr/local/include", f"/usr/include/{_CPU}-linux-gnu", "/usr/include"]
 _LIBRARY_FOLDERS = ["/usr/local/lib", f"/usr/lib/{_CPU}-linux-gnu", "/usr/lib64", "/usr/lib"]
 _INCLUDE = rb'inc(?:lude(?:_next)?\s*\(?|(bin))\s*\\?([<"])([^>"\\\n]{1,200})\\?[>"]'
 _LARGE = 16 << 20
@@ -110,7 +109,7 @@ class Survey:
         whole = {os.path.abspath(path) for path in read}
         for root in roots:
             self._names |= {path[len(root) + 1 :] for path in whole if path.startswith(root + "/")}
-        roots += _HEADER_FOLDERS if libraries is None else _LIBRARY_FOLDERS
+        roots += [] if libraries is None else _LIBRARY_FOLDERS
         places = [(index, root, self._names) for index, root in enumerate(roots)]
         places += [(-1, folder, names) for folder, names in self._beside.items()]
         found = [

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 
-from kernsmith.launcher import inputs, slots, spawn, step
+from kernsmith.launcher import inputs, search_paths, slots, spawn, step
 from kernsmith.launcher.inputs import Disk
 from kernsmith.launcher.rewrite import rewrite
 from kernsmith.launcher.step import Record, Step
@@ -46,6 +46,11 @@ def main(*arguments: str) -> int:
 
     entry = {"output": this.name, "record": this.record, "sources": this.sources, "cwd": this.cwd}
     entry |= {"verb": "compile" if this.compiles else "link", "argv": argv, "notes": notes}
+    if this.compiles:
+        is_c = all(source.endswith(".c") for source in this.sources) and "++" not in argv[0]
+        question = search_paths.question(argv, "c" if is_c else "c++")
+        answer_file = f"{folder}/search-paths/{inputs.digest(question, step.variables())}"
+        this.implicit[:] = search_paths.ask(question, answer_file)
     result = _reuse(this) or _run(this, settings, folder, stop)
     if result["status"] and stop:
         os.close(os.open(stop, os.O_CREAT))
@@ -56,6 +61,8 @@ def main(*arguments: str) -> int:
 
 def _reuse(this: Step) -> Record:
     if not (this.makes_object and (record := this.last_run(Disk()))):
+        return {}
+    if record["implicit"] != this.implicit:
         return {}
     spawn.write(this.depfile, record["depfile"])
     spawn.write(this.output, spawn.read(f"{this.stem}.kept"))
@@ -102,7 +109,8 @@ def _run(this: Step, settings: Record, folder: str, stop: str) -> Record:
         if this.makes_object:
             spawn.write(f"{this.stem}.kept", spawn.read(this.output))
         depfile = spawn.read(this.depfile) * this.compiles
-        _save(this, survey | {"key": this.key, "output": this.output, "depfile": depfile})
+        survey |= {"key": this.key, "output": this.output, "implicit": this.implicit}
+        _save(this, survey | {"depfile": depfile})
     return result
 
 
@@ -136,8 +144,12 @@ def _compile(this: Step, settings: Record, start: int, recache: bool, stop: str)
     cache = [] if this.makes_header else settings["cache"]
     env = settings["cache_env"] | (_RECACHE if recache else {})
     spawn.remove(stats)
+    searched = search_paths.portable(this.implicit, env["CCACHE_BASEDIR"])
+    compiler = inputs.digest(this.identity, searched)
+    # Without its direct mode, sccache hashes what the preprocessor really reads.
+    env |= {"SCCACHE_C_CUSTOM_CACHE_BUSTER": compiler, "SCCACHE_DIRECT": "false"}
     if settings["cache_kind"] == "ccache":
-        env["CCACHE_COMPILERCHECK"] = f"string:{this.identity}"
+        env["CCACHE_COMPILERCHECK"] = f"string:{compiler}"
         env["CCACHE_STATSLOG"] = stats
         env["CCACHE_PREFIX"] = f"kernsmith-on-miss {os.environ.get('CCACHE_PREFIX', '')}"
         env["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(__file__)}/bin"

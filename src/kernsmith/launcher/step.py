@@ -72,11 +72,20 @@ def holds(path: str, disk: Disk) -> Record:
 
 
 class Step:
-    def __init__(self, folder: str, identity: str, argv: Sequence[str], cwd: str) -> None:
+    def __init__(
+        self,
+        folder: str,
+        identity: str,
+        argv: Sequence[str],
+        cwd: str,
+        implicit: Sequence[str] = (),
+    ) -> None:
         self.argv, self.cwd = list(argv), cwd
-        self.arguments = folder, identity, self.argv, cwd
-        self.identity = digest(identity, variables())
-        self.key = digest(self.identity, cwd, self.argv)
+        self.implicit = list(implicit)  # The folders that the compiler searches by itself.
+        self.arguments = folder, identity, self.argv, cwd, self.implicit
+        # After the colon comes where the tools lie, which the cache must not see.
+        self.identity = digest(identity.partition(":")[0], variables())
+        self.key = digest(identity, self.identity, cwd, self.argv)
         self.compiles = not _COMPILES.isdisjoint(argv)
         self.written = value_of(argv, "-o")
         self.name = self.written.removesuffix(PARTIAL)
@@ -111,7 +120,7 @@ class Step:
         paths = (re.sub(_PATH_FLAG, "", word) for word in words)
         named = [os.path.join(self.cwd, path) for path in paths if path and path[0] != "-"]
         read = [os.path.join(self.cwd, path) for path in read]
-        return Survey(read, named, None if self.compiles else libraries)
+        return Survey(read, named + self.implicit, None if self.compiles else libraries)
 
 
 def _pieces(words: Sequence[str], opened: set[str]) -> Iterator[str]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kernsmith.errors import CheckError, KernsmithError, SettingError
+from kernsmith.errors import CheckError, SettingError
+from kernsmith.recipes.cccl_candidate import UnusableCandidateError
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.runner import Runner
 from kernsmith.tools import git
@@ -105,7 +106,7 @@ class Bisect:
             commit = git.ask(self.history, "rev-parse", "BISECT_HEAD")
             try:
                 verdict = "bad" if self._failed(commit, broken) else "good"
-            except KernsmithError as error:
+            except UnusableCandidateError as error:
                 verdict, skipped[commit] = "skip", error.message
             self.runner.say(f"{self._title(commit)}: {verdict} {skipped.get(commit, '')}".rstrip())
             said = process.ask(bisect[verdict, commit])

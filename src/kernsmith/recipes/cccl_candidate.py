@@ -20,6 +20,10 @@ INSTALL_SCRIPT = "ci/install_cccl.sh"
 _PROOF_HEADERS = ("cub/version.cuh", "thrust/version.h", "cuda/std/version", "nv/target")
 
 
+class UnusableCandidateError(CheckError):
+    """This version of CCCL can't be installed, through a fault of its own."""
+
+
 def header_tree(folder: Path) -> Path | None:
     """The folder that holds cub/, thrust/ and cuda/, in any layout that CCCL is installed in."""
     for include in (".", "include", "nvidia/*/include"):
@@ -71,19 +75,34 @@ def _install(environment: Environment, cccl: str | Path, tag: str | None) -> Pat
     commit = _fetch(runner, cccl, tag, clone, environment.options.offline)
     runner.report.results["cccl_commit"] = commit
     if not commit or not storage.is_stamped(prefix, commit):
-        runner.do(storage.require_file, clone, INSTALL_SCRIPT, "CCCL", "--cccl")
+        if commit and not (clone / INSTALL_SCRIPT).exists():
+            problem = f"{clone} is not CCCL: it has no {INSTALL_SCRIPT}"
+            raise UnusableCandidateError(problem, "Name a CCCL checkout with --cccl.")
         runner.do(storage.emptied, prefix)  # Or a header that CCCL deleted would live on.
         # CCCL's own CMake looks for a toolkit, and the private one may have no CCCL yet.
         environment = replace(environment, toolchain=replace(environment.toolchain, private=None))
         script = process.program("bash")[clone / INSTALL_SCRIPT, prefix]
         with runner.console.mode(hushed=True):
-            runner.run("Install CCCL", script.with_env(**environment.variables()).with_cwd(work))
+            _run_installer(runner, script.with_env(**environment.variables()).with_cwd(work))
     if not commit:
         return None
     if not (tree := header_tree(prefix)):
-        raise CheckError(f"{INSTALL_SCRIPT} installed no cub/version.cuh", "Repair that script.")
+        problem = f"{INSTALL_SCRIPT} installed no cub/version.cuh"
+        raise UnusableCandidateError(problem, "Repair that script.")
     storage.stamp(prefix, commit)
     return tree
+
+
+def _run_installer(runner: Runner, installer: Command) -> None:
+    """Run CCCL's script, and blame CCCL unless the machine or the user stopped it."""
+    try:
+        runner.run("Install CCCL", installer)
+    except CommandError as error:
+        if error.is_machines_fault:
+            raise
+        raise UnusableCandidateError(
+            error.message, error.fix, cause=error.cause, details=error.details
+        ) from None
 
 
 def _fetch(
@@ -114,7 +133,9 @@ def overlay(headers: Path, cuda_major: int, home: Path) -> int:
     for part in CCCL_FOLDERS:
         folder = headers / part if (headers / part).is_dir() else headers.parent / part
         if not folder.is_dir():
-            raise SettingError(f"{headers} has no {part}/", "Name a complete CCCL with --cccl.")
+            raise UnusableCandidateError(
+                f"{headers} has no {part}/", "Name a complete CCCL with --cccl."
+            )
         for name, path in mirror.files(folder.resolve()).items():
             wanted[f"{place}{part}/{name}"] = os.path.realpath(path)
             if part == "nv":  # The toolkit's own headers look for this one at the top.

@@ -67,7 +67,8 @@ class Trial:
         except CommandError as error:
             failed = error.findings.by_output
             # Anything but compile errors in the targets themselves says nothing about CCCL.
-            if error.findings.exhausted or not failed or not failed.keys() <= set(targets):
+            is_explained = bool(failed) and all(failed.values()) and failed.keys() <= set(targets)
+            if error.is_machines_fault or not is_explained:
                 raise
             return failed
         return {}

@@ -42,6 +42,7 @@ _HINTS = (
     "|truncated|multiple def|***"
 ).split("|")
 _CONTEXT_LINES = 5
+_STOPPED_BY_SIGNAL = (129, 130, 137, 143)  # How a shell reports HUP, INT, KILL and TERM.
 
 
 class Findings:
@@ -92,7 +93,7 @@ class Findings:
 class CommandError(KernsmithError):
     """A tool failed."""
 
-    def __init__(self, message: str, findings: Findings) -> None:
+    def __init__(self, message: str, findings: Findings, status: int = 1) -> None:
         cause = findings.cause()
         evidence = findings.first_error or findings.tail.splitlines()[-8:]
         super().__init__(
@@ -102,3 +103,10 @@ class CommandError(KernsmithError):
             details="\n".join(line for line in evidence if line.strip()),
         )
         self.findings = findings
+        self.status = status
+
+    @property
+    def is_machines_fault(self) -> bool:
+        """Whether the tool ran out of disk or memory, or was stopped by a signal."""
+        was_signalled = self.status < 0 or self.status in _STOPPED_BY_SIGNAL
+        return bool(self.findings.exhausted) or was_signalled

@@ -77,7 +77,9 @@ class Runner:
             findings.exhausted = out_of_memory()
         if status != 0:
             tool = Path(step.argv[0]).name
-            raise CommandError(f"{name} failed: {tool} exited with status {status}", findings)
+            raise CommandError(
+                f"{name} failed: {tool} exited with status {status}", findings, status
+            )
         step.status = "ok"
 
     def _add_step(self, name: str, command: Command, show: Callable[[str], None]) -> Step:

@@ -37,15 +37,16 @@ class Toolchain:
 
     @cached_property
     def host_identity(self) -> str:
-        """All that shapes a host object but shows on no command line. It holds no path."""
+        """All that shapes a host object but shows on no command line, as WHAT:WHERE."""
         binutils = [file_identity(Path(shutil.which(name) or name)) for name in ("as", "ld")]
-        return storage.digest(self.cc.identity, self.cxx.identity, binutils)
+        what = storage.digest(self.cc.identity, self.cxx.identity, binutils)
+        return f"{what}:{storage.digest(self.cc.search_path, self.cxx.search_path)}"
 
     @cached_property
     def identity(self) -> str:
-        return storage.digest(
-            self.host_identity, self.version, file_identity(self.program), self.own_flags()
-        )
+        host, _, where = self.host_identity.partition(":")
+        what = storage.digest(host, self.version, file_identity(self.program), self.own_flags())
+        return f"{what}:{storage.digest(where, self.home)}"
 
     @property
     def codes(self) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernsmith import payload
 from kernsmith.arch import Version
 from kernsmith.errors import SettingError
-from kernsmith.launcher import step
+from kernsmith.launcher import search_paths, step
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
@@ -25,6 +25,7 @@ class Compiler:
     version: str = ""  # Empty for one that isn't installed.
     gcc: int | None = None  # Its major version, if it is gcc.
     glibc: Version | None = None  # That of the headers that it reads.
+    search_path: tuple[str, ...] = ()  # Where it looks for headers by itself.
 
     @property
     def identity(self) -> str:
@@ -44,14 +45,17 @@ def file_identity(path: Path) -> str:
 def probe(name: str | Path) -> Compiler | None:
     if not (path := shutil.which(name)):
         return None
-    macros = process.ask(process.program(path)["-dM", "-E", "-x", "c", payload.path("libc.h")]).out
+    command = process.program(path)["-dM", "-E", "-v", "-x", "c", payload.path("libc.h")]
+    _, macros, verbose = process.ask(command.with_env(LC_ALL="C"))
+    folders = tuple(map(os.path.realpath, search_paths.parse(verbose)))
     version = re.search(r'#define __VERSION__ "(.*)"', macros)
     gnu = re.search(r"#define __GNUC__ (\d+)", macros)
     if not version:
         return None
     major = int(gnu[1]) if gnu and "__clang__" not in macros else None
     glibc = re.search(r"#define __GLIBC_MINOR__ (\d+)", macros)
-    return Compiler(Path(path).absolute(), version[1], major, glibc and Version(2, int(glibc[1])))
+    libc = glibc and Version(2, int(glibc[1]))
+    return Compiler(Path(path).absolute(), version[1], major, libc, folders)
 
 
 def banner_version(compiler: Command) -> str:
