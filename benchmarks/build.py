@@ -20,7 +20,7 @@ from typing import Any
 
 from kernsmith import arch
 from kernsmith.runtime import machine
-from kernsmith.toolchain import toolkits
+from kernsmith.toolchain.cuda import toolkits
 
 REPO = Path(__file__).parents[1]
 sys.path.append(str(REPO / "tests"))

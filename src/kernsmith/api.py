@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernsmith import frontdoors, matrix
-from kernsmith.builders import lifecycle
-from kernsmith.builders.build import Build
-from kernsmith.builders.lifecycle import Recipe
 from kernsmith.errors import KernsmithError
+from kernsmith.lifecycle import execution as lifecycle
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.execution import Recipe
 from kernsmith.runtime.report import Report
 from kernsmith.settings.options import Options, Request, from_keywords
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernsmith.builders.lifecycle import FAILED, INTERRUPTED, Recipe, execute
 from kernsmith.cli import parser as cli
 from kernsmith.errors import KernsmithError, SettingError, suggestion
+from kernsmith.lifecycle.execution import FAILED, INTERRUPTED, Recipe, execute
 from kernsmith.recipes import RECIPES
 from kernsmith.runtime.console import Console
 from kernsmith.settings.options import Options, Request, dashed, declared

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernsmith.arch import Version
-from kernsmith.builders.lifecycle import all_options
 from kernsmith.errors import SettingError, origin, suggestion
+from kernsmith.lifecycle.execution import all_options
 from kernsmith.python import torches
 from kernsmith.recipes import RECIPES
 from kernsmith.settings import config

@@ -13,7 +13,7 @@ import pytest
 import reference
 import torch
 
-from kernsmith.artifacts import binary
+from kernsmith.binaries import binary
 from kernsmith.ex import ROUTING, Engine
 
 pytestmark = pytest.mark.gpu

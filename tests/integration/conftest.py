@@ -5,7 +5,7 @@ import pytest
 import upstreams
 from support import REPO, User, clean_env, ex_tree, script
 
-from kernsmith.toolchain import toolkits
+from kernsmith.toolchain.cuda import toolkits
 
 
 @pytest.fixture(scope="session")

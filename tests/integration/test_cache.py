@@ -6,7 +6,7 @@ import pytest
 from projects import answer
 from support import append, declare, ex_tree, needs, our_sources, script, snapshot, write
 
-from kernsmith.toolchain import overlay
+from kernsmith.toolchain.cuda import overlay
 
 pytestmark = needs("ccache")
 SOURCE = """

@@ -12,7 +12,7 @@ import pytest
 import upstreams
 from support import declare
 
-from kernsmith.artifacts import binary, fatbin
+from kernsmith.binaries import binary, fatbin
 
 RUNS_ON_LOAD = """
     #include <cstdio>

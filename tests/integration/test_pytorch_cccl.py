@@ -10,9 +10,9 @@ import upstreams
 from support import append, needs, python_with_torch, snapshot, write
 from upstreams import commit, git
 
-from kernsmith import payload
-from kernsmith.recipes import cccl_candidate
-from kernsmith.toolchain import overlay, toolkits
+from kernsmith.recipes.cccl import PROOF_SOURCE
+from kernsmith.recipes.cccl import candidate as cccl_candidate
+from kernsmith.toolchain.cuda import overlay, toolkits
 
 SOURCES = {
     "plain.cu": "__global__ void k() {}\n",
@@ -109,7 +109,7 @@ def test_a_folder_that_is_not_cccl(user):
 
 
 def headers_used(home):
-    proof = payload.path("cccl_proof.cu")
+    proof = PROOF_SOURCE
     listing = subprocess.check_output([home / "bin/nvcc", "-M", proof], text=True).split()
     return [path for path in listing if path.endswith(("cub/version.cuh", "nv/target"))]
 

@@ -6,7 +6,7 @@ import pytest
 from support import write
 
 from kernsmith.arch import Version
-from kernsmith.builders.compiling import Budget
+from kernsmith.compile.compiling import Budget
 from kernsmith.python import torches
 from kernsmith.runtime import machine
 from kernsmith.runtime.machine import GIB

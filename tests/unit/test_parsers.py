@@ -11,21 +11,21 @@ from hypothesis import strategies as st
 
 from kernsmith import arch
 from kernsmith.arch import Arch, Version
-from kernsmith.artifacts import fatbin as fatbins
-from kernsmith.artifacts.wheelfile import amended
-from kernsmith.builders import project
+from kernsmith.binaries import fatbin as fatbins
+from kernsmith.binaries.wheelfile import amended
 from kernsmith.errors import SettingError
 from kernsmith.launcher.step import parse_depfile
 from kernsmith.python import interpreter, requirements
-from kernsmith.recipes.cccl_bisect import Span
-from kernsmith.recipes.cccl_sources import Shard
-from kernsmith.recipes.pytorch_cccl import infix
+from kernsmith.recipes.cccl.bisect import Span
+from kernsmith.recipes.cccl.recipe import infix
+from kernsmith.recipes.cccl.sources import Shard
 from kernsmith.recipes.wheel import GitSource
 from kernsmith.runtime import machine, process
 from kernsmith.runtime.diagnose import Findings, causes
 from kernsmith.runtime.redact import redact
 from kernsmith.settings import config, options, targets
 from kernsmith.tools import cmake, ninja
+from kernsmith.wheels import project
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 KNOWN = st.sampled_from([arch.parse(name)[0] for name in arch.SUPPORT])

@@ -6,7 +6,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from kernsmith.artifacts.compatibility import Judge, Package
 from kernsmith.errors import CheckError
 from kernsmith.python import interpreter
 from kernsmith.python.interpreter import Python
@@ -14,6 +13,7 @@ from kernsmith.runtime.console import Console
 from kernsmith.runtime.report import Report
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, Source, absolute, program
+from kernsmith.verify.compatibility import Judge, Package
 
 _SHOWN_FAULTS = 5
 

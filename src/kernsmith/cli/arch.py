@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from kernsmith import arch
 from kernsmith.runtime.console import Console
-from kernsmith.toolchain import nvcc
+from kernsmith.toolchain.cuda import nvcc
 
 
 def main(flags: Namespace) -> None:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kernsmith.artifacts.ledger import PUBLISHED
-from kernsmith.builders.lifecycle import all_options
+from kernsmith.lifecycle.execution import all_options
+from kernsmith.publish.ledger import PUBLISHED
 from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
 from kernsmith.settings import config, options

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from kernsmith.arch import Arch
-from kernsmith.builders import compiling, lifecycle
-from kernsmith.builders.lifecycle import RECIPES, Recipe
+from kernsmith.compile import compiling
 from kernsmith.errors import KernsmithError
+from kernsmith.lifecycle import execution as lifecycle
+from kernsmith.lifecycle.execution import RECIPES, Recipe
 from kernsmith.python import interpreter
 from kernsmith.runtime import machine
 from kernsmith.runtime.console import Console
 from kernsmith.runtime.report import Report
 from kernsmith.runtime.runner import DryRunner
 from kernsmith.settings.options import Options, Request, resolve
-from kernsmith.toolchain import cache, corex, host, rocm, toolkits
+from kernsmith.toolchain import cache, corex, host, rocm
+from kernsmith.toolchain.cuda import toolkits
 
 
 def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:

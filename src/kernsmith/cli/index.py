@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from kernsmith.artifacts import index
 from kernsmith.errors import SettingError
+from kernsmith.publish import index
 from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from kernsmith import arch
 from kernsmith.arch import Arch
-from kernsmith.artifacts import compatibility, contents
-from kernsmith.artifacts.binary import Binary
-from kernsmith.artifacts.elf import Elf, newest
+from kernsmith.binaries import contents
+from kernsmith.binaries.binary import Binary
+from kernsmith.binaries.elf import Elf, newest
 from kernsmith.cli import against
 from kernsmith.errors import CheckError, SettingError
 from kernsmith.runtime import machine
 from kernsmith.runtime.console import Console
+from kernsmith.verify import compatibility
 
 GPUS = {
     70: "V100",

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from kernsmith import __version__, arch
-from kernsmith.builders.lifecycle import FAILED, INTERRUPTED, execute
 from kernsmith.errors import KernsmithError, from_os_error
+from kernsmith.lifecycle.execution import FAILED, INTERRUPTED, execute
 from kernsmith.recipes import RECIPES
 from kernsmith.runtime.console import Console
 from kernsmith.settings.options import Option, Options, Request, dashed, declared

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernsmith import payload
+from kernsmith import probes
 from kernsmith.arch import Version
 from kernsmith.errors import MachineError, SettingError
 from kernsmith.python import torches
@@ -86,7 +86,7 @@ def parse_answer(output: str) -> dict[str, Any] | None:
 
 
 def script(executable: Path, name: str) -> Command:
-    return process.program(executable)["-B", payload.path(name)]
+    return process.program(executable)["-B", probes.path(name)]
 
 
 def ask(executable: Path, question: str) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """All of a project's declared targets, of every kind."""
 
-from kernsmith.builders import declared, selection
-from kernsmith.builders.build import Build
-from kernsmith.builders.lifecycle import recipe
-from kernsmith.builders.selection import DeclaredOptions
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.execution import recipe
 from kernsmith.settings.targets import KINDS
+from kernsmith.targets import declared, selection
+from kernsmith.targets.selection import DeclaredOptions
 
 
 @recipe(DeclaredOptions)

@@ -1,10 +1,10 @@
 """The EX engine's registry and factors, and any C or CUDA library that a project declares."""
 
-from kernsmith.builders import declared, selection
-from kernsmith.builders.build import Build
-from kernsmith.builders.lifecycle import recipe
-from kernsmith.builders.selection import DeclaredOptions
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.execution import recipe
 from kernsmith.settings.targets import C_LIBRARY, CUDA_LIBRARY
+from kernsmith.targets import declared, selection
+from kernsmith.targets.selection import DeclaredOptions
 
 
 @recipe(DeclaredOptions)

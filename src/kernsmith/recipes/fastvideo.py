@@ -7,18 +7,18 @@ from pathlib import Path
 
 from kernsmith import arch
 from kernsmith.arch import Arch
-from kernsmith.builders import wheels
-from kernsmith.builders.build import Build
-from kernsmith.builders.lifecycle import recipe
-from kernsmith.builders.wheels import CMakeOptions, Tree
 from kernsmith.errors import SettingError
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.execution import recipe
 from kernsmith.python import interpreter
 from kernsmith.python.interpreter import Python
 from kernsmith.runtime import machine
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Source, detected, git_ref, location, option, switch
-from kernsmith.toolchain import nvcc
+from kernsmith.toolchain.cuda import nvcc
 from kernsmith.tools import cmake, git
+from kernsmith.wheels import builder as wheels
+from kernsmith.wheels.builder import CMakeOptions, Tree
 
 _REPO = "https://github.com/hao-ai-lab/FastVideo.git"
 _SUBFOLDER = "fastvideo-kernel"

@@ -2,14 +2,14 @@
 
 from kernsmith import arch
 from kernsmith.arch import Arch
-from kernsmith.builders import wheels
-from kernsmith.builders.build import Build
-from kernsmith.builders.lifecycle import recipe
-from kernsmith.builders.wheels import CMakeOptions, Tree
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.execution import recipe
 from kernsmith.runtime import storage
 from kernsmith.settings import targets
-from kernsmith.toolchain import nvcc
+from kernsmith.toolchain.cuda import nvcc
 from kernsmith.tools import cmake
+from kernsmith.wheels import builder as wheels
+from kernsmith.wheels.builder import CMakeOptions, Tree
 
 
 @recipe(CMakeOptions, unsafe=cmake.UNSAFE)

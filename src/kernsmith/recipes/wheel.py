@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from kernsmith import arch
 from kernsmith.arch import Arch
-from kernsmith.builders import wheels
-from kernsmith.builders.build import Build
-from kernsmith.builders.lifecycle import recipe
-from kernsmith.builders.pipeline import Plan
-from kernsmith.builders.wheels import Tree, WheelOptions
+from kernsmith.environment import Plan
 from kernsmith.errors import SettingError, origin
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.execution import recipe
 from kernsmith.runtime import storage
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Source, absolute, git_ref, location, option, switch
-from kernsmith.toolchain import nvcc
-from kernsmith.toolchain.toolkits import Toolkit
+from kernsmith.toolchain.cuda import nvcc
+from kernsmith.toolchain.cuda.toolkits import Toolkit
 from kernsmith.tools import cmake, git, sdists
+from kernsmith.wheels import builder as wheels
+from kernsmith.wheels.builder import Tree, WheelOptions
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w,]*\])? *([<>=!~]=?[\w.*+!=<>~, ]+)?")
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith.builders import declared, selection
-from kernsmith.builders.build import Build
-from kernsmith.builders.lifecycle import recipe
-from kernsmith.builders.selection import DeclaredOptions
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.execution import recipe
 from kernsmith.settings.options import option
 from kernsmith.settings.targets import TORCH_EXTENSION
+from kernsmith.targets import declared, selection
+from kernsmith.targets.selection import DeclaredOptions
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kernsmith import payload
+from kernsmith import probes
 from kernsmith.errors import MachineError
 from kernsmith.runtime import storage
 
@@ -143,7 +143,7 @@ def reaping(mark: str, lock: int) -> Iterator[None]:
 
     The reaper inherits `lock`, so that the next build waits until the last compiler is gone.
     """
-    command = program(sys.executable)["-IS", payload.path("reaper.py"), f"{_MARK_NAME}={mark}"]
+    command = program(sys.executable)["-IS", probes.path("reaper.py"), f"{_MARK_NAME}={mark}"]
     reaper = start(command, stdin=subprocess.PIPE, cwd="/", start_new_session=True, pass_fds=[lock])
     last_word = b""
     try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith import payload
+from kernsmith import probes
 from kernsmith.arch import Version
 from kernsmith.errors import SettingError
 from kernsmith.launcher import search_paths, step
@@ -16,7 +16,7 @@ from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, Source, absolute, detected, variable, words
 from kernsmith.toolchain import provision
-from kernsmith.toolchain.toolkits import Toolkit
+from kernsmith.toolchain.cuda.toolkits import Toolkit
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def file_identity(path: Path) -> str:
 def probe(name: str | Path) -> Compiler | None:
     if not (path := shutil.which(name)):
         return None
-    command = process.program(path)["-dM", "-E", "-v", "-x", "c", payload.path("libc.h")]
+    command = process.program(path)["-dM", "-E", "-v", "-x", "c", probes.path("libc.h")]
     _, macros, verbose = process.ask(command.with_env(LC_ALL="C"))
     folders = tuple(map(os.path.realpath, search_paths.parse(verbose)))
     version = re.search(r'#define __VERSION__ "(.*)"', macros)

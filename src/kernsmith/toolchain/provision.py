@@ -7,13 +7,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from kernsmith import payload
+from kernsmith import probes
 from kernsmith.errors import MachineError
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError
 from kernsmith.runtime.runner import Runner
-from kernsmith.toolchain import overlay, toolkits
-from kernsmith.toolchain.toolkits import Toolkit
+from kernsmith.toolchain.cuda import overlay, toolkits
+from kernsmith.toolchain.cuda.toolkits import Toolkit
 from kernsmith.tools.uv import uv
 
 # Every part is named, or crt and nvvm resolve to a newer version than nvcc.
@@ -36,7 +36,7 @@ def _conda_create(runner: Runner, name: str, prefix: Path, packages: list[str]) 
         install = uv(False)["pip", "install", "--python", sys.executable, "--target", rattler]
         runner.run("Install py-rattler", install["py-rattler>=0.15"])
         runner.do(storage.stamp, rattler, rattler.name)
-    script = process.program(sys.executable)[payload.path("conda_create.py"), rattler, prefix]
+    script = process.program(sys.executable)[probes.path("conda_create.py"), rattler, prefix]
     runner.run(f"Download {name}", script[packages])
 
 

@@ -1,1 +1,0 @@
-"""Read a binary, check it, publish it."""

@@ -1,0 +1,1 @@
+"""Run many compiles through the launcher, within the machine's cores and memory."""

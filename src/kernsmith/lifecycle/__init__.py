@@ -1,0 +1,1 @@
+"""Take one build from its request, through its plan and its environment, to its report."""

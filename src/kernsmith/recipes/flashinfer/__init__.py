@@ -1,0 +1,1 @@
+"""Build FlashInfer wheels that hold their prebuilt kernels."""

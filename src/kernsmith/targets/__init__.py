@@ -1,0 +1,1 @@
+"""Build the libraries, extensions and programs that a pyproject.toml declares."""

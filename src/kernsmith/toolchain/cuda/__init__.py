@@ -1,0 +1,1 @@
+"""Find, download and complete a CUDA toolkit, and drive its nvcc."""
