@@ -1,4 +1,4 @@
-"""GPU targets: parse any spelling, check against a CUDA version, spell for each consumer."""
+"""GPU targets: parse any spelling, check them against a CUDA version, and spell them for each tool."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from kernsmith.errors import SettingError
 
 
 class Version(NamedTuple):
+    """A release of CUDA, torch or Python, without its patch number."""
+
     major: int
     minor: int
 
@@ -19,6 +21,7 @@ class Version(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Version:
+        """Read MAJOR.MINOR, and ignore any further parts."""
         match = re.fullmatch(r"(\d{1,3})\.(\d{1,3})(\.\d+)*", text.strip(), re.ASCII)
         if not match:
             raise SettingError(f"{text!r} is not a version", "Write MAJOR.MINOR, such as 13.0.")
@@ -36,29 +39,47 @@ class Arch:
 
     @property
     def name(self) -> str:
+        """The name in nvcc's flags, such as 90a."""
         return f"{self.number}{self.suffix}"
 
     @property
     def dotted(self) -> str:
+        """The name as torch writes it, such as 9.0a."""
         return f"{self.number // 10}.{self.number % 10}{self.suffix}"
 
     def __str__(self) -> str:
-        return self.dotted + ("+PTX" if self.ptx else "")
+        return f"{self.dotted}+PTX" if self.ptx else self.dotted
 
     def codes(self) -> list[str]:
-        """nvcc's names for the images that this target puts in a binary."""
-        return [f"sm_{self.name}"] * self.cubin + [f"compute_{self.name}"] * self.ptx
+        """Return nvcc's names for the images that this target puts in a binary."""
+        codes = []
+        if self.cubin:
+            codes.append(f"sm_{self.name}")
+        if self.ptx:
+            codes.append(f"compute_{self.name}")
+        return codes
 
     def runs_on(self, gpu: int) -> bool:
+        """Tell whether this target's code runs on a GPU of that compute capability."""
         if self.suffix == "a":
             return gpu == self.number
         if self.ptx and not self.suffix:
             return gpu >= self.number
+        if self.number in _EMBEDDED:
+            return gpu == self.number
         return _family(gpu) == _family(self.number) and gpu >= self.number
+
+    def cubin_runs_on(self, gpu: int) -> bool:
+        """Tell whether that GPU runs this target without compiling PTX."""
+        return self.cubin and Arch(self.number, self.suffix).runs_on(gpu)
+
+
+# Jetson's cubins run on no other GPU of their family.
+_EMBEDDED = (53, 62, 72, 87)
 
 
 def _family(number: int) -> int:
-    return 11 if number == 101 else number // 10  # 10.1 is the old name of 11.0
+    return 11 if number == 101 else number // 10  # 10.1 is the old name of 11.0.
 
 
 _SUPPORT_ROWS = [
@@ -104,7 +125,7 @@ _ENTRY = re.compile(
 
 
 def entries(text: str) -> list[str]:
-    """The entries of a list as people type it."""
+    """Split a list as people type it, with any separators, quotes and brackets."""
     if odd := re.search(r"[^\x00-\x7f\s]", text):
         import unicodedata
 
@@ -142,22 +163,23 @@ def parse(
         elif generation := _GENERATIONS.get(entry.removesuffix("+ptx")):
             archs += parse(generation)
         else:
-            archs.append(_parse_entry(entry, cmake))
+            archs.append(_parse_entry(entry, cmake=cmake))
     return merge(archs)
 
 
-def _parse_entry(entry: str, cmake: bool) -> Arch:
+def _parse_entry(entry: str, *, cmake: bool) -> Arch:
     match = _ENTRY.fullmatch(entry)
     number = int(match["number"] or match["major"] + match["minor"]) if match else 0
     if not match or number < 30:
         raise SettingError(f"{entry!r} is not a GPU arch", "Write it like 8.0, 9.0a or 12.0+PTX.")
-    suffix, kind = match["suffix"], match["kind"]
+    suffix = match["suffix"]
     if number < {"": 0, "a": 90, "f": 100}[suffix]:
         raise SettingError(
             f"{entry!r} doesn't exist", "Drop the suffix: 'a' starts at 9.0, and 'f' at 10.0."
         )
-    ptx = kind in ("+ptx", "-virtual") or (cmake and not kind)
-    return Arch(number, suffix, cubin=kind != "-virtual", ptx=ptx)
+    kind = match["kind"]
+    has_ptx = kind in ("+ptx", "-virtual") or (cmake and not kind)
+    return Arch(number, suffix, cubin=kind != "-virtual", ptx=has_ptx)
 
 
 def _group(word: str, available: Collection[str] | None) -> list[Arch]:
@@ -172,7 +194,7 @@ def _group(word: str, available: Collection[str] | None) -> list[Arch]:
 
 
 def merge(archs: Iterable[Arch]) -> list[Arch]:
-    """Sorted, with one entry for each name."""
+    """Return the archs sorted, with one entry for each name."""
     merged: dict[str, Arch] = {}
     for arch in archs:
         seen = merged.get(arch.name, arch)
@@ -181,19 +203,19 @@ def merge(archs: Iterable[Arch]) -> list[Arch]:
 
 
 def available_in(cuda: Version) -> frozenset[str]:
-    """From the table. An installed nvcc is asked instead."""
+    """Return the arch names that a CUDA version compiles for. An installed nvcc is asked instead."""
     return frozenset(
         name for name, (first, last) in SUPPORT.items() if first <= cuda <= (last or cuda)
     )
 
 
 def defaults(text: str, available: Collection[str]) -> list[Arch]:
-    """A default list, as far as the toolkit supports it."""
+    """Parse a default list, and keep the archs that the toolkit compiles for."""
     return [arch for arch in parse(text) if arch.name in available]
 
 
 def for_gpu(number: int) -> Arch:
-    """The best target for a card: Hopper's own instructions need 9.0a."""
+    """Return the best target for a card. Hopper's own instructions need 9.0a."""
     return Arch(number, "a" if number == 90 else "")
 
 
@@ -208,11 +230,8 @@ def check(
                 f"{toolkit} can't compile for {arch.dotted} (sm_{arch.name}), from {source}",
                 _unsupported_fix(arch, available),
             )
-        if (
-            arch.suffix == "f"
-            and arch.cubin
-            and any(other.name == str(arch.number) and other.cubin for other in archs)
-        ):
+        has_plain_twin = any(other.name == str(arch.number) and other.cubin for other in archs)
+        if arch.suffix == "f" and arch.cubin and has_plain_twin:
             raise SettingError(
                 f"nvcc can't combine {arch.dotted[:-1]} with {arch.dotted}, from {source}",
                 f"Keep {arch.dotted} alone: it runs on the same GPUs.",
@@ -231,10 +250,18 @@ def _unsupported_fix(arch: Arch, available: Collection[str]) -> str:
 
 
 def _cmake_entry(arch: Arch) -> str:
-    return arch.name + ("" if arch.cubin and arch.ptx else "-real" if arch.cubin else "-virtual")
+    if arch.cubin and arch.ptx:
+        return arch.name
+    return f"{arch.name}-real" if arch.cubin else f"{arch.name}-virtual"
+
+
+def names_that_run_on(gpu: int) -> list[str]:
+    """Return the name of each known target whose cubin runs on that GPU."""
+    return [name for name in SUPPORT if parse(name)[0].runs_on(gpu)]
 
 
 def nvcc_flags(archs: Iterable[Arch]) -> list[str]:
+    """Return the flags that make nvcc produce exactly the code of these archs."""
     # Not -arch=, which adds plain PTX to 9.0a, nor -gencode, which ccache takes for a debug flag.
     return [
         f"--generate-code=arch=compute_{arch.name},code={code}"
@@ -252,6 +279,7 @@ SPELLINGS: dict[str, Callable[[Sequence[Arch]], str]] = {
 
 
 def spell(archs: Sequence[Arch], consumer: str = "torch") -> str:
+    """Write an arch list in the grammar of torch, CMake, nvcc or FlashInfer."""
     return SPELLINGS[consumer](archs)
 
 
@@ -264,9 +292,11 @@ def _vendor_list(text: str, pattern: str, vendor: str, example: str) -> list[str
 
 
 def parse_rocm(text: str) -> list[str]:
+    """Read a list of AMD targets, such as gfx90a;gfx942:xnack+."""
     text = re.sub(r"\+(?=\s)", "+;", text)  # Here a plus ends a feature; it joins nothing.
     return _vendor_list(text, r"gfx[0-9a-f]{3,4}(:[a-z]+[+-])*", "ROCm", "gfx90a or gfx942:xnack+")
 
 
 def parse_corex(text: str) -> list[str]:
+    """Read a list of CoreX targets, such as ivcore10."""
     return _vendor_list(text, r"ivcore\d+", "CoreX", "ivcore10")

@@ -1,4 +1,4 @@
-"""What went wrong, and what to do about it."""
+"""Errors that say what went wrong, and what to do about it."""
 
 import errno
 from collections.abc import Iterable, Iterator
@@ -17,20 +17,20 @@ class KernsmithError(Exception):
 
 
 class SettingError(KernsmithError):
-    """The request is wrong on any machine, so a dry run fails too."""
+    """A request that is wrong on any machine, so that a dry run fails too."""
 
 
 class MachineError(KernsmithError):
-    """This machine lacks something. A dry run only warns."""
+    """Something that this machine lacks. A dry run only warns of it."""
 
 
 class CheckError(KernsmithError):
-    """A file is not what was asked for."""
+    """A file that is not what was asked for."""
 
 
 @contextmanager
 def origin(where: object) -> Iterator[None]:
-    """Say where the setting came from that the block refuses."""
+    """Prefix each SettingError of the block with where the setting came from."""
     try:
         yield
     except SettingError as error:
@@ -38,7 +38,7 @@ def origin(where: object) -> Iterator[None]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The fix for a name that isn't one of `known`."""
+    """Return the fix for a name that isn't one of `known`: the nearest one, or all of them."""
     import difflib
 
     names = sorted(known)
@@ -48,6 +48,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def from_os_error(error: OSError) -> MachineError:
+    """Turn a failed system call into an error that names the path and a fix."""
     elsewhere = "choose another place with --output-dir or --work-dir."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         fix = f"Free some disk space, or {elsewhere}"
