@@ -1,89 +1,116 @@
-"""Turn the command of someone else's build into the one that kernsmith wants run."""
+"""Turn a command of someone else's build into the one that kernsmith wants run."""
 
-import os
 import re
+from collections.abc import Sequence
 
-from kernsmith.launcher.step import Record
+from kernsmith.launcher.command import ARCH_OPTIONS, LINK, CompilerCommand, raise_standard
+from kernsmith.launcher.protocol import Settings, WantedArch
 
-_SAME_AS = {
-    "-MMD": "-MD",  # It leaves out system headers, and torch's and CUDA's count as such.
-    "--generate-dependencies-with-compile": "-MD",  # ccache knows only the short forms.
-    "--generate-nonsystem-dependencies-with-compile": "-MD",
-    "--dependency-output": "-MF",
-    "--output-file": "-o",
-}
-_ARCH_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
+# -MMD leaves out system headers, and torch's and CUDA's count as such. ccache knows only the
+# short names of nvcc's options.
+_RESPELLED = {"-MMD": "-MD", "-MD": "-MD", "-MF": "-MF", "-o": "-o"}
 
 
-def rewrite(argv: list[str], settings: Record) -> tuple[list[str], list[str]]:
-    """The new command, and a note on each change that shapes the result."""
-    # CMake's install looks for the RUNPATH that it asked for, so a link keeps its paths.
-    is_link = "-c" not in argv and any("-rpath" in word for word in argv)
-    aliases = {} if is_link else settings["aliases"]
-    for path in sorted(aliases, key=len, reverse=True):
-        argv = [f"{word}/".replace(f"{path}/", f"{aliases[path]}/")[:-1] for word in argv]
-    argv, notes = [_SAME_AS.get(word, word) for word in argv], list[str]()
-    if settings["standard"] and any("/torch/include" in word for word in argv):
-        argv, notes = raise_standard(argv, settings["standard"])
-    if os.path.basename(argv[0]) != "nvcc" or "-o" not in argv:
-        return argv, notes
-    argv = take(argv, ("--threads", "-t"))[0]  # The count comes from outside.
-    if not take(argv, ("-ccbin", "--compiler-bindir"))[1]:
-        argv += ["-ccbin", settings["cxx"]]
-    if settings["arch_flags"]:
-        argv, more = set_archs(argv, settings["arch_flags"])
-        notes += more
-    return argv + settings["nvcc_flags"], notes
+def rewrite(command: CompilerCommand, settings: Settings) -> tuple[CompilerCommand, list[str]]:
+    """Return the new command, and a note on each change that shapes the result."""
+    argv = _respelled(command)
+    notes: list[str] = []
+    # CMake's install looks for the RUNPATH that it asked for, so such a link keeps its paths.
+    if command.mode != LINK or not any("-rpath" in word for word in argv):
+        argv = _aliased(argv, settings.aliases)
+    if settings.torch_standard and any("/torch/include" in word for word in argv):
+        argv, notes = raise_standard(argv, settings.torch_standard)
+    if not command.is_nvcc:
+        return CompilerCommand(argv), notes
+
+    argv = CompilerCommand(argv).without("-t")  # The thread count comes from the job budget.
+    if not command.has("-ccbin"):
+        argv += ["-ccbin", settings.cxx]
+    if settings.archs:
+        argv, arch_notes = set_archs(CompilerCommand(argv), settings.archs)
+        notes += arch_notes
+    return CompilerCommand(argv + settings.nvcc_flags), notes
 
 
-def take(argv: list[str], flags: tuple[str, ...]) -> tuple[list[str], list[tuple[str, str]]]:
-    """The command without these flags, and each of them with its value."""
-    rest, taken, words = [], [], iter(argv)
-    for word in words:
-        flag, has_value, value = word.partition("=")
-        if flag in flags:
-            taken.append((flag, value if has_value else next(words, "")))
+def _respelled(command: CompilerCommand) -> list[str]:
+    argv = [command.program]
+    for argument in command.arguments:
+        if argument.name in _RESPELLED:
+            argv += filter(None, [_RESPELLED[argument.name], argument.value])
         else:
-            rest.append(word)
-            rest += [next(words, "")] if re.fullmatch(r"-X\w+|--\w+-options", word) else []
-    return rest, taken
+            argv += argument.words
+    return argv
 
 
-def raise_standard(argv: list[str], standard: str) -> tuple[list[str], list[str]]:
-    raised, notes = [], []
-    for before, word in zip(["", *argv], argv, strict=False):
-        lead = "" if before in ("-std", "--std") else "--?std="
-        own = re.fullmatch(rf"({lead}(?:c|gnu)\+\+)(\w\w)", word)
-        if own and _year(own[2]) < int(standard):
-            notes.append(f"C++{own[2]} became C++{standard}, which this torch needs")
-            word = own[1] + standard
-        raised.append(word)
-    return raised, notes
+def _aliased(argv: list[str], aliases: dict[str, str]) -> list[str]:
+    for path in sorted(aliases, key=len, reverse=True):
+        # The added slash makes a word that ends in the path match, and no longer name.
+        argv = [f"{word}/".replace(f"{path}/", f"{aliases[path]}/")[:-1] for word in argv]
+    return argv
 
 
-def _year(name: str) -> int:
-    drafts = {"98": 0, "0x": 11, "1y": 14, "1z": 17, "2a": 20}
-    return drafts.get(name, int(name) if name.isdigit() else 99)
+def set_archs(
+    command: CompilerCommand, wanted: Sequence[WantedArch]
+) -> tuple[list[str], list[str]]:
+    """Replace nvcc's arch flags, so that it compiles for the wanted GPUs and no others."""
+    flags = " ".join(command.values(*ARCH_OPTIONS))
+    own = _names(flags)
+    wants_lto = command.has("-dlto") or "lto_" in flags
+    if wants_lto and command.mode == LINK and command.sources:
+        return command.argv, []  # In one step, nvcc takes -dlto only with a single -arch.
+
+    is_gpu_specific = bool(own) and all(_has_suffix(name) for name in own)
+    if is_gpu_specific:
+        # It uses the instructions of those GPUs, so it may not compile for any other.
+        serving = [name for name in own if any(name in arch.served_by for arch in wanted)]
+        codes = [f"sm_{name}" for name in serving or own]
+    else:
+        codes = [code for arch in wanted for code in _codes_for(arch, own)]
+    if wants_lto and command.mode != LINK:
+        codes = [code.replace("sm_", "lto_") for code in codes]
+    codes = _without_clashes(codes)
+
+    argv = command.without(*ARCH_OPTIONS)
+    if command.mode != LINK:
+        argv = CompilerCommand(argv).without("-dlto")
+    for code in codes:
+        argv.append(f"--generate-code=arch=compute_{code.partition('_')[2]},code={code}")
+
+    chosen = _names(" ".join(codes))
+    if is_gpu_specific and chosen != [arch.name for arch in wanted]:
+        return argv, [f"kept its own archs: {' '.join(chosen)}"]
+    if chosen != own:
+        return argv, [f"archs {' '.join(own) or 'none'} became {' '.join(chosen)}"]
+    return argv, []
 
 
-def set_archs(argv: list[str], ours: list[str]) -> tuple[list[str], list[str]]:
-    """A file whose archs all have a suffix, as 90a, uses the instructions of those GPUs alone."""
-    rest, taken = take(argv, _ARCH_FLAGS)
-    own, wanted = _names([value for _, value in taken]), _names(ours)
-    if own == wanted:
-        return rest + ours, []
-    special = {name[:-1]: name for name in own if name[-1] in "af"}
-    if own and all(name[-1] in "af" for name in own):
-        numbers = {name.rstrip("af") for name in wanted}
-        kept = [name for number, name in special.items() if number in numbers] or own
-        flags = [f"--generate-code=arch=compute_{name},code=sm_{name}" for name in kept]
-        return rest + flags, [f"kept its own archs: {' '.join(kept)}"]
-    for number in special.keys() - own:  # Its code for that GPU may need the suffix.
-        ours = [re.sub(rf"_{number}\b", f"_{special[number]}", flag) for flag in ours]
-    note = f"archs {' '.join(own) or 'none'} became {' '.join(_names(ours))}"
-    return rest + ours, [note] if own != _names(ours) else []
+def _codes_for(arch: WantedArch, own: list[str]) -> list[str]:
+    """Return the images to make for one wanted arch, of a file that lists the archs `own`."""
+    cubin = ptx = arch.name
+    specific = [name for name in own if _has_suffix(name) and name in arch.served_by]
+    if specific and not _has_suffix(arch.name) and arch.name not in own:
+        # Its code for this GPU may need the suffix. But PTX with a suffix runs on no later GPU.
+        cubin = specific[-1]
+        older = [name for name in own if name.isdigit() and int(name) < int(arch.name)]
+        ptx = older[-1] if older else arch.name
+    codes = []
+    if arch.cubin:
+        codes.append(f"sm_{cubin}")
+    if arch.ptx:
+        codes.append(f"compute_{ptx}")
+    return codes
 
 
-def _names(flags: list[str]) -> list[str]:
-    names = set(re.findall(r"(?:sm|compute)_(\d+[af]?)", " ".join(flags)))
+def _without_clashes(codes: list[str]) -> list[str]:
+    """Drop repeats, and sm_100 beside sm_100f: nvcc refuses the pair, and the second serves both."""
+    unique = dict.fromkeys(codes)
+    return [code for code in unique if code.startswith("compute") or f"{code}f" not in unique]
+
+
+def _has_suffix(name: str) -> bool:
+    return not name.isdigit()
+
+
+def _names(flags: str) -> list[str]:
+    names = set(re.findall(r"(?:sm|compute|lto)_(\d+[af]?)", flags))
     return sorted(names, key=lambda name: (int(name.rstrip("af")), name))

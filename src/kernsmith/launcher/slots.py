@@ -7,6 +7,9 @@ import fcntl
 import os
 import time
 
+from kernsmith.launcher import spawn
+from kernsmith.launcher.protocol import Folder
+
 
 def _is_held(path: str) -> bool:
     try:
@@ -20,15 +23,18 @@ def _is_held(path: str) -> bool:
 
 
 def held(folder: str) -> list[str]:
+    """Return the names of the tickets whose launchers are alive."""
     return [name for name in os.listdir(folder) if _is_held(f"{folder}/{name}")]
 
 
-def take_ticket(path: str) -> None:
-    """Held until this process and its forks have ended."""
-    fcntl.flock(os.open(path, os.O_CREAT | os.O_RDONLY), fcntl.LOCK_EX)
+def take_ticket(path: str, label: str = "") -> None:
+    """Hold a ticket until this process and its forks have ended."""
+    ticket = os.open(path, os.O_CREAT | os.O_WRONLY)
+    fcntl.flock(ticket, fcntl.LOCK_EX)
+    os.write(ticket, os.fsencode(label))
 
 
-def admit(folder: str, jobs: int, memory: int, need: int) -> None:
+def admit(folder: str, jobs: int, memory: int, need: int, source: str = "") -> None:
     """Wait until one more compile of `need` bytes fits. One alone always does."""
     gate = os.open(folder, os.O_RDONLY)
     while True:
@@ -38,8 +44,14 @@ def admit(folder: str, jobs: int, memory: int, need: int) -> None:
             os.unlink(f"{folder}/{name}")
         used = sum(int(name.partition("-")[0]) for name in running)
         if not running or (len(running) < jobs and used + need <= memory):
-            take_ticket(f"{folder}/{need}-{os.getpid()}")
+            take_ticket(f"{folder}/{need}-{os.getpid()}", source)
             os.close(gate)
             return
         fcntl.flock(gate, fcntl.LOCK_UN)
         time.sleep(0.1)
+
+
+def running_sources(folder: Folder) -> list[str]:
+    """Return the source of each compile that holds a ticket now."""
+    labels = (spawn.read(f"{folder.slots}/{name}") for name in held(folder.slots))
+    return sorted(os.fsdecode(label) for label in labels if label)
