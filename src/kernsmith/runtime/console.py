@@ -17,20 +17,26 @@ from kernsmith.runtime.redact import redact
 if TYPE_CHECKING:
     from rich.status import Status
 
-_BOLD, _RED, _GREEN, _YELLOW = "1", "1;31", "32", "33"
+_BOLD = "1"
+_RED = "1;31"
+_GREEN = "32"
+_YELLOW = "33"
 
 
 def in_ci() -> bool:
+    """Tell whether a CI service runs this build."""
     flags = (os.environ.get(name, "").lower() for name in ("CI", "GITHUB_ACTIONS"))
     return any(flag not in ("", "0", "false") for flag in flags)
 
 
 def _inert(text: str) -> str:
-    """Text that no CI runner takes for a workflow command."""
+    """Return text that no CI runner takes for a workflow command."""
     return re.sub(r"(^|[\r\n])([^\S\r\n]*)::", r"\1\2: :", text).replace("##[", "## [")
 
 
 class Console:
+    """The screen and the log of one command."""
+
     def __init__(self, *, quiet: bool = False) -> None:
         self.quiet = quiet
         self.hushed = False  # Tools' output then goes to the log alone.
@@ -44,17 +50,20 @@ class Console:
         self._started = 0.0
 
     def open_log(self, path: Path) -> None:
+        """Start a log with all that was said so far, and keep the last one beside it."""
         with suppress(FileNotFoundError):
             path.replace(path.with_suffix(".previous.log"))
         self._log = path.open("wb", buffering=0)
         self.log(self._unlogged)
 
     def close(self) -> None:
+        """Close the log."""
         if self._log:
             self._log.close()
             self._log = None
 
     def log(self, text: str) -> None:
+        """Write to the log alone."""
         if self._log is None:
             self._unlogged += text
             return
@@ -62,6 +71,7 @@ class Console:
             self._log.write(redact(text).encode(errors="replace"))
 
     def say(self, text: str, colour: str = "", stream: TextIO | None = None) -> None:
+        """Print a line, and log it."""
         self.log(text + "\n")
         text = _inert(redact(text)) if self.ci else redact(text)
         if colour and self.live and not os.environ.get("NO_COLOR"):
@@ -70,12 +80,15 @@ class Console:
         self._write(text + "\n", stream)
 
     def success(self, text: str) -> None:
+        """Print a line in green."""
         self.say(text, _GREEN)
 
     def warn(self, text: str) -> None:
+        """Print a warning on standard error."""
         self.say(f"warning: {text}", _YELLOW, sys.stderr)
 
     def error(self, error: KernsmithError, log: str | None = None) -> None:
+        """Print an error with its evidence, its cause and its fix."""
         self.say(f"error: {error.message}", _RED, sys.stderr)
         lines = [f"  | {line}" for line in error.details.splitlines()]
         for label, text in (("cause", error.cause), ("fix", error.fix), ("log", log)):
@@ -84,18 +97,28 @@ class Console:
         if lines:
             self.say("\n".join(lines), stream=sys.stderr)
 
-    def tool_output(self, text: str) -> None:
-        """Show whole lines from a tool. Empty text only means that time has passed."""
+    def tool_output(
+        self, text: str, *, hide: re.Pattern[str] | None = None, status: str = ""
+    ) -> None:
+        """Show whole lines from a tool, but for those that `hide` matches. The log gets them all.
+
+        Empty text only means that time has passed. On a terminal, `status` replaces the last line.
+        """
         self.log(text)
         if self.live:
-            self._spin(text)
-        elif text and not self.hushed:
-            body = redact(text).replace("\r", "\n").removesuffix("\n").replace("\n", "\n  | ")
+            self._spin(status or text)
+            return
+        shown = hide.sub("", text) if hide else text
+        if shown and not self.hushed:
+            body = redact(shown).replace("\r", "\n").removesuffix("\n").replace("\n", "\n  | ")
             self._write(f"  | {body}\n".replace("##[", "## ["))
 
     @contextmanager
     def fold(self, title: str) -> Iterator[None]:
-        self._title, self._latest, self._started = title, "", time.monotonic()
+        """Put a heading over the block's output. In CI, that is a group that folds."""
+        self._title = title
+        self._latest = ""
+        self._started = time.monotonic()
         if self.ci:
             self.log(f"==> {title}\n")
             one_line = " ".join(_inert(redact(title)).splitlines())
@@ -111,13 +134,16 @@ class Console:
 
     @contextmanager
     def mode(self, *, spinner: bool = True, hushed: bool = False) -> Iterator[None]:
-        """A spinner would hide a prompt."""
-        before = self.live, self.hushed
-        self.live, self.hushed = self.live and spinner, hushed
+        """Turn off the spinner, which would hide a prompt, or the tools' output, for a block."""
+        was_live = self.live
+        was_hushed = self.hushed
+        self.live = self.live and spinner
+        self.hushed = hushed
         try:
             yield
         finally:
-            self.live, self.hushed = before
+            self.live = was_live
+            self.hushed = was_hushed
 
     def step_summary(self, title: str, text: str) -> None:
         """Add a block to the page that GitHub Actions shows for the job."""

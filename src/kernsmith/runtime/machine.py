@@ -23,10 +23,13 @@ DRIVER_FOR_CUDA = {Version.parse(row[:4]): int(row[5:]) for row in _DRIVERS.spli
 
 @dataclass(frozen=True)
 class Resources:
+    """The cores and the bytes of memory that a build may use."""
+
     cores: int
     memory: int
 
     def compilers(self, gib_each: float) -> int:
+        """Return how many compilers of that size can run at once."""
         return max(1, min(self.cores, int(self.memory / (gib_each * GIB))))
 
 
@@ -38,7 +41,7 @@ def _numbers(path: Path) -> list[int]:
 
 
 def _cgroup_folders(system: Path) -> Iterator[Path]:
-    """This process's cgroups and their parents, v1 and v2: a limit can sit on any of them."""
+    """Yield this process's cgroups and their parents, v1 and v2: a limit can sit on any of them."""
     listing = system / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else []:
         _, controllers, group = line.split(":", 2)
@@ -48,6 +51,7 @@ def _cgroup_folders(system: Path) -> Iterator[Path]:
 
 
 def resources(system: Path = Path("/"), host_cores: int | None = None) -> Resources:
+    """Measure this machine, within the limits of the container that it may be."""
     cores = host_cores or len(os.sched_getaffinity(0))
     sizes = re.findall(r"Mem(?:Total|Available): +(\d+)", (system / "proc/meminfo").read_text())
     memory = min(map(int, sizes)) * 1024
@@ -64,49 +68,59 @@ def resources(system: Path = Path("/"), host_cores: int | None = None) -> Resour
 
 
 def free_disk(path: Path) -> int:
+    """Return the free bytes where `path` is, or would be made."""
     return shutil.disk_usage(storage.nearest_existing(path)).free
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """An NVIDIA GPU. A capability of 90 means 9.0."""
+
     name: str
     capability: int
     driver: str
 
     def newest_cuda(self, toolkit: Path | None = None) -> Version:
-        """That of its driver, or of NVIDIA's forward-compatibility package where that is newer."""
-        folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/usr/local/cuda/compat"]
-        folders += [f"{toolkit}/compat"] if toolkit else []
-        compat = (Path(each).glob("libcuda.so.*.*") for each in folders if "compat" in each)
-        versions = [path.name.removeprefix("libcuda.so.") for paths in compat for path in paths]
-        driver = max(int(each.partition(".")[0]) for each in (self.driver, *versions))
+        """Return the newest CUDA that its driver runs, or NVIDIA's forward-compatibility package."""
+        versions = [self.driver, *_compat_drivers(toolkit)]
+        driver = max(int(version.partition(".")[0]) for version in versions)
         if driver > max(DRIVER_FOR_CUDA.values()):
             banner = process.ask(process.program("nvidia-smi")).out
             if stated := re.search(r"CUDA[\w ]* Version *: (\d+\.\d+)", banner):
                 return Version.parse(stated[1])
-        return max(
-            (cuda for cuda, first in DRIVER_FOR_CUDA.items() if driver >= first),
-            default=Version(10, 2),
-        )
+        supported = [cuda for cuda, first in DRIVER_FOR_CUDA.items() if driver >= first]
+        return max(supported, default=Version(10, 2))
+
+
+def _compat_drivers(toolkit: Path | None) -> Iterator[str]:
+    folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/usr/local/cuda/compat"]
+    if toolkit:
+        folders.append(f"{toolkit}/compat")
+    for folder in folders:
+        if "compat" in folder:
+            for library in Path(folder).glob("libcuda.so.*.*"):
+                yield library.name.removeprefix("libcuda.so.")
 
 
 def driver_for(cuda: Version) -> str:
-    first = DRIVER_FOR_CUDA.get(cuda)
-    return (
-        f"driver {first} or newer (CUDA {cuda})" if first else f"a driver for CUDA {cuda} or newer"
-    )
+    """Name the driver that a CUDA version needs."""
+    if cuda in DRIVER_FOR_CUDA:
+        return f"driver {DRIVER_FOR_CUDA[cuda]} or newer (CUDA {cuda})"
+    return f"a driver for CUDA {cuda} or newer"
 
 
 def has_nvidia_driver() -> bool:
+    """Tell whether there may be a GPU, without starting CUDA."""
     devices = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")  # Linux, WSL and Jetson.
     return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, devices))
 
 
 def gpus() -> list[Gpu]:
-    """The NVIDIA GPUs that CUDA_VISIBLE_DEVICES leaves visible."""
+    """Return the NVIDIA GPUs that CUDA_VISIBLE_DEVICES leaves visible."""
     query = "--query-gpu=index,uuid,compute_cap,driver_version,name"
     listing = process.ask(process.program("nvidia-smi")[query, "--format=csv,noheader"]).out
-    visible, present = os.environ.get("CUDA_VISIBLE_DEVICES"), parse_gpus(listing, None)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    present = parse_gpus(listing, None)
     chosen = parse_gpus(listing, visible)
     # CUDA numbers the fastest GPU first and nvidia-smi goes by the bus, so a number may mean any.
     is_by_number = chosen and re.search(r"(^|,) *\d+ *(,|$)", visible or "")
@@ -117,6 +131,7 @@ def gpus() -> list[Gpu]:
 
 
 def parse_gpus(listing: str, visible: str | None) -> list[Gpu]:
+    """Read nvidia-smi's listing, and keep the GPUs that `visible` names."""
     wanted = None if visible is None else [word.strip() for word in visible.split(",")]
     rows = re.findall(r"^(\d+), (\S+), (\d+)\.(\d), (\d[\d.]*), (.+)$", listing, re.M | re.ASCII)
     return [

@@ -33,13 +33,17 @@ _starting = threading.Lock()
 
 
 class Answer(NamedTuple):
+    """A tool's exit status, standard output and standard error."""
+
     status: int
     out: str
     err: str
 
 
 def program(name: str | Path) -> Command:
-    """A command for a program that need not exist yet. A bare name is looked up when it runs."""
+    """Return a command for a program that need not exist yet. A bare name is looked up when it
+    runs.
+    """
     from plumbum.machines.local import LocalCommand
 
     _environment_at_first_use()
@@ -47,13 +51,13 @@ def program(name: str | Path) -> Command:
 
 
 def own_program(name: str) -> Command:
-    """uv or ninja: the one installed with kernsmith, else the one on PATH."""
+    """Return uv or ninja: the one installed with kernsmith, else the one on PATH."""
     beside = shutil.which(name, path=Path(sys.executable).parent)
     return program(beside or shutil.which(name) or name)
 
 
 def describe(command: Any) -> tuple[list[str], dict[str, str]]:
-    """A command's arguments and variables. formulate() would quote those of `.with_env()`."""
+    """Return a command's arguments and variables. formulate() would quote those of `.with_env()`."""
     from plumbum.commands.base import BoundCommand, BoundEnvCommand
 
     env: dict[str, str] = {}
@@ -77,7 +81,8 @@ def start(command: Command, mark: str = "", **popen: Any) -> Any:
     """Start a command. The reaper of the build with this `mark` can stop it and its children."""
     from plumbum import local
 
-    earlier, now = _environment_at_first_use(), dict(os.environ)
+    earlier = _environment_at_first_use()
+    now = dict(os.environ)
     with _starting, local.env():  # plumbum's environment is a snapshot, shared by all threads.
         local.env.update({name: value for name, value in now.items() if earlier.get(name) != value})
         local.env.update({_MARK_NAME: mark} if mark else {})
@@ -102,20 +107,30 @@ def ask(command: Command) -> Answer:
     return Answer(process.returncode, os.fsdecode(out), os.fsdecode(err))
 
 
-def follow(command: Command, mark: str, sink: Callable[[str], None]) -> int:
-    """Run a command, pass its output to `sink` in whole lines, and return its status."""
+def argv_of(command: Command) -> list[str]:
+    """Return a command's program and arguments."""
+    return describe(command)[0]
+
+
+def _streams(command: Command, writer: int) -> dict[str, int]:
+    """Send a command's output to `writer`, but for the streams that its author has redirected."""
     from plumbum.commands.base import BaseRedirection
 
-    reader, writer = os.pipe()
     streams = {"stdin": subprocess.DEVNULL, "stdout": writer, "stderr": writer}
     inner: Any = command
-    while inner is not None:  # What the user redirects is theirs.
+    while inner is not None:
         if isinstance(inner, BaseRedirection) or hasattr(inner, "data"):
             streams[getattr(inner, "KWARG", "stdin")] = subprocess.PIPE
         inner = getattr(inner, "cmd", getattr(inner, "dstcmd", None))
+    return streams
+
+
+def follow(command: Command, mark: str, sink: Callable[[str], None]) -> int:
+    """Run a command, pass its output to `sink` in whole lines, and return its status."""
+    reader, writer = os.pipe()
     with open(reader, "rb", buffering=0) as pipe:
         try:
-            process = start(command, mark, **streams)
+            process = start(command, mark, **_streams(command, writer))
         finally:
             os.close(writer)
         pending = b""
@@ -125,13 +140,14 @@ def follow(command: Command, mark: str, sink: Callable[[str], None]) -> int:
                 if process.poll() is not None and not select.select([pipe], [], [], 0)[0]:
                     break
                 sink("")
-            elif chunk := pipe.read(1 << 16):
-                pending += chunk
-                end = len(pending) if len(pending) > _LONGEST_LINE else pending.rfind(b"\n") + 1
-                sink(pending[:end].decode(errors="replace"))
-                pending = pending[end:]
-            else:
+                continue
+            chunk = pipe.read(1 << 16)
+            if not chunk:
                 break
+            pending += chunk
+            end = len(pending) if len(pending) > _LONGEST_LINE else pending.rfind(b"\n") + 1
+            sink(pending[:end].decode(errors="replace"))
+            pending = pending[end:]
     if pending:
         sink(pending.decode(errors="replace") + "\n")
     return int(process.wait())

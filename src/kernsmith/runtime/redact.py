@@ -10,6 +10,7 @@ _QUERY_SECRET = re.compile(
 
 
 def redact(text: str) -> str:
+    """Replace the logins and tokens in any URLs with stars."""
     if "://" not in text:
         return text
     return _QUERY_SECRET.sub(r"\1***", _USERINFO.sub("://***@", text))

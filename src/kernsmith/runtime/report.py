@@ -1,7 +1,6 @@
 """The record of one build, and its JSON form."""
 
 import json
-import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,8 @@ from kernsmith.runtime.redact import redact
 
 @dataclass
 class Step:
+    """One command of a build."""
+
     name: str
     argv: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
@@ -23,6 +24,8 @@ class Step:
 
 @dataclass
 class Artifact:
+    """A file that a build has checked and published."""
+
     path: str
     sha256: str
     bytes: int
@@ -50,6 +53,7 @@ class Report:
     error: dict[str, str] | None = None
 
     def write(self, path: Path) -> None:
+        """Write the report as JSON, without credentials."""
         text = json.dumps(_redacted(asdict(self)), indent=2) + "\n"
         if path.is_symlink() or is_stream(path):
             path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
@@ -58,18 +62,19 @@ class Report:
 
 
 def check_replaceable(path: Path) -> None:
-    """Only a report may be overwritten by one."""
-    is_taken = not is_stream(path) and path.exists() and path.stat().st_size
-    if is_taken and not {"schema", "command"} <= storage.read_json(path).keys():
+    """Refuse to overwrite a file that is not a report."""
+    has_content = not is_stream(path) and path.exists() and path.stat().st_size
+    if has_content and not {"schema", "command"} <= storage.read_json(path).keys():
         raise SettingError(
             f"{path} exists, and is not a report", "Name another file with --report."
         )
 
 
 def is_stream(path: Path) -> bool:
-    return bool(re.match(r"/dev/(std|fd/)|/proc/", str(path))) or (
-        path.exists() and not path.is_file()
-    )
+    """Tell whether a path is a device or a pipe, such as /dev/stdout."""
+    if str(path).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return True
+    return path.exists() and not path.is_file()
 
 
 def _redacted(value: Any) -> Any:

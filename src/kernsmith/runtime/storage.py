@@ -11,26 +11,27 @@ from pathlib import Path
 from typing import Any
 
 from kernsmith.errors import SettingError
+from kernsmith.fingerprint import Memo
 
 # A folder that holds this file was made by kernsmith, and may be deleted by it.
 MARKER = ".kernsmith-work"
 FORMAT = 1
+COMPLETE = ".kernsmith-stamp"
 
 
 def user_cache() -> Path:
+    """Return the folder for downloads, and for work that belongs in no tree."""
     if chosen := os.environ.get("KERNSMITH_HOME"):
         return Path(chosen).absolute()
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or stand_in_cache() or Path.home() / ".cache", "kernsmith"
-    )
+    caches = os.environ.get("XDG_CACHE_HOME") or stand_in_cache() or Path.home() / ".cache"
+    return Path(caches, "kernsmith")
 
 
 def stand_in_cache() -> Path | None:
-    """For a user with no home to write in, as under `docker run -u`."""
+    """Return a cache folder for a user with no home to write in, as under `docker run -u`."""
     home = Path(os.path.expanduser("~"))
-    if os.environ.get("XDG_CACHE_HOME") or (
-        home.is_absolute() and os.access(nearest_existing(home / ".cache"), os.W_OK)
-    ):
+    has_home = home.is_absolute() and os.access(nearest_existing(home / ".cache"), os.W_OK)
+    if has_home or os.environ.get("XDG_CACHE_HOME"):
         return None
     folder = Path(os.environ.get("TMPDIR") or "/tmp", f"kernsmith-cache-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -40,15 +41,17 @@ def stand_in_cache() -> Path | None:
 
 
 def cached_work(root: Path) -> Path:
-    """Work folders for builds that must leave nothing in `root`."""
+    """Return the parent of the work folders of builds that must leave nothing in `root`."""
     return user_cache() / "work" / digest(str(root))
 
 
 def digest(*parts: object) -> str:
+    """Return a short hash for naming a file or a folder. It must not change between releases."""
     return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def sha256(path: Path) -> str:
+    """Return the SHA-256 of a file, in hex."""
     hashed = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -56,24 +59,18 @@ def sha256(path: Path) -> str:
     return hashed.hexdigest()
 
 
-def signature(path: Path | str) -> list[int]:
-    """Cheap evidence that a file is as it was. Empty if it is missing."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return []
-    return [status.st_mtime_ns, status.st_size]
-
-
 def check_path(path: str | Path, unsafe: str, tool: str) -> None:
-    if letter := next((letter for letter in unsafe if letter in str(path)), None):
-        raise SettingError(
-            f"{tool} can't take a path with {letter!r} in it: {path}",
-            "Rename that folder or, for a work folder, pass --work-dir.",
-        )
+    """Refuse a path that holds one of the characters that `tool` would misread."""
+    for letter in unsafe:
+        if letter in str(path):
+            raise SettingError(
+                f"{tool} can't take a path with {letter!r} in it: {path}",
+                "Rename that folder or, for a work folder, pass --work-dir.",
+            )
 
 
 def require_file(folder: Path, name: str, what: str, source: object) -> None:
+    """Refuse a folder that lacks the file which would make it `what`."""
     if not (folder / name).exists():
         raise SettingError(
             f"{folder} is not {what}: it has no {name} (from {source})",
@@ -82,6 +79,7 @@ def require_file(folder: Path, name: str, what: str, source: object) -> None:
 
 
 def nearest_existing(path: Path) -> Path:
+    """Return `path`, or else its nearest parent that exists."""
     return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
@@ -113,11 +111,12 @@ def write(path: Path, text: str, mode: int = 0) -> None:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write a value as JSON, atomically."""
     write(path, json.dumps(value, indent=1, default=str) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A record of earlier work. A missing or damaged one only means doing the work again."""
+    """Read a JSON object. A missing or damaged file gives an empty one."""
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -126,6 +125,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -133,29 +133,35 @@ def remove(path: Path) -> None:
 
 
 def emptied(folder: Path) -> Path:
+    """Return `folder`, made anew."""
     remove(folder)
     folder.mkdir(parents=True)
     return folder
 
 
-def is_stamped(folder: Path, key: str) -> bool:
-    return read_json(folder / ".kernsmith-stamp").get("key") == key
+def is_complete(folder: Path) -> bool:
+    """Tell whether a download into `folder` ran to its end."""
+    return read_json(folder / COMPLETE).get("key") == folder.name
 
 
-def stamp(folder: Path, key: str) -> None:
-    """Record that `folder` is complete for `key`. Written last, so half-done work never counts."""
-    write_json(folder / ".kernsmith-stamp", {"key": key})
+def mark_complete(folder: Path) -> None:
+    """Record that `folder` is whole. This comes last, so half-done work never counts."""
+    write_json(folder / COMPLETE, {"key": folder.name})
 
 
-def kept_for(folder: Path, key: str) -> Path:
-    """A folder that is emptied whenever `key` changes."""
-    if not is_stamped(folder, key):
-        stamp(emptied(folder), key)
+def kept_for(folder: Path, *arguments: object) -> Path:
+    """Return a folder that is emptied whenever the arguments change."""
+    memo = Memo(folder / ".kernsmith-memo", *arguments)
+    if not memo.recall():
+        emptied(folder)
+        memo.remember()
     return folder
 
 
 def check_claimable(folder: Path) -> None:
-    if folder.is_dir() and (contents := os.listdir(folder)) and MARKER not in contents:
+    """Refuse a work folder that holds someone else's files."""
+    contents = os.listdir(folder) if folder.is_dir() else []
+    if contents and MARKER not in contents:
         raise SettingError(
             f"{folder} holds files that kernsmith didn't make",
             "Move them away, or pass --work-dir.",
@@ -166,7 +172,7 @@ def claim(folder: Path) -> None:
     """Make `folder` a work folder, unless it holds someone else's files."""
     folder.mkdir(parents=True, exist_ok=True)
     check_claimable(folder)
-    if not signature(folder / MARKER)[1:] or not (folder / ".gitignore").exists():
+    if not (folder / MARKER).exists() or not (folder / ".gitignore").exists():
         (folder / MARKER).write_text(json.dumps({"format": FORMAT}) + "\n")
         (folder / ".gitignore").write_text("*\n")
 

@@ -15,7 +15,7 @@ _PROJECT_MARKS = ("ex_engine/csrc", "ex_engine/xllm_kernels", "ci/install_cccl.s
 
 
 def read_toml(path: Path) -> Table:
-    """Callers share the result, so they must not change it."""
+    """Read a TOML file. Callers share the result, so they must not change it."""
     return _parsed(path, path.read_bytes())
 
 
@@ -37,27 +37,26 @@ def _parsed(path: Path, data: bytes) -> Table:
 
 
 def load(root: Path) -> Table:
-    """The project's `[tool.kernsmith]` table; empty if it has none."""
+    """Return the project's `[tool.kernsmith]` table, which is empty if it has none."""
     path = root / "pyproject.toml"
     if not path.is_file():
         return {}
     document = read_toml(path)
-    tables = {
-        f"{outer}.{inner}": None
-        for outer, value in document.items()
-        for inner in (value if isinstance(value, dict) else ())
-    }
-    for name in (*document, *tables):
+    names = list(document)
+    for outer, value in document.items():
+        if isinstance(value, dict):
+            names += [f"{outer}.{inner}" for inner in value]
+    for name in names:
         near = difflib.get_close_matches(name.lower(), ["tool.kernsmith", "kernsmith"], cutoff=0.9)
         if near and name != "tool.kernsmith":
             raise SettingError(f"{path} has a table [{name}]", "Name it [tool.kernsmith].")
-    if "tool.kernsmith" not in tables:
+    if "tool.kernsmith" not in names:
         return {}
     return table(document["tool"]["kernsmith"], "tool.kernsmith")
 
 
 def table(value: object, where: str, known: Collection[str] | None = None) -> Table:
-    """`value` as a table. With `known`, keys are checked, and may use _ for -."""
+    """Check that `value` is a table. With `known`, check its keys too, which may use _ for -."""
     if not isinstance(value, dict):
         raise SettingError(f"{where} in pyproject.toml must be a table", f"Write [{where}].")
     if known is None:
@@ -76,11 +75,12 @@ def table(value: object, where: str, known: Collection[str] | None = None) -> Ta
 
 
 def as_list(value: Any) -> list[Any]:
-    """A single value stands for a list of one."""
+    """Return a list as it is, and a single value as a list of one."""
     return value if isinstance(value, list) else [value]
 
 
 def strings(values: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
+    """Return the value of a key as a tuple of one-line strings, or refuse it."""
     items = as_list(values.get(key, []))
     for item in items:
         if type(item) not in (str, int) or not str(item).strip() or not str(item).isprintable():
@@ -92,7 +92,7 @@ def strings(values: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
 
 
 def find_root(start: Path) -> Path:
-    """The nearest project that holds `start`, within its git checkout; else `start`."""
+    """Return the nearest project that holds `start`, within its git checkout; else `start`."""
     for folder in (start, *start.parents):
         if any((folder / mark).exists() for mark in _PROJECT_MARKS) or load(folder):
             return folder
