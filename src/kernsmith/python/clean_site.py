@@ -9,65 +9,69 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kernsmith.python import requirements
 from kernsmith.python.interpreter import Python
+from kernsmith.settings.projects import normal_name
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
 
 def files_of(package: "Distribution") -> list[str]:
-    """Its own `files` takes seconds for a package the size of torch."""
+    """Return the paths in a package's RECORD. Its own `files` takes seconds for one like torch."""
     return [row[0] for row in csv.reader((package.read_text("RECORD") or "").splitlines()) if row]
 
 
 def link_requirements(
     needs: Iterable[str], python: Python, sites: Sequence[Path], folder: Path | None
 ) -> list[str]:
-    """Link them and all that they need from the first of `sites` that has each.
+    """Link requirements, and all that they need, from the first of `sites` that has each.
 
-    Returns those of `needs` that none has. With no `folder`, that is all that it does.
+    Return those of `needs` that no site has. With no `folder`, that is all that this does.
     """
-    from importlib.metadata import distributions
-
-    from packaging.requirements import Requirement
-    from packaging.utils import canonicalize_name
-
-    markers = {"python_version": str(python.version), "python_full_version": f"{python.version}.99"}
-    queue, absent = [(each, "", True) for each in needs], []
-    seen: set[tuple[str, str]] = set()
-    for text, extra, is_direct in queue:
-        need = Requirement(text)
-        if need.marker and not need.marker.evaluate({**markers, "extra": extra}):
+    absent = []
+    seen: set[tuple[str, str]] = set()  # Each package, with each of its extras.
+    queue = [(text, "") for text in needs]
+    direct = len(queue)
+    for position, (text, extra) in enumerate(queue):
+        need = requirements.parse(text)
+        if not requirements.applies(need, python.full_version, extra):
             continue
-        name = canonicalize_name(need.name)
-        installed = distributions(name=need.name, path=[*map(str, sites)])
-        fitting = (d for d in installed if need.specifier.contains(d.version, prereleases=True))
-        if not (found := next(fitting, None)):
-            absent += [text] * is_direct
+        package = requirements.find_installed(need, sites)
+        if not package:
+            if position < direct:
+                absent.append(text)
             continue
+        name = normal_name(need.name)
         if folder and (name, "") not in seen:
-            tops = {name.partition("/")[0] for name in files_of(found)} - {"..", "__pycache__"}
-            for top in tops | set((found.read_text("top_level.txt") or "").split()):
-                link(Path(str(found.locate_file(top))), folder / top)
-        for own in {"", *need.extras} - {extra for other, extra in seen if other == name}:
-            seen.add((name, own))
-            queue += [(each, own, False) for each in found.requires or []]
+            _link_package(package, folder)
+        for wanted_extra in ("", *need.extras):
+            if (name, wanted_extra) not in seen:
+                seen.add((name, wanted_extra))
+                queue += [(further, wanted_extra) for further in package.requires or []]
     return absent
 
 
+def _link_package(package: "Distribution", folder: Path) -> None:
+    tops = {name.partition("/")[0] for name in files_of(package)} - {"..", "__pycache__"}
+    for top in tops | set((package.read_text("top_level.txt") or "").split()):
+        link(Path(str(package.locate_file(top))), folder / top)
+
+
 def link(source: Path, copy: Path) -> None:
-    """Folders of one name merge, as those of a namespace package must."""
-    if not os.path.lexists(copy) and source.exists():
-        copy.symlink_to(source)
-    elif (
-        source.is_dir()
-        and copy.is_dir()
-        and not copy.samefile(source)
-        and not (copy / "__init__.py").exists()
-    ):
-        earlier = [copy.readlink()] if copy.is_symlink() else []
-        if earlier:
-            copy.unlink()
-            copy.mkdir()
-        for entry in (entry for each in (*earlier, source) for entry in each.iterdir()):
+    """Link a file or a folder. Folders of one name merge, as those of a namespace package must."""
+    if not os.path.lexists(copy):
+        if source.exists():
+            copy.symlink_to(source)
+        return
+    are_two_folders = source.is_dir() and copy.is_dir() and not copy.samefile(source)
+    if not are_two_folders or (copy / "__init__.py").exists():
+        return
+    folders = [source]
+    if copy.is_symlink():
+        folders.insert(0, copy.readlink())
+        copy.unlink()
+        copy.mkdir()
+    for folder in folders:
+        for entry in folder.iterdir():
             link(entry, copy / entry.name)

@@ -11,16 +11,19 @@ from typing import Any
 from kernsmith import probes
 from kernsmith.arch import Version
 from kernsmith.errors import MachineError, SettingError
-from kernsmith.python import torches
-from kernsmith.runtime import process, storage
+from kernsmith.fingerprint import Inputs, Memo
+from kernsmith.python import torch_releases
+from kernsmith.runtime import process
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, detected
-from kernsmith.tools.uv import uv
+from kernsmith.tools.uv import Uv
 
 
 @dataclass(frozen=True)
 class Torch:
+    """An installed torch."""
+
     folder: Path
     version: str
     commit: str | None
@@ -30,39 +33,48 @@ class Torch:
 
     @classmethod
     def expected(cls, release: Version, packages: Path) -> "Torch":
-        """One that a dry run leaves uninstalled."""
-        standard = "20" if release >= torches.FIRST_CXX20 else "17"
+        """Describe a torch that a dry run leaves uninstalled."""
+        standard = "20" if release >= torch_releases.FIRST_CXX20 else "17"
         return cls(packages / "torch", str(release), None, None, None, standard)
 
     @property
     def includes(self) -> list[Path]:
+        """The folders that hold its C++ headers."""
         return [self.folder / "include", self.folder / "include/torch/csrc/api/include"]
 
     @property
     def release(self) -> Version:
+        """Its minor release, within which its C++ interface stays the same."""
         return Version(*map(int, re.findall(r"\d+", self.version)[:2]))
 
     @property
     def identity(self) -> str:
-        """The same for the same build of torch, wherever it is installed."""
+        """Text that is the same for the same build of torch, wherever it is installed."""
         return f"torch {self.version} {self.commit} {self.cuda} {self.hip}"
 
     @property
     def pypi_requirement(self) -> str | None:
         """What installs this very torch from PyPI. None for a vendor's or a nightly build."""
         match = re.fullmatch(r"([\d.]+)(\+cu\d+)?", self.version)
-        known = torches.RELEASES.get(self.release)
+        known = torch_releases.RELEASES.get(self.release)
         return f"torch=={match[1]}" if match and known and known.cuda == self.cuda else None
 
     def __str__(self) -> str:
-        backend = f"ROCm {self.hip}" if self.hip else f"CUDA {self.cuda}" if self.cuda else "CPU"
-        return f"torch {self.version} ({backend})"
+        if self.hip:
+            return f"torch {self.version} (ROCm {self.hip})"
+        if self.cuda:
+            return f"torch {self.version} (CUDA {self.cuda})"
+        return f"torch {self.version} (CPU)"
 
 
 @dataclass(frozen=True)
 class Python:
+    """A Python, as it describes itself."""
+
     executable: Path
     version: Version
+    full_version: str
+    suffixes: list[str]  # Those under which it imports an extension module.
     include: Path
     packages: Path
     sites: list[str]
@@ -76,7 +88,7 @@ class Python:
 
 
 def parse_answer(output: str) -> dict[str, Any] | None:
-    """The probe's own line, whatever else a Python prints around it."""
+    """Find the probe's own line, whatever else a Python prints around it."""
     for line in reversed(re.findall(r"^kernsmith-answer (\{.*)$", output, re.M)):
         try:
             return dict(json.loads(line))
@@ -86,10 +98,12 @@ def parse_answer(output: str) -> dict[str, Any] | None:
 
 
 def script(executable: Path, name: str) -> Command:
+    """Return the command that runs one of kernsmith's probes in that Python."""
     return process.program(executable)["-B", probes.path(name)]
 
 
 def ask(executable: Path, question: str) -> dict[str, Any]:
+    """Put one of describe_python.py's questions to a Python."""
     result = process.ask(script(executable, "describe_python.py")[question])
     if (answer := parse_answer(result.out)) is None:
         raise MachineError(
@@ -101,32 +115,38 @@ def ask(executable: Path, question: str) -> dict[str, Any]:
 
 
 def describe(executable: Path) -> Python:
+    """Ask a Python about itself and its torch."""
     facts = ask(executable, "--python")
+    facts["version"] = Version(*facts["version"])
+    for name in ("executable", "include", "packages"):
+        facts[name] = Path(facts[name])
     if torch := facts["torch"]:
-        cuda = Version.parse(torch["cuda"]) if torch["cuda"] else None
-        facts["torch"] = Torch(**{**torch, "folder": Path(torch["folder"]), "cuda": cuda})
-    paths = {name: Path(facts[name]) for name in ("executable", "include", "packages")}
-    return Python(**{**facts, **paths, "version": Version(*facts["version"])})
+        torch["folder"] = Path(torch["folder"])
+        torch["cuda"] = Version.parse(torch["cuda"]) if torch["cuda"] else None
+        facts["torch"] = Torch(**torch)
+    return Python(**facts)
+
+
+def _locate(wanted: str | Path, cwd: Path) -> str | None:
+    if isinstance(wanted, Path):
+        return shutil.which(str(wanted / "bin/python" if wanted.is_dir() else wanted))
+    if re.fullmatch(r"3\.[\d.]+t?", wanted):
+        question = Uv(cwd).command["python", "find", "--system", "--no-project", wanted]
+        return process.ask(question).out.rstrip("\n")
+    return shutil.which(wanted) or shutil.which(str(cwd / wanted / "bin/python"))
 
 
 def find(runner: Runner, options: Options) -> Python:
-    """The Python that will import the result."""
-    wanted, source = options.python, options.sources["python"]
-    if wanted is None:
-        path, source = shutil.which("python3") or sys.executable, detected("PATH")
-    elif isinstance(wanted, Path):
-        path = shutil.which(wanted / "bin/python" if wanted.is_dir() else wanted) or ""
-    elif re.fullmatch(r"3\.[\d.]+t?", wanted):
-        path = process.ask(uv(False)["python", "find", "--system", "--no-project", wanted]).out
-    else:
-        in_venv = options.started_in / wanted / "bin/python"
-        path = shutil.which(wanted) or shutil.which(in_venv) or ""
-    if not path:
+    """Return the Python that will import the result."""
+    wanted = options.python
+    source = options.sources["python"] if wanted else detected("PATH")
+    path = _locate(wanted, options.started_in) if wanted else shutil.which("python3")
+    if wanted and not path:
         problem = f"no Python {wanted} was found, from {source}"
         if isinstance(wanted, Path):
             raise SettingError(problem, "Name a Python, a virtualenv or a version.")
         runner.missing(problem, "Install it, or name another with --python.")
-    python = describe(Path(str(path).rstrip("\n") or sys.executable))
+    python = describe(Path(path or sys.executable))
     if python.free_threaded:
         problem = f"{python} is a free-threaded build, which kernsmith can't build for"
         raise SettingError(problem, "Name a Python that has the GIL with --python.")
@@ -135,13 +155,12 @@ def find(runner: Runner, options: Options) -> Python:
 
 
 def abi_defines(runner: Runner, python: Python, torch: Torch, work: Path) -> list[str]:
-    """What code must be compiled with to link against that torch."""
+    """Return the defines that code must be compiled with to link against that torch."""
     if not torch.folder.exists():
         return []
-    record = work / "torch-abi.json"
-    stamp = storage.signature(torch.folder / "version.py")
-    key = storage.digest(torch.identity, torch.folder, stamp)
-    if (facts := storage.read_json(record)).get("key") != key:
-        facts = {**ask(python.executable, "--abi"), "key": key}
-        runner.do(storage.write_json, record, facts)
-    return list(facts["defines"])
+    memo = Memo(work / "torch-abi.memo", torch.identity, torch.folder)
+    if remembered := memo.recall():
+        return list(remembered.result["defines"])
+    defines = list(ask(python.executable, "--abi")["defines"])
+    runner.do(memo.remember, Inputs([torch.folder / "version.py"]), defines=defines)
+    return defines

@@ -1,43 +1,98 @@
-"""Requirement strings and files."""
+"""Requirement strings, through `packaging`, which is imported only when one is needed."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernsmith.errors import SettingError
+from kernsmith.settings.projects import normal_name
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+    from packaging.requirements import Requirement
+
+
+def parse(text: str) -> "Requirement":
+    """Parse a requirement, or say what is wrong with it."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        return Requirement(text)
+    except InvalidRequirement as error:
+        problem = f"{text!r} is not a requirement: {str(error).splitlines()[0]}"
+        raise SettingError(problem, "Write it as for pip, such as six==1.16.") from None
+
+
+def name_of(requirement: str) -> str:
+    """Return the normal name of the project that a requirement asks for."""
+    return normal_name(re.split(r"[^\w.-]", requirement.strip())[0])
+
+
+def applies(requirement: "Requirement", python_version: str, extra: str = "") -> bool:
+    """Tell whether a requirement's marker holds for a Python of this full version."""
+    markers = {
+        "python_version": ".".join(python_version.split(".")[:2]),
+        "python_full_version": python_version,
+        "extra": extra,
+    }
+    return not requirement.marker or requirement.marker.evaluate(markers)
+
+
+def allows_python(requires_python: str, python_version: str) -> bool:
+    """Judge Requires-Python as pip does, which passes over one that it can't parse."""
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        return SpecifierSet(requires_python).contains(python_version, prereleases=True)
+    except InvalidSpecifier:
+        return True
 
 
 def read(path: Path) -> list[str]:
-    """The requirements in a file and in those that it includes. Its index options don't apply."""
+    """Return the requirements in a project's file and in those that it includes, but no options."""
     needs = []
     for line in path.read_text().splitlines():
-        line = re.sub(r"(^|\s)#.*", "", line).strip()
-        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
+        text = re.sub(r"(^|\s)#.*", "", line).strip()
+        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", text):
             needs += read(path.parent / included[1])
-        elif line and not line.startswith("-"):
-            needs.append(line)
+        elif text and not text.startswith("-"):
+            needs.append(text)
     return needs
 
 
 def is_torch(requirement: str) -> bool:
-    return bool(re.match(r"torch(?![\w.-])", requirement.strip(), re.I))
+    """Tell whether a requirement asks for torch itself."""
+    return name_of(requirement) == "torch"
+
+
+def without_torch(requirements: Iterable[str]) -> list[str]:
+    """Leave out torch, which kernsmith chooses itself."""
+    return [text for text in requirements if not is_torch(text)]
+
+
+def torch_bounds(requirements: Iterable[str], python_version: str) -> str:
+    """Return all that these requirements say of torch's version, such as ">=2.4,<2.9"."""
+    parsed = [parse(text) for text in requirements if is_torch(text)]
+    specifiers = [str(need.specifier) for need in parsed if applies(need, python_version)]
+    return ",".join(dict.fromkeys(filter(None, specifiers)))
 
 
 def pinned_torch(requirements: Iterable[str]) -> str:
-    """The minor release that they pin torch to, if any."""
-    return next(
-        iter(re.findall(r"(?m)^torch *\(?== *(\d+\.\d+)[^;\n]*$", "\n".join(requirements))), ""
-    )
+    """Return the minor release that these requirements pin torch to, or ""."""
+    for need in (parse(text) for text in requirements if is_torch(text)):
+        for specifier in need.specifier:
+            if specifier.operator == "==" and not need.marker:
+                return ".".join(specifier.version.split(".")[:2])
+    return ""
 
 
-def without_torch(requirements: list[str]) -> list[str]:
-    """kernsmith chooses torch itself."""
-    return [each for each in requirements if not is_torch(each)]
-
-
-def is_met(requirement: str, sites: list[str]) -> bool:
+def find_installed(need: "Requirement", sites: Sequence[str | Path]) -> "Distribution | None":
+    """Return the first package in these folders that meets a requirement."""
     from importlib.metadata import distributions
 
-    from packaging.requirements import Requirement
-
-    need = Requirement(requirement)
-    installed = distributions(name=need.name, path=sites)
-    return any(need.specifier.contains(each.version, prereleases=True) for each in installed)
+    for package in distributions(name=need.name, path=[str(site) for site in sites]):
+        if need.specifier.contains(package.version, prereleases=True):
+            return package
+    return None

@@ -1,5 +1,6 @@
 """Render command objects into a ninja file, safely."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,8 @@ from kernsmith.runtime.process import Command
 
 
 class Edge(NamedTuple):
+    """One command of a ninja file, and the file that it makes."""
+
     description: str
     command: Command
     output: str
@@ -31,9 +34,23 @@ def _path(path: str) -> str:
 
 
 def write(path: Path, edges: Iterable[Edge]) -> None:
+    """Write a ninja file whose log and state lie beside it."""
     lines = [f"builddir = {_escaped(str(path.parent))}", "rule run", "  command = $line"]
     for edge in edges:
         lines.append(f"build {_path(edge.output)}: run {' '.join(map(_path, edge.inputs))}")
         lines.append(f"  line = {_escaped(shlex.join(process.describe(edge.command)[0]))}")
         lines.append(f"  description = {_escaped(edge.description)}")
     storage.write(path, "\n".join(lines) + "\n")
+
+
+def named_inputs(ninja_file: Path) -> list[str]:
+    """Return the absolute paths in a ninja file's edges, such as those that CMake itself read."""
+    edges = re.findall(rb"^build .*", ninja_file.read_bytes(), re.M)
+    paths = {path for edge in edges for path in re.findall(rb"(?<= )/(?:\$.|[^ $\n])+", edge)}
+    return [os.fsdecode(re.sub(rb"\$(.)", rb"\1", path)) for path in paths]
+
+
+def count_objects(ninja_file: Path) -> int:
+    """Return how many objects a ninja file makes; 0 if there is no such file."""
+    text = ninja_file.read_bytes() if ninja_file.exists() else b""
+    return len(re.findall(rb"^build [^\n]*\.o(?: \|[^\n]*)?: ", text, re.M))

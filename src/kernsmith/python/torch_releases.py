@@ -7,11 +7,14 @@ from kernsmith.arch import Version
 
 
 class Release(NamedTuple):
+    """What one minor release of torch on PyPI is built for."""
+
     cuda: Version  # Of the build on PyPI.
     oldest_python: Version
     newest_python: Version
 
     def has_python(self, python: Version) -> bool:
+        """Tell whether it has a build for that Python."""
         return self.oldest_python <= python <= self.newest_python
 
 
@@ -30,33 +33,48 @@ _FIRST_ARM_CUDA = Version(2, 11)  # PyPI's earlier builds for aarch64 have no CU
 
 
 def releases(cpu: str = platform.machine()) -> dict[Version, Release]:
-    """Those on PyPI that have CUDA."""
-    rows = ((Version.parse(torch), facts) for torches, facts in _ROWS for torch in torches.split())
-    return {
-        torch: Release(*map(Version.parse, facts.split()))
-        for torch, facts in rows
-        if cpu != "aarch64" or torch >= _FIRST_ARM_CUDA
-    }
+    """Return the releases on PyPI that have CUDA on this kind of processor."""
+    table = {}
+    for names, facts in _ROWS:
+        for torch in map(Version.parse, names.split()):
+            if cpu != "aarch64" or torch >= _FIRST_ARM_CUDA:
+                table[torch] = Release(*map(Version.parse, facts.split()))
+    return table
 
 
 RELEASES = releases()
 
 
-def best(cuda: Version, python: Version, below: Version | None = None) -> Version | None:
-    """The newest torch that needs no newer CUDA; else the oldest of the same major version."""
+def allows(bounds: str, version: str) -> bool:
+    """Tell whether a version of torch is within bounds such as ">=2.4,<2.9"."""
+    if not bounds:
+        return True
+    from packaging.specifiers import SpecifierSet
+
+    return SpecifierSet(bounds).contains(version, prereleases=True)
+
+
+def allows_release(bounds: str, torch: Version) -> bool:
+    """Tell whether any patch release of this minor release is within the bounds."""
+    return any(allows(bounds, f"{torch}.{patch}") for patch in range(4))
+
+
+def best(cuda: Version | None, python: Version, bounds: str = "") -> Version | None:
+    """Return the newest torch that needs no newer CUDA; else the oldest of its major version."""
     usable = [
         torch
         for torch, release in RELEASES.items()
-        if release.cuda.major == cuda.major
-        and release.has_python(python)
-        and (below is None or torch < below)
+        if release.has_python(python) and allows_release(bounds, torch)
     ]
+    if not cuda:
+        return max(usable, default=None)
+    usable = [torch for torch in usable if RELEASES[torch].cuda.major == cuda.major]
     no_newer = [torch for torch in usable if RELEASES[torch].cuda <= cuda]
     return max(no_newer) if no_newer else min(usable, default=None)
 
 
 def conflict(torch: Version, cuda: Version | None, python: Version | None) -> str | None:
-    """Why PyPI's build of `torch` can't be used, if it can't. Unknown releases pass."""
+    """Say why PyPI's build of `torch` can't be used, or return None. Unknown releases pass."""
     release = RELEASES.get(torch)
     if not release and torch in releases("x86_64"):
         return f"PyPI's torch {torch} for this processor has no CUDA"
