@@ -1,1 +1,1 @@
-"""The compilers of a build. `base` has the protocol; nvcc, CoreX and ROCm have a file each."""
+"""The compilers of a build. `base` has the protocol, which nvcc, CoreX and ROCm follow."""

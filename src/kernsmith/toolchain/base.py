@@ -9,18 +9,20 @@ from pathlib import Path
 
 from kernsmith.arch import Arch, Version
 from kernsmith.python.interpreter import Python, Torch
+from kernsmith.python.torch_choice import TorchDemand
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import DEFAULT, Options, Source
 from kernsmith.toolchain.host import Compiler, file_identity
+from kernsmith.tools.uv import Uv
 
-Spell = Callable[[Path], str]
+Spell = Callable[[Path], str]  # Writes a path as the command line should have it.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Toolchain:
-    """By itself, this is the host's compilers with no GPU, which is all that a C library needs."""
+    """The host's compilers with no GPU, which is all that a C library needs. Subclasses add one."""
 
     cc: Compiler
     cxx: Compiler
@@ -44,6 +46,7 @@ class Toolchain:
 
     @cached_property
     def identity(self) -> str:
+        """All that shapes any object but shows on no command line, as WHAT:WHERE."""
         host, _, where = self.host_identity.partition(":")
         what = storage.digest(host, self.version, file_identity(self.program), self.own_flags())
         return f"{what}:{storage.digest(where, self.home)}"
@@ -53,86 +56,94 @@ class Toolchain:
         """The device code that a binary must hold, as far as its format can be read."""
         return []
 
-    @property
-    def has_math_libraries(self) -> bool:
-        return False
-
     def own_flags(self) -> list[str]:
-        """What kernsmith's settings add to each command of the device compiler."""
+        """Return what kernsmith's settings add to each command of the device compiler."""
         return []
 
     def device_link(self) -> Command:
-        """The command that joins relocatable device code."""
+        """Return the command that joins relocatable device code."""
         raise NotImplementedError
 
-    def check_available(self, runner: Runner, offline: bool) -> None:
+    def compilers_to_wrap(self, folder: Path) -> dict[Path, Path]:
+        """Return each script that must stand in for a compiler, and that compiler.
+
+        `folder` comes first on PATH. A device compiler may also be sought in its own toolkit.
+        """
+        wrappers = {folder / "cc": self.cc.path, folder / "c++": self.cxx.path}
+        if self.cxx.gcc:
+            wrappers |= {folder / "gcc": self.cc.path, folder / "g++": self.cxx.path}
+        return wrappers
+
+    def check_available(self, runner: Runner, uv: Uv) -> None:
         """Refuse what is neither installed nor downloadable."""
 
-    def provide(self, runner: Runner, offline: bool) -> "Toolchain":
-        """Download what isn't installed."""
+    def provide(self, runner: Runner, uv: Uv) -> "Toolchain":
+        """Download what isn't installed, and return the toolchain as it then is."""
         return self
 
     def completed(
-        self, runner: Runner, home: Path, sites: Sequence[Path], cccl: bool
+        self, runner: Runner, home: Path, sites: Sequence[Path], *, with_cccl: bool = True
     ) -> "Toolchain":
-        """With all that torch and CMake look for, if need be in a private `home`."""
+        """Return it with all that torch and CMake look for, if need be in a private `home`."""
         return self
 
     def restricted_to(self, archs: Sequence[Arch]) -> "Toolchain":
+        """Return the toolchain for only some of the build's archs."""
         return self
 
     def choose_torch(
-        self,
-        runner: Runner,
-        options: Options,
-        python: Python,
-        must_import: bool,
-        below: Version | None,
+        self, runner: Runner, options: Options, python: Python, demand: TorchDemand
     ) -> Torch | Version | None:
-        """A vendor's torch comes with the vendor's Python, or not at all."""
+        """Return the torch to build against. A vendor's comes with the vendor's Python."""
         if not python.torch:
             runner.missing(f"{python} has no torch", f"Name {self.kind}'s Python with --python.")
         return python.torch
 
-    def device_compiler(self, flags: Sequence[str] = (), for_torch: bool = False) -> Command:
-        """The command for position-independent device code, with general `flags` among its own."""
+    def device_compiler(self, flags: Sequence[str] = (), *, for_torch: bool = False) -> Command:
+        """Return the command for position-independent device code, with general `flags`."""
         return process.program(self.program)[flags]
 
     def device_define(self, define: str) -> str:
+        """Return the flag that gives the device compiler a define, as the host's would see it."""
         return f"-D{define}"
 
-    def check_path(self, path: str, is_absolute: bool = False) -> None:
+    def check_path(self, path: str, *, is_absolute: bool = False) -> None:
         """Refuse a path that the device compiler would misread."""
 
-    def header_flags(self, spell: Spell, is_device: bool, for_torch: bool) -> list[str]:
+    def header_flags(self, spell: Spell, *, is_device: bool, for_torch: bool) -> list[str]:
+        """Return the flags with which a compile finds the toolkit's headers."""
         return []
 
-    def linker(self, for_torch: bool) -> Path:
-        """What links a file with device code."""
+    def linker(self, *, for_torch: bool) -> Path:
+        """Return the program that links a file with device code."""
         return self.cxx.path
 
-    def link_flags(self, is_strict: bool, keeps_symbols: bool) -> list[str]:
+    def link_flags(self, *, is_strict: bool, keeps_symbols: bool) -> list[str]:
+        """Return the flags for such a link. A strict one allows no undefined symbol."""
         return []
 
-    def runtime(self, for_torch: bool) -> tuple[list[Path], list[str]]:
-        """The folders and the libraries that such a link ends with."""
+    def runtime(self, *, for_torch: bool) -> tuple[list[Path], list[str]]:
+        """Return the folders and the libraries that such a link ends with."""
         return [], []
 
     def env(self) -> dict[str, str]:
-        """The variables that lead someone else's build to this toolchain and its archs."""
+        """Return the variables that lead someone else's build to this toolchain and its archs."""
         return {"CC": str(self.cc.path), "CXX": str(self.cxx.path)}
 
     def cmake_defines(self) -> dict[str, str]:
+        """Return the same for CMake."""
         return {}
 
     def library_path(self) -> list[Path]:
-        """Folders that its libraries need, beyond LD_LIBRARY_PATH, to load on this machine."""
+        """Return the folders that its libraries need on LD_LIBRARY_PATH on this machine."""
         return []
 
     def loader_env(self, folders: Sequence[Path] = ()) -> dict[str, str]:
+        """Return the variables under which its libraries load, with `folders` searched first."""
         known = [*folders, os.environ.get("LD_LIBRARY_PATH", ""), *self.library_path()]
         return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, map(str, known)))}
 
 
 def host_only(cc: Compiler, cxx: Compiler) -> Toolchain:
+    """Return a toolchain with no device compiler."""
     return Toolchain(cc=cc, cxx=cxx, program=cxx.path, version=cxx.version, home=cxx.path.parent)

@@ -14,18 +14,21 @@ from kernsmith.runtime import process
 from kernsmith.runtime.diagnose import CommandError
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, detected
-from kernsmith.toolchain import provision
+from kernsmith.toolchain import downloads
+from kernsmith.tools.uv import Uv
 
 HOW_TO_GET = "Install ccache: `apt install ccache`, or `conda install -c conda-forge ccache`."
 
 
 @dataclass(frozen=True)
 class Cache:
+    """A compiler cache, or none."""
+
     kind: str = "none"
     path: str = ""
 
     def env(self, base: Path) -> dict[str, str]:
-        """Settings under which a copy of the tree `base` hits."""
+        """Return the settings under which a copy of the tree `base` hits."""
         sloppy = [os.environ.get("CCACHE_SLOPPINESS"), "include_file_ctime", "include_file_mtime"]
         return {
             "CCACHE_DISABLE": os.environ.get("CCACHE_DISABLE", ""),
@@ -39,7 +42,7 @@ class Cache:
 
     @property
     def is_too_old(self) -> bool:
-        """Before 4.7, ccache never hits on a CUDA source."""
+        """Whether it is a ccache before 4.7, which never hits on a CUDA source."""
         if self.kind != "ccache":
             return False
         banner = process.ask(process.program(self.path)["--version"]).out
@@ -47,12 +50,13 @@ class Cache:
         return bool(version and (int(version[1]), int(version[2])) < (4, 7))
 
     def start(self) -> None:
-        if self.kind == "sccache":  # The server is the user's, and outlives this build.
-            server, quiet = process.program(self.path)["--start-server"], subprocess.DEVNULL
-            process.start(server, stdout=quiet, stderr=quiet).wait()
+        """Start sccache's server, which is the user's, and outlives this build."""
+        if self.kind == "sccache":
+            server = process.program(self.path)["--start-server"]
+            process.start(server, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
 
     def server_counts(self) -> Counter[str]:
-        """sccache's running totals. ccache tells the launcher of each compile instead."""
+        """Return sccache's running totals. ccache tells the launcher of each compile instead."""
         stats = self._ask("--show-stats", "--stats-format=json").get("stats", {})
         return Counter(
             hits=_count_sources(stats.get("cache_hits", {})),
@@ -63,7 +67,7 @@ class Cache:
         )
 
     def cluster_cores(self) -> int | None:
-        """The cores of the sccache-dist cluster: 0 if it is down, None if none is configured."""
+        """Return the cores of the sccache-dist cluster: 0 if it is down, None if there is none."""
         status = self._ask("--dist-status")
         if not status or "Disabled" in status:
             return None
@@ -79,18 +83,20 @@ class Cache:
 
 
 def _count_sources(by_language: dict[str, Any]) -> int:
-    """sccache also counts each stage inside an nvcc compile; leave those out."""
+    """Add up sccache's counts, without those of the stages inside an nvcc compile."""
     stages = ("PTX", "CUBIN", "CUDA (Device code)")
     return sum(n for name, n in by_language.get("counts", {}).items() if name not in stages)
 
 
 def choose(runner: Runner, options: Options) -> Cache:
-    wanted, source = options.cache, options.sources["cache"]
+    """Return the installed cache that the options ask for. `auto` is ccache, if there is one."""
+    wanted = options.cache
+    source = options.sources["cache"]
     kind = "ccache" if wanted == "auto" else wanted
     path = None if kind == "none" else shutil.which(kind)
-    if kind == "ccache" and not path and provision.is_provided(provision.ccache_path()):
-        path = str(provision.ccache_path())
-    if not path and wanted == kind != "none":
+    if kind == "ccache" and not path and downloads.has(downloads.ccache_path()):
+        path = str(downloads.ccache_path())
+    if not path and wanted in ("ccache", "sccache"):
         runner.missing(
             f"{kind} is not on PATH, but {source} asks for it",
             f"Install {kind}, or pass --cache none.",
@@ -101,16 +107,16 @@ def choose(runner: Runner, options: Options) -> Cache:
 
 
 def provide(runner: Runner, options: Options, cache: Cache) -> Cache:
-    """With `--cache auto` and no ccache that will do, one from conda-forge."""
+    """With `--cache auto` and no ccache that will do, download one from conda-forge."""
     if options.cache != "auto" or (cache.path and not cache.is_too_old):
         return cache
-    if not provision.is_provided(provision.ccache_path()):
+    if not downloads.has(downloads.ccache_path()):
+        if options.offline:
+            return cache
         try:
-            if options.offline:
-                return cache
-            provision.ccache(runner)
+            downloads.ccache(runner, Uv.of(options))
         except CommandError:
             runner.warn(f"ccache can't be downloaded, so this build goes without. {HOW_TO_GET}")
             return cache
     runner.note_setting("cache", "ccache", detected("provisioned"))
-    return Cache("ccache", str(provision.ccache_path()))
+    return Cache("ccache", str(downloads.ccache_path()))

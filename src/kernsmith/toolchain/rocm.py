@@ -3,13 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kernsmith import arch
-from kernsmith.arch import Version
 from kernsmith.python.interpreter import Python, Torch
-from kernsmith.runtime import process
+from kernsmith.python.torch_choice import TorchDemand
+from kernsmith.runtime import process, storage
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, Source, agreed, detected, variable
 from kernsmith.toolchain import host
@@ -20,39 +21,77 @@ _USUAL = Path("/opt/rocm/bin/hipcc")
 
 
 class Rocm(Toolchain):
+    """hipcc, with the host's compilers."""
+
     kind = "hipcc"
 
     @property
     def codes(self) -> list[str]:
+        """The AMD targets, such as gfx90a."""
         return list(self.arch_names)
 
+    def compilers_to_wrap(self, folder: Path) -> dict[Path, Path]:
+        """Add hipcc, both on PATH and where torch looks for it."""
+        wrappers = super().compilers_to_wrap(folder) | {folder / "hipcc": self.program}
+        if self.private:
+            wrappers[self.private / "bin/hipcc"] = self.program
+        return wrappers
+
+    def completed(
+        self, runner: Runner, home: Path, sites: Sequence[Path], *, with_cccl: bool = True
+    ) -> "Rocm":
+        """Return it with a home made of links, in which a wrapper can take hipcc's place."""
+        private = home.with_name("rocm")
+        runner.do(_link_home, self.home, private)
+        return replace(self, private=private)
+
     def choose_torch(
-        self,
-        runner: Runner,
-        options: Options,
-        python: Python,
-        must_import: bool,
-        below: Version | None,
+        self, runner: Runner, options: Options, python: Python, demand: TorchDemand
     ) -> Torch | None:
+        """Return the Python's own torch, which must be a build for ROCm."""
         if not (python.torch and python.torch.hip):
             runner.missing(f"{python} has no torch for ROCm", "Name one that has, with --python.")
         return python.torch
 
     def env(self) -> dict[str, str]:
-        return super().env() | {"PYTORCH_ROCM_ARCH": ";".join(self.codes), "HIP_PLATFORM": "amd"}
+        """Return the variables that torch and hipcc read."""
+        variables = super().env() | {
+            "PYTORCH_ROCM_ARCH": ";".join(self.codes),
+            "HCC_AMDGPU_TARGET": ",".join(self.codes),  # hipcc's default.
+            "HIP_PLATFORM": "amd",
+            "ROCM_HOME": str(self.private or self.home),
+        }
+        if "ROCM_PATH" in os.environ:
+            variables["ROCM_PATH"] = variables["ROCM_HOME"]
+        return variables
 
     def cmake_defines(self) -> dict[str, str]:
+        """Return the arch list under each name that projects read."""
         return {"GPU_BACKEND": "ROCM", **dict.fromkeys(CMAKE_LISTS, ";".join(self.codes))}
 
 
+def _link_home(home: Path, private: Path) -> None:
+    (storage.emptied(private) / "bin").mkdir()
+    for entry in home.iterdir():
+        if entry.name != "bin":
+            (private / entry.name).symlink_to(entry)
+    for tool in (home / "bin").iterdir():
+        # In Debian's layout, every program of the machine lies beside hipcc.
+        if tool.name != "hipcc" and re.match(r"\.?(hip|roc|amd)", tool.name):
+            (private / "bin" / tool.name).symlink_to(tool)
+
+
 def find() -> Path | None:
+    """Return hipcc from ROCM_PATH, from PATH, or from its usual place."""
     root = os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME")
-    path = (root and shutil.which(f"{root}/bin/hipcc")) or shutil.which("hipcc")
-    return Path(path) if (path := path or shutil.which(_USUAL)) else None
+    candidates = ["hipcc", str(_USUAL)]
+    if root:
+        candidates.insert(0, f"{root}/bin/hipcc")
+    return next((Path(path) for path in map(shutil.which, candidates) if path), None)
 
 
 def choose(runner: Runner, options: Options, stated: Mapping[Source, str]) -> Rocm:
-    """`stated` holds the arch lists in the user's CMake arguments."""
+    """Return the ROCm toolchain. `stated` holds the arch lists in the user's CMake arguments."""
     lists = dict(stated)
     if options.arch and (options.from_flag("arch") or "gfx" in options.arch.lower()):
         lists[options.sources["arch"]] = options.arch

@@ -6,7 +6,9 @@ import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from kernsmith import fingerprint
 from kernsmith.errors import MachineError
+from kernsmith.fingerprint import Memo
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.runner import Runner
 from kernsmith.toolchain.cuda.toolkits import TARGET, Toolkit
@@ -42,8 +44,10 @@ def _add_libraries(source: Path, lib: Path) -> None:
                 (lib / name).symlink_to(entry)
 
 
-def assemble(toolkit: Toolkit, home: Path, extras: Sequence[Path] = (), cccl: bool = True) -> None:
-    """Lay `toolkit` out in `home`, fill its gaps from `extras`, and leave out CCCL if asked."""
+def assemble(
+    toolkit: Toolkit, home: Path, extras: Sequence[Path] = (), *, with_cccl: bool = True
+) -> None:
+    """Lay `toolkit` out in `home`, and fill its gaps from the include/ and lib/ of `extras`."""
     if toolkit.include.resolve() == Path("/usr/include"):
         raise MachineError(
             f"{toolkit} is spread over /usr, so no private copy of it can be made",
@@ -51,19 +55,13 @@ def assemble(toolkit: Toolkit, home: Path, extras: Sequence[Path] = (), cccl: bo
         )
     for folder in ("bin", "include", "lib64/stubs", f"targets/{TARGET}"):
         (home / folder).mkdir(parents=True)
-    for tool in (toolkit.home / "bin").iterdir():
-        if tool.name in ("nvcc", "nvcc.profile"):  # nvcc takes its toolkit from where it really is.
-            _link_or_copy(tool, home / "bin" / tool.name)
-        elif re.match(r"_*nv|cu|ptxas|fatbinary|bin2c|crt|tileiras", tool.name):
-            (home / "bin" / tool.name).symlink_to(tool)
-    shutil.copytree(home / "bin", home / REAL_TOOLS, symlinks=True, copy_function=_link_or_copy)
-    (home / "nvvm").symlink_to(toolkit.home / "nvvm")
+    _add_tools(toolkit, home)
     (home / "lib").symlink_to("lib64")
     for name in ("include", "lib", "nvvm"):
         (home / "targets" / TARGET / name).symlink_to(f"../../{name}")
 
     all_cccl = ("cccl", *CCCL_FOLDERS)
-    _add_headers(toolkit.include, home / "include", () if cccl else all_cccl)
+    _add_headers(toolkit.include, home / "include", () if with_cccl else all_cccl)
     _add_libraries(toolkit.lib, home / "lib64")
     _add_libraries(toolkit.lib / "stubs", home / "lib64/stubs")
     for extra in extras:
@@ -71,35 +69,56 @@ def assemble(toolkit: Toolkit, home: Path, extras: Sequence[Path] = (), cccl: bo
         _add_libraries(extra / "lib", home / "lib64")
 
 
+def _add_tools(toolkit: Toolkit, home: Path) -> None:
+    for tool in (toolkit.home / "bin").iterdir():
+        if tool.name in ("nvcc", "nvcc.profile"):  # nvcc takes its toolkit from where it really is.
+            _link_or_copy(tool, home / "bin" / tool.name)
+        elif re.match(r"_*nv|cu|ptxas|fatbinary|bin2c|crt|tileiras", tool.name):
+            (home / "bin" / tool.name).symlink_to(tool)
+    shutil.copytree(home / "bin", home / REAL_TOOLS, symlinks=True, copy_function=_link_or_copy)
+    (home / "nvvm").symlink_to(toolkit.home / "nvvm")
+
+
 def complete(
-    runner: Runner, toolkit: Toolkit, home: Path, cc: Path, sites: Sequence[Path], cccl: bool
+    runner: Runner,
+    toolkit: Toolkit,
+    home: Path,
+    cc: Path,
+    sites: Sequence[Path],
+    *,
+    with_cccl: bool,
 ) -> None:
     """Make `home` a toolkit with all that torch and CMake look for.
 
     NVIDIA's wheels in `sites`, which come with torch, bring what a small toolkit lacks.
     """
-    extras = [each.parent for site in sites for each in sorted(site.glob("nvidia/*/include"))]
     other_cuda = re.compile(rf"cu(?!{toolkit.version.major})\d+")
-    extras = [each for each in extras if not other_cuda.fullmatch(each.name)]
-    stamps = [storage.signature(path) for path in (toolkit.nvcc, *(e / "include" for e in extras))]
-    key = storage.digest(toolkit.home, toolkit.release, extras, stamps, REAL_TOOLS)
+    includes = [include for site in sites for include in sorted(site.glob("nvidia/*/include"))]
+    includes = [include for include in includes if not other_cuda.fullmatch(include.parent.name)]
+    # A folder's mtime moves whenever an installer adds or replaces a header in it.
+    versions = [
+        fingerprint.signature(path)[:2] for path in (toolkit.nvcc, toolkit.include, *includes)
+    ]
+    memo = Memo(home / ".kernsmith-memo", toolkit.home, toolkit.release, includes, versions)
+    if memo.recall():
+        return
 
     def lay_out() -> None:
-        with runner.stage(f"Lay out a private toolkit in {home}"):
-            assemble(toolkit, storage.emptied(home), extras, cccl)
-            stub = home / "lib64/stubs/libcuda.so"
-            if not stub.exists():
-                _build_driver_stub(runner, cc, home / "include/cuda.h", stub)
-            (home / "no-driver").mkdir()
-            (home / "no-driver/libcuda.so.1").symlink_to(stub)
-        storage.stamp(home, key)
+        extras = [include.parent for include in includes]
+        assemble(toolkit, storage.emptied(home), extras, with_cccl=with_cccl)
+        stub = home / "lib64/stubs/libcuda.so"
+        if not stub.exists():
+            _build_driver_stub(runner, cc, home / "include/cuda.h", stub)
+        (home / "no-driver").mkdir()
+        (home / "no-driver/libcuda.so.1").symlink_to(stub)
+        memo.remember()
 
-    if not storage.is_stamped(home, key):
+    with runner.stage(f"Lay out a private toolkit in {home}"):
         runner.do(lay_out)
 
 
 def _build_driver_stub(runner: Runner, cc: Path, header: Path, stub: Path) -> None:
-    """NVIDIA's wheels have no libcuda to link against, so make one from the header's names."""
+    """Make a libcuda to link against from the header's names: NVIDIA's wheels have none."""
     functions = sorted(set(re.findall(r"\bcu[A-Z]\w+", header.read_text(errors="replace"))))
     source = stub.with_suffix(".c")
     source.write_text("".join(f"int {name}() {{ return {_STUB_ERROR}; }}\n" for name in functions))

@@ -15,6 +15,7 @@ from kernsmith.errors import SettingError
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, detected
+from kernsmith.toolchain import downloads
 
 DEFAULT_VERSION = Version(13, 0)
 TARGET = "sbsa-linux" if platform.machine() == "aarch64" else "x86_64-linux"
@@ -25,6 +26,8 @@ _SEARCH = "/usr/local/cuda:/usr/local/cuda-*:/opt/cuda:/opt/cuda-*"
 
 @dataclass(frozen=True)
 class Toolkit:
+    """A CUDA toolkit, installed or yet to be downloaded."""
+
     home: Path
     nvcc: Path  # May be a wrapper that lies outside `home`.
     version: Version
@@ -33,7 +36,8 @@ class Toolkit:
 
     @classmethod
     def to_install(cls, version: Version) -> "Toolkit":
-        home = cached_toolkits() / f"cuda-{version}"
+        """Describe the toolkit that a download of this version will give."""
+        home = downloads.folder() / f"cuda-{version}"
         return cls(home, home / "bin/nvcc", version, "", arch.available_in(version))
 
     def _holder(self, pattern: str, *folders: str) -> Path:
@@ -42,43 +46,43 @@ class Toolkit:
 
     @property
     def include(self) -> Path:
+        """The folder of its headers."""
         # The last but one is Debian's: /usr/include, from /usr/lib/nvidia-cuda-toolkit.
         folders = (f"targets/{TARGET}/include", "include", "../../include", "include")
         return self._holder("cuda_runtime.h", *folders)
 
     @property
     def lib(self) -> Path:
+        """The folder of its libraries."""
         return self._holder("libcudart*", f"targets/{TARGET}/lib", "lib64", "lib", "lib64")
 
     @property
     def cccl(self) -> Path:
+        """The folder that holds cub/, thrust/ and cuda/."""
         return self.include / "cccl" if self.version.major >= 13 else self.include
 
     @property
     def newest_gcc(self) -> int | None:
+        """The major version of the newest gcc that it takes."""
         header = self.include / "crt/host_config.h"
         if not header.exists():
-            return max(
-                (g for first, g in _NEWEST_GCC.items() if self.version >= first), default=None
-            )
+            limits = [gcc for first, gcc in _NEWEST_GCC.items() if self.version >= first]
+            return max(limits, default=None)
         text = header.read_text(errors="replace")
         limit = re.search(r"#if __GNUC__ > (\d+)\s+#error -- unsupported GNU", text)
         return int(limit[1]) if limit else None
 
     @property
     def label(self) -> str:
+        """Its version, as exactly as that is known."""
         return self.release or str(self.version)
 
     def __str__(self) -> str:
         return f"CUDA {self.label} at {self.home}"
 
 
-def cached_toolkits() -> Path:
-    return storage.user_cache() / "toolkits"
-
-
 def probe(nvcc: Path) -> Toolkit | None:
-    """The toolkit behind an nvcc, if that nvcc runs."""
+    """Return the toolkit behind an nvcc, or None if that nvcc doesn't run."""
     if nvcc.resolve().name == "nvcc":  # Not through a link to ccache, which goes by its name.
         nvcc = nvcc.resolve()
     command = process.program(nvcc)
@@ -96,14 +100,14 @@ def probe(nvcc: Path) -> Toolkit | None:
 
 
 def installed() -> Iterator[Toolkit]:
-    """PATH's toolkit, then those in the usual places, then those that kernsmith downloaded."""
+    """Yield PATH's toolkit, then those in the usual places, then those that kernsmith downloaded."""
     homes = [
         Path(home)
         for pattern in os.environ.get("KERNSMITH_CUDA_SEARCH", _SEARCH).split(os.pathsep)
         for home in sorted(glob.glob(pattern), reverse=True)
     ]
-    cached = sorted(cached_toolkits().glob("cuda-*"), reverse=True)
-    homes += [home for home in cached if storage.is_stamped(home, home.name)]
+    cached = sorted(downloads.folder().glob("cuda-*"), reverse=True)
+    homes += [home for home in cached if storage.is_complete(home)]
     seen = set()
     for nvcc in [shutil.which("nvcc"), *(home / "bin/nvcc" for home in homes)]:
         if nvcc and (toolkit := probe(Path(nvcc).absolute())) and toolkit.home not in seen:
@@ -118,7 +122,7 @@ def choose(
     oldest: Version,
     works: Callable[[Toolkit], bool],
 ) -> Toolkit:
-    """The toolkit to build with. It may be one that has yet to be downloaded.
+    """Return the toolkit to build with, which may have yet to be downloaded.
 
     One older than `oldest` is chosen only if it is asked for, or `works` all the same.
     """
@@ -133,16 +137,17 @@ def choose(
 
 
 def _named(runner: Runner, options: Options) -> Toolkit | None:
+    """Return the toolkit that --cuda-home or its variable names, if that is the one to use."""
     if not options.cuda_home:
         return None
     named = f"{options.cuda_home}, from {options.sources['cuda_home']},"
-    if not (toolkit := probe(options.cuda_home / "bin/nvcc")):
+    toolkit = probe(options.cuda_home / "bin/nvcc")
+    if not toolkit:
         runner.missing(f"{named} has no working bin/nvcc", "Correct it, or unset it.")
         return None
     is_flag = options.from_flag("cuda_home")
-    if options.cuda_version in (None, toolkit.version) or (
-        is_flag and not options.from_flag("cuda_version")
-    ):
+    beats_the_version = is_flag and not options.from_flag("cuda_version")
+    if options.cuda_version in (None, toolkit.version) or beats_the_version:
         return toolkit
     clash = f"{named} is CUDA {toolkit.version}, "
     clash += f"but {options.sources['cuda_version']} asks for {options.cuda_version}"
@@ -162,7 +167,7 @@ def _first_fit(
     usual = max(usual, oldest) if usual.major == oldest.major else usual
     for toolkit in installed():
         # What was downloaded for another project must not change this one's default.
-        is_cached = toolkit.home.is_relative_to(cached_toolkits().resolve())
+        is_cached = toolkit.home.is_relative_to(downloads.folder().resolve())
         wanted = required or (usual if is_cached else toolkit.version)
         if toolkit.version == wanted and (required or wanted >= oldest or works(toolkit)):
             return toolkit

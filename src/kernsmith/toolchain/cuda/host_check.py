@@ -5,11 +5,12 @@ from pathlib import Path
 
 from kernsmith.arch import Version
 from kernsmith.errors import KernsmithError
-from kernsmith.launcher import step
+from kernsmith.fingerprint import Inputs, Memo
+from kernsmith.launcher.api import compiler_variables
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError, Findings
 from kernsmith.toolchain.cuda.toolkits import Toolkit
-from kernsmith.toolchain.host import Compiler, file_identity
+from kernsmith.toolchain.host import Compiler
 
 # From each glibc on, the first CUDA whose headers agree with it, for choosing a download.
 _OLDEST_CUDA = {Version(2, 41): Version(13, 0), Version(2, 43): Version(13, 2)}
@@ -17,19 +18,22 @@ _SOURCE = "#include <cmath>\n#include <string>\n__global__ void k(float* x) { *x
 
 
 def oldest_cuda(glibc: Version | None) -> Version:
-    return max(
-        (c for first, c in _OLDEST_CUDA.items() if glibc and glibc >= first), default=Version(0, 0)
-    )
+    """Return the first CUDA whose headers agree with this C library's."""
+    needed = [cuda for first, cuda in _OLDEST_CUDA.items() if glibc and glibc >= first]
+    return max(needed, default=Version(0, 0))
 
 
 def problem(toolkit: Toolkit, cxx: Compiler) -> KernsmithError | None:
+    """Say why the two don't work together, or return None. For a download, a table has to do."""
     message = f"{toolkit} can't compile with {cxx}"
     if not toolkit.release or not cxx.version:
-        if toolkit.version >= (oldest := oldest_cuda(cxx.glibc)):
+        oldest = oldest_cuda(cxx.glibc)
+        if toolkit.version >= oldest:
             return None
         fix = f"Pass --cuda-version {oldest} or later, or set CXX to conda-forge's g++."
         return KernsmithError(f"{message}: glibc {cxx.glibc} is too new for it", fix)
-    if not (output := _errors(toolkit, cxx)):
+    output = _trial_compile(toolkit, cxx)
+    if not output:
         return None
     findings = Findings()
     findings.feed(output)
@@ -37,22 +41,20 @@ def problem(toolkit: Toolkit, cxx: Compiler) -> KernsmithError | None:
     return KernsmithError(f"{message}: {error.cause or error.details}".rstrip("."), error.fix)
 
 
-def _errors(toolkit: Toolkit, cxx: Compiler) -> str:
-    patched = storage.signature(toolkit.include / "crt/math_functions.h")
-    key = storage.digest(
-        toolkit.home, file_identity(toolkit.nvcc), patched, cxx.identity, step.variables()
-    )
-    memo = storage.user_cache() / "proofs" / key
-    if memo.exists():
-        return memo.read_text(errors="replace")
+def _trial_compile(toolkit: Toolkit, cxx: Compiler) -> str:
+    """Return the output of a compile that fails, or "" if it works."""
+    pair = (toolkit.home, cxx.identity, cxx.search_path, compiler_variables())
+    memo = Memo(storage.user_cache() / "proofs" / f"{storage.digest(pair)}.memo", pair)
+    if memo.recall():
+        return ""
     import tempfile
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "proof.cu").write_text(_SOURCE)
         nvcc = process.program(toolkit.nvcc)["-ccbin", cxx.path, "--compile", "proof.cu"]
         answer = process.ask(nvcc.with_cwd(folder))
-    errors = f"{answer.out}{answer.err}exit status {answer.status}\n" if answer.status else ""
-    # A failure may be the moment's, as a full disk is. Only a dry run finds no cache folder.
-    if not errors and os.access(storage.user_cache(), os.W_OK):
-        storage.write(memo, errors)
-    return errors
+    if answer.status:  # It isn't remembered: the cause may pass, as a full disk does.
+        return f"{answer.out}{answer.err}exit status {answer.status}\n"
+    if os.access(storage.user_cache(), os.W_OK):  # A dry run must not make that folder.
+        memo.remember(Inputs([toolkit.include / "crt/math_functions.h", toolkit.nvcc]))
+    return ""
