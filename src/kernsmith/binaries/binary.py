@@ -1,4 +1,4 @@
-"""The GPU code in a file, read without running it."""
+"""Read the GPU code in a file, without running it."""
 
 import mmap
 import re
@@ -18,22 +18,28 @@ _HIP_TARGET = re.compile(rb"hip\w*-amdgcn-amd-amdhsa--(gfx[0-9a-f]+(?::[a-z]+[+-
 
 @dataclass
 class Binary:
+    """A library, a program, an object or an archive, with the GPU code in it."""
+
     name: str
     elf: Elf  # Empty for an archive.
     all_units: list[Unit] = field(default_factory=list)
     rocm: list[str] = field(default_factory=list)
     has_unread_device_code: bool = False
+    cuda_major: int | None = None  # Of the toolkit that compiled it, as far as its code tells.
 
     @property
     def units(self) -> list[Unit]:
+        """The compiled sources that have kernels."""
         return [unit for unit in self.all_units if unit.has_code]
 
     @property
     def archs(self) -> list[Arch]:
+        """The NVIDIA archs that any of its kernels has code for."""
         return merge(arch for unit in self.units for arch in unit.archs)
 
     @property
     def codes(self) -> list[str]:
+        """The names of its images, such as sm_90a, compute_120 and gfx90a."""
         return [code for arch in self.archs for code in arch.codes()] + self.rocm
 
     @property
@@ -44,24 +50,35 @@ class Binary:
 
     @property
     def is_module(self) -> bool:
+        """Whether it exports the function that Python calls to import a file of its name."""
         return f"PyInit_{self.module_name.rpartition('.')[2]}" in self.elf.module_inits
 
     @property
     def module_name(self) -> str:
-        path = Path(re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", self.name))
+        """The name that Python would import it by, from its path within a wheel."""
+        path = Path(installed_name(self.name))
         return ".".join([*path.parent.parts, path.name.partition(".")[0]]).removesuffix(".__init__")
 
     def runs_on(self, gpu: int) -> str:
-        """yes, no, or partly: some of its sources were compiled for other GPUs only."""
+        """Return yes, no, or partly: some of its sources were compiled for other GPUs only."""
         covered = [any(arch.runs_on(gpu) for arch in unit.archs) for unit in self.units]
-        return "no" if not any(covered) else "yes" if all(covered) else "partly"
+        if not any(covered):
+            return "no"
+        return "yes" if all(covered) else "partly"
+
+
+def installed_name(member: str) -> str:
+    """Return the path under site-packages of a wheel's member."""
+    return re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", member)
 
 
 def is_binary(start: bytes) -> bool:
+    """Tell from its first eight bytes whether a file is ELF, an archive or a fat binary."""
     return start.startswith(_STARTS)
 
 
 def read(path: Path, name: str = "") -> Binary:
+    """Read a binary. `name` is what to call it, such as its path within a wheel."""
     name = name or path.name
     binary = Binary(name, elves.read(path, name) if elves.is_elf(path) else Elf(path))
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
@@ -69,43 +86,68 @@ def read(path: Path, name: str = "") -> Binary:
             binary.all_units = _units(binary.elf, data)
         except ValueError as error:
             raise CheckError(f"{name} is damaged: {error}", "Build or download it again.") from None
+        binary.cuda_major = _cuda_major(binary, data)
         if hip := binary.elf.sections.get(".hip_fatbin"):
             binary.rocm = sorted({match[1].decode() for match in _HIP_TARGET.finditer(data, *hip)})
             binary.has_unread_device_code = not binary.rocm
     return binary
 
 
+def _cuda_major(binary: Binary, data: mmap.mmap) -> int | None:
+    """Go by the runtime that it links or, for a static one, by the note that ptxas leaves."""
+    if binary.elf.cuda_runtime:
+        return binary.elf.cuda_runtime
+    images = [image for unit in binary.all_units for image in unit.images if image.archs[0].cubin]
+    if not images:
+        return None
+    try:
+        smallest = min(images, key=lambda image: image.header.payload_size).unpack(data)
+    except ValueError:
+        return None
+    release = re.search(rb"Cuda compilation tools, release (\d+)", smallest)
+    return int(release[1]) if release else None
+
+
 def _units(elf: Elf, data: mmap.mmap) -> list[Unit]:
     if elf.machine == "EM_CUDA":
-        return [
-            Unit([_arch_of_cubin(elf, data)], any(s.startswith(".text.") for s in elf.sections))
-        ]
+        has_code = any(name.startswith(".text.") for name in elf.sections)
+        return [Unit([_arch_of_cubin(elf, data)], has_code)]
     if not elf.kind:
         return list(fatbin.parse(data, 0, len(data), strict=False))
-    linked, relocatable = (
-        list(fatbin.parse(data, span[0], min(span[1], len(data)))) if span else []
-        for span in map(elf.sections.get, (".nv_fatbin", "__nv_relfatbin"))
-    )
-    units = _with_ptx_of(relocatable[0], linked) if relocatable else linked
-    if relocatable and not any(unit.has_code for unit in units):
+
+    def in_section(name: str, *, strict: bool = True) -> list[Unit]:
+        start, end = elf.sections.get(name, (0, 0))
+        return list(fatbin.parse(data, start, min(end, len(data)), strict=strict)) if end else []
+
+    units = in_section(".nv_fatbin")
+    if relocatable := in_section("__nv_relfatbin"):
         # The first is the project's own. NVIDIA's device runtime may follow, with every arch.
-        units = [unit for unit in relocatable if unit.archs == relocatable[0].archs]
+        units = _with_ptx_of(relocatable[0], units)
+        if not any(unit.has_code for unit in units):
+            units = [unit for unit in relocatable if unit.archs == relocatable[0].archs]
     if any(unit.has_code for unit in units):
         return units
     # Some libraries, as cuFFT, keep their kernels as data, and load those that fit the GPU.
-    spans = (span for name, span in elf.sections.items() if re.search("data$|^.nv", name))
-    kept = [
-        u for a, b in spans for u in fatbin.parse(data, a, min(b, len(data)), False) if u.has_code
-    ]
-    ptx_cuda = max((unit.ptx_cuda for unit in kept if unit.ptx_cuda), default=None)
-    return [Unit(merge(a for unit in kept for a in unit.archs), True, ptx_cuda)] if kept else units
+    names = [name for name in elf.sections if re.search("data$|^.nv", name)]
+    kept = [unit for name in names for unit in in_section(name, strict=False) if unit.has_code]
+    return [_as_one(kept)] if kept else units
+
+
+def _as_one(units: list[Unit]) -> Unit:
+    return Unit(
+        archs=merge(arch for unit in units for arch in unit.archs),
+        ptx_cuda=max((unit.ptx_cuda for unit in units if unit.ptx_cuda), default=None),
+        images=tuple(image for unit in units for image in unit.images),
+    )
 
 
 def _with_ptx_of(relocatable: Unit, linked: list[Unit]) -> list[Unit]:
-    """A device link makes only cubins. For another GPU, the driver links the sources' own PTX."""
-    ptx = [each for each in relocatable.archs if each.ptx]
+    """Add the sources' PTX, which the driver links for another GPU: nvlink makes only cubins."""
+    ptx = [arch for arch in relocatable.archs if arch.ptx]
     return [
-        unit if unit.ptx_cuda else Unit(unit.archs + ptx, unit.has_code, relocatable.ptx_cuda)
+        unit
+        if unit.ptx_cuda
+        else unit._replace(archs=unit.archs + ptx, ptx_cuda=relocatable.ptx_cuda)
         for unit in linked
     ]
 

@@ -1,7 +1,6 @@
-"""The binaries inside a file, a wheel or a folder."""
+"""Find the binaries inside a file, a wheel or a folder."""
 
-import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -18,17 +17,19 @@ MAX_UNPACKED = 32 * GIB
 
 
 def inspect(path: Path) -> list[Binary]:
-    """Every binary in a file, a wheel or a folder."""
+    """Read every binary in a file, a wheel or a folder."""
     if path.is_dir():
-        files = (
-            file for file in sorted(path.rglob("*")) if file.is_file() and not file.is_symlink()
-        )
-        return [each for file in files for each in _inspect_file(file, str(file.relative_to(path)))]
+        binaries = []
+        for file in sorted(path.rglob("*")):
+            if file.is_file() and not file.is_symlink():
+                binaries += _inspect_file(file, str(file.relative_to(path)))
+        return binaries
     if not path.is_file():
         raise CheckError(f"{path} is not a file or a folder", "Name a .so, a wheel or a folder.")
-    if not (inside := _inspect_file(path, "")) and path.suffix != ".whl":
+    binaries = _inspect_file(path, "")
+    if not binaries and path.suffix != ".whl":
         raise CheckError(f"{path} is neither a binary nor a wheel", "Name a .so, .a, .o or .whl.")
-    return inside
+    return binaries
 
 
 def _inspect_file(path: Path, name: str) -> list[Binary]:
@@ -47,7 +48,7 @@ def _inspect_file(path: Path, name: str) -> list[Binary]:
 
 @contextmanager
 def open_wheel(path: Path) -> Iterator["ZipFile"]:
-    """Refuses one that isn't safe to unpack."""
+    """Open a wheel, unless it isn't safe to unpack. Damage met in the block becomes a CheckError."""
     import zipfile
     import zlib
 
@@ -68,7 +69,7 @@ def open_wheel(path: Path) -> Iterator["ZipFile"]:
                     "If you trust it, unpack it yourself and inspect the folder.",
                 )
             yield wheel
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
         problem = f"{path} is not a readable wheel: {error}"
         raise CheckError(problem, "Build or download it again.") from None
 
@@ -78,16 +79,14 @@ def unpack_binaries(path: Path, folder: Path) -> Iterator[str]:
     with open_wheel(path) as wheel:
         for member in wheel.infolist():
             with wheel.open(member) as packed:
-                if not binary.is_binary(start := packed.read(8)):
-                    continue
-                (copy := folder / member.filename).parent.mkdir(parents=True, exist_ok=True)
-                with copy.open("wb") as file:
-                    file.write(start)
-                    shutil.copyfileobj(packed, file)
-            yield member.filename
+                is_binary = binary.is_binary(packed.read(8))
+            if is_binary:
+                wheel.extract(member, folder)
+                yield member.filename
 
 
-def codes(binaries: Iterable[Binary]) -> list[str]:
-    binaries = list(binaries)
-    held = [code for each in binaries for code in each.codes]
-    return list(dict.fromkeys(held or [code for each in binaries for code in each.compiled_for]))
+def codes(binaries: Sequence[Binary]) -> list[str]:
+    """Return the codes of all their kernels or, with no kernel, what they were compiled for."""
+    held = [code for library in binaries for code in library.codes]
+    held = held or [code for library in binaries for code in library.compiled_for]
+    return list(dict.fromkeys(held))

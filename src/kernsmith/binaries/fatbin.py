@@ -1,4 +1,4 @@
-"""NVIDIA's fat binaries: the images, one for each arch, that a CUDA source compiles to."""
+"""Read NVIDIA's fat binaries: the images, one for each arch, that a CUDA source compiles to."""
 
 import mmap
 import struct
@@ -9,13 +9,65 @@ from kernsmith.arch import Arch, Version
 
 Data = bytes | mmap.mmap
 MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
-_HEADER = struct.Struct("<8xQ")  # The size of the images.
-# Kind, header size, payload size, packed size, format version (two), arch, flags, unpacked size.
-_IMAGE = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
-_PTX, _CUBIN, _CONCATENATED = 1, 2, 256
+_FILE_HEADER = struct.Struct("<8xQ")  # The size of all the images.
+_IMAGE_HEADER = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
+_KIND_PTX = 1
+_KIND_CUBIN = 2
+_KIND_CONCATENATED = 256
 _SUFFIX_FLAGS = {1 << 20: "a", 1 << 21: "f"}
-_LZ4, _ZSTD = 1 << 13, 1 << 15
-_LARGEST_EMPTY = 1 << 14
+_FLAG_LZ4 = 1 << 13
+_FLAG_ZSTD = 1 << 15
+_LARGEST_WITHOUT_CODE = 1 << 14
+_LARGEST_IMAGE = 1 << 32
+
+
+class _Header(NamedTuple):
+    kind: int
+    header_size: int
+    payload_size: int
+    packed_size: int
+    format_minor: int
+    format_major: int
+    arch_number: int
+    flags: int
+    unpacked_size: int
+
+    @classmethod
+    def at(cls, data: Data, offset: int) -> "_Header":
+        return cls(*_IMAGE_HEADER.unpack_from(data, offset))
+
+    @property
+    def arch(self) -> Arch:
+        suffix = next((name for flag, name in _SUFFIX_FLAGS.items() if self.flags & flag), "")
+        is_cubin = self.kind == _KIND_CUBIN
+        return Arch(self.arch_number, suffix, cubin=is_cubin, ptx=not is_cubin)
+
+
+class Image(NamedTuple):
+    """Where one cubin or PTX text lies in a file. With `nvcc --concat`, several share one."""
+
+    archs: list[Arch]
+    start: int
+    header: _Header
+
+    def unpack(self, data: Data) -> bytes:
+        """Return its content. Raise ValueError if that is damaged."""
+        header = self.header
+        packed = data[self.start : self.start + (header.packed_size or header.payload_size)]
+        if not header.flags & (_FLAG_LZ4 | _FLAG_ZSTD):
+            return packed
+        if header.unpacked_size > _LARGEST_IMAGE:
+            raise ValueError("an image of a fat binary has an impossible size")
+        import cramjam
+
+        try:
+            if header.flags & _FLAG_LZ4:
+                return bytes(cramjam.lz4.decompress_block(packed, output_len=header.unpacked_size))
+            buffer = bytearray(header.unpacked_size)
+            cramjam.zstd.decompress_into(packed, buffer)
+        except (cramjam.DecompressionError, OSError) as error:
+            raise ValueError(f"an image of a fat binary can't be unpacked: {error}") from None
+        return bytes(buffer)
 
 
 class Unit(NamedTuple):
@@ -24,67 +76,67 @@ class Unit(NamedTuple):
     archs: list[Arch]
     has_code: bool = True  # nvcc also makes images of sources with no kernel, and one as it links.
     ptx_cuda: Version | None = None  # The oldest CUDA whose driver can compile its PTX.
+    images: tuple[Image, ...] = ()
 
 
-def parse(data: Data, start: int, end: int, strict: bool = True) -> Iterator[Unit]:
-    """Unless `strict`, what only looks like a fat binary is passed over."""
+def parse(data: Data, start: int, end: int, *, strict: bool = True) -> Iterator[Unit]:
+    """Yield each fat binary in a span. Unless `strict`, pass over what only looks like one."""
     while (start := data.find(MAGIC, start, end - 8)) >= 0:
-        first = start + _HEADER.size
-        stop = first + _HEADER.unpack_from(data, start)[0]
+        first_image = start + _FILE_HEADER.size
+        stop = first_image + _FILE_HEADER.unpack_from(data, start)[0]
         try:
             if stop > end:
                 raise ValueError("a fat binary is cut short")
-            unit = _unit(data, first, stop)
+            unit = _read_unit(data, first_image, stop)
         except ValueError:
             if strict:
                 raise
-            unit, stop = Unit([]), first
+            start = first_image
+            continue
         if unit.archs:
             yield unit
         start = stop
 
 
-def _unit(data: Data, offset: int, stop: int) -> Unit:
-    archs, has_code, ptx_cuda = [], False, None
-    while offset + _IMAGE.size <= stop:
-        kind, header, size, packed, _, _, _, flags, unpacked = _IMAGE.unpack_from(data, offset)
-        payload = offset + header
-        if header < _IMAGE.size or payload > stop:
+def _read_unit(data: Data, offset: int, stop: int) -> Unit:
+    images = []
+    ptx_cuda = None
+    while offset + _IMAGE_HEADER.size <= stop:
+        header = _Header.at(data, offset)
+        payload = offset + header.header_size
+        if header.header_size < _IMAGE_HEADER.size or payload > stop:
             raise ValueError("a fat binary has a damaged header")
-        # With --concat, a count and a header for each image follow the outer header.
-        inner = range(offset + _IMAGE.size + 8, payload - _IMAGE.size + 1, _IMAGE.size)
-        for at in inner if kind == _CONCATENATED else [offset]:
-            own_kind, _, _, _, minor, major, number, own_flags, _ = _IMAGE.unpack_from(data, at)
-            if own_kind in (_PTX, _CUBIN):
-                suffix = next((s for flag, s in _SUFFIX_FLAGS.items() if own_flags & flag), "")
-                archs.append(Arch(number, suffix, cubin=own_kind == _CUBIN, ptx=own_kind == _PTX))
-            if own_kind == _PTX:
-                ptx_cuda = _cuda_of_ptx(major, minor)
-        if kind in (_PTX, _CUBIN, _CONCATENATED) and not has_code:
-            is_large = max(size, unpacked) > _LARGEST_EMPTY
-            has_code = is_large or _has_code(
-                data[payload : payload + (packed or size)], flags, unpacked
-            )
-        offset = payload + size
-    return Unit(archs, has_code, ptx_cuda)
+        members = [header]
+        if header.kind == _KIND_CONCATENATED:  # A count and a header for each image follow.
+            size = _IMAGE_HEADER.size
+            members = [
+                _Header.at(data, at) for at in range(offset + size + 8, payload - size + 1, size)
+            ]
+        members = [member for member in members if member.kind in (_KIND_PTX, _KIND_CUBIN)]
+        for member in members:
+            if member.kind == _KIND_PTX:
+                ptx_cuda = _cuda_of_ptx(member.format_major, member.format_minor)
+        if members:
+            images.append(Image([member.arch for member in members], payload, header))
+        offset = payload + header.payload_size
+    archs = [arch for image in images for arch in image.archs]
+    has_code = any(_has_code(data, image) for image in images)
+    return Unit(archs, has_code, ptx_cuda, tuple(images))
 
 
 def _cuda_of_ptx(major: int, minor: int) -> Version:
     """PTX 9.0 came with CUDA 13.0. CUDA 12.6 brought no new PTX, so 12.7 has 8.6."""
-    return Version(major + 4, minor + (major == 8 and minor >= 6))
+    if major == 8 and minor >= 6:
+        minor += 1
+    return Version(major + 4, minor)
 
 
-def _has_code(image: bytes, flags: int, unpacked: int) -> bool:
-    if flags & (_LZ4 | _ZSTD):
-        import cramjam
-
-        try:
-            if flags & _ZSTD:
-                cramjam.zstd.decompress_into(image, buffer := bytearray(unpacked))
-                image = bytes(buffer)
-            else:
-                image = bytes(cramjam.lz4.decompress_block(image, output_len=unpacked))
-        except (cramjam.DecompressionError, OSError):
-            return True
-    is_readable = image.startswith(b"\x7fELF") or b".target" in image
-    return not is_readable or any(mark in image for mark in (b".text.", b".entry", b".func"))
+def _has_code(data: Data, image: Image) -> bool:
+    if max(image.header.payload_size, image.header.unpacked_size) > _LARGEST_WITHOUT_CODE:
+        return True
+    try:
+        content = image.unpack(data)
+    except ValueError:
+        return True
+    is_readable = content.startswith(b"\x7fELF") or b".target" in content
+    return not is_readable or any(mark in content for mark in (b".text.", b".entry", b".func"))
