@@ -1,0 +1,163 @@
+"""A project in an sdist or another archive, on this machine or at a URL."""
+
+import base64
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from kernsmith.errors import CheckError, MachineError
+from kernsmith.fingerprint import Memo
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.diagnose import CommandError
+from kernsmith.runtime.runner import Runner
+from kernsmith.sources.base import Identity, Source
+from kernsmith.sources.folder import FolderSource
+from kernsmith.tools.indexes import local_path
+from kernsmith.tools.uv import Uv
+
+SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz", ".tar", ".zip")
+
+
+def cache() -> Path:
+    """Return the folder that holds every unpacked archive."""
+    return storage.user_cache() / "sdists"
+
+
+@dataclass
+class ArchiveSource(Source):
+    """An archive, which is unpacked once into the user's cache."""
+
+    url: str
+    uv: Uv
+    sha256s: tuple[str, ...] = ()  # It must have one of these, if any is given.
+    subfolder: str = "."
+    _unpacked: Path | None = None
+
+    def __post_init__(self) -> None:
+        self.name = self.file_name.rpartition("-")[0]
+
+    @property
+    def file_name(self) -> str:
+        """The last part of its URL."""
+        return unquote(Path(urlsplit(self.url).path).name)
+
+    @property
+    def origin(self) -> str:
+        """Its URL, unless that is local or holds a login."""
+        parts = urlsplit(self.url)
+        return "" if parts.scheme == "file" or parts.username or parts.query else self.url
+
+    def identity(self, runner: Runner, work: Path) -> Identity:
+        """Return the archive's hash."""
+        return Identity(self.content_digest(runner, work))
+
+    def content_digest(self, runner: Runner, work: Path) -> str:
+        """Return the archive's hash."""
+        return f"{self._unpack(runner, work).name}/{self.subfolder}"
+
+    def original(self, runner: Runner, work: Path) -> Path:
+        """Return the project's folder in the cache."""
+        return (self._top(runner, work) or work / "source" / self.name) / self.subfolder
+
+    def fetch(self, runner: Runner, work: Path) -> Path:
+        """Copy the unpacked archive."""
+        source = FolderSource(self.original(runner, work), top=self._top(runner, work))
+        return source.fetch(runner, work)
+
+    def _top(self, runner: Runner, work: Path) -> Path | None:
+        unpacked = runner.do(self._unpack, runner, work)
+        if not unpacked:
+            return None
+        tops = [path for path in unpacked.iterdir() if path.name != storage.COMPLETE]
+        return tops[0] if len(tops) == 1 and tops[0].is_dir() else unpacked
+
+    def _unpack(self, runner: Runner, work: Path) -> Path:
+        if not self._unpacked:
+            self._unpacked = self._already_unpacked() or self._download_and_unpack(runner, work)
+        return self._unpacked
+
+    @property
+    def _memo(self) -> Memo:
+        return Memo(cache() / f"{storage.digest(self.url)}.memo", self.url)
+
+    def _already_unpacked(self) -> Path | None:
+        if self.url.startswith("file:"):
+            return None  # The file may have changed, and is quick to hash.
+        hashes = list(self.sha256s)
+        if not hashes and self.uv.offline and (remembered := self._memo.recall()):
+            hashes = [remembered.result["sha256"]]
+        return next(filter(storage.is_complete, (cache() / digest[:16] for digest in hashes)), None)
+
+    def _download_and_unpack(self, runner: Runner, work: Path) -> Path:
+        is_local = self.url.startswith("file:")
+        archive = local_path(self.url) if is_local else work / self.file_name
+        if not is_local:
+            runner.say(f"Downloading {self.file_name}.")
+            download(self.uv, self.url, archive)
+        sha256 = storage.sha256(archive)
+        if self.sha256s and sha256 not in self.sha256s:
+            problem = f"{self.url} doesn't have the hash that is stated for it"
+            raise CheckError(problem, "Download it again, or correct the hash.")
+        folder = cache() / sha256[:16]
+        storage.claim(cache())
+        with runner.lock(cache(), "another download"):
+            if not storage.is_complete(folder):
+                _extract(runner, archive, storage.emptied(folder))
+                storage.mark_complete(folder)
+        if not is_local:
+            self._memo.remember(sha256=sha256)
+            archive.unlink()
+        return folder
+
+
+def _extract(runner: Runner, archive: Path, folder: Path) -> None:
+    import zipfile
+    import zlib
+
+    try:
+        if archive.suffix != ".zip":  # GNU tar itself keeps each member inside the folder.
+            tar = process.program("tar")["--no-same-owner", "-xf", archive, "-C", folder]
+            runner.run(f"Unpack {archive.name}", tar)
+            return
+        with zipfile.ZipFile(archive) as packed:
+            for member in packed.infolist():
+                path = Path(packed.extract(member, folder))
+                if member.external_attr >> 16 & 0o100:  # zipfile drops the mode, and pip doesn't.
+                    path.chmod(0o755)
+    except CommandError as error:
+        if error.is_machines_fault:
+            raise
+        raise _damaged(archive, error.details) from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
+        raise _damaged(archive, str(error)) from None
+
+
+def _damaged(archive: Path, details: str) -> CheckError:
+    return CheckError(f"{archive} is damaged", "Download it again.", details=details)
+
+
+def download(uv: Uv, url: str, file: Path) -> None:
+    """Save a URL, with the login and the certificates that the user has configured for it."""
+    import http.client
+    import ssl
+    import urllib.request
+
+    if uv.offline and not url.startswith("file:"):
+        problem = f"{url} isn't fetched yet, and --offline downloads nothing"
+        raise MachineError(problem, "Run once without --offline, or name a local file.")
+    parts = urlsplit(url)
+    request = urllib.request.Request(
+        parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    )
+    if login := uv.indexes.login_for(url):
+        token = base64.b64encode(":".join(login).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {token}")
+    try:
+        context = ssl.create_default_context(cafile=uv.indexes.variables.get("SSL_CERT_FILE"))
+        response = urllib.request.urlopen(request, timeout=180, context=context)
+        with response, file.open("wb") as copy:
+            shutil.copyfileobj(response, copy)
+    except (OSError, http.client.HTTPException) as error:
+        fix = "Check the network and your login, or download it yourself and name the file."
+        raise MachineError(f"can't download {url}: {error}", fix) from None

@@ -1,0 +1,68 @@
+"""Give a private copy the git data of its original, so that any tool gets the same answers."""
+
+import shutil
+from pathlib import Path
+
+from kernsmith.runtime import storage
+from kernsmith.tools import git
+
+_OF_THE_REPOSITORY = ("refs", "packed-refs", "reftable", "shallow", "info", "config")
+_OF_THE_WORKTREE = ("HEAD", "index")
+
+
+def enclosing_checkout(folder: Path) -> Path | None:
+    """Return the top of the checkout that tracks files in this folder, if any does."""
+    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        return None
+    top = git.ask(folder, "rev-parse", "--show-toplevel")
+    if not top or (Path(top) != folder and not git.ask(folder, "ls-files", ".")):
+        return None
+    return Path(top)
+
+
+def tracked_paths(top: Path) -> set[str]:
+    """Return each file of a checkout that git doesn't ignore, and the folders that lead to them."""
+    names = git.ask(top, "ls-files", "-z", "--recurse-submodules").split("\0")
+    names += git.ask(top, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
+    names += git.missing_submodules(top)
+    paths: set[str] = set()
+    for name in names:
+        while name and name not in paths:
+            paths.add(name)
+            name = name.rpartition("/")[0]
+    return {f"{top}/{name}" for name in paths}
+
+
+def state(checkout: Path) -> list[str]:
+    """Return what a tool can learn from git beyond the files: the refs, the branch and the index."""
+    return [
+        git.ask(checkout, "show-ref", "--head"),
+        git.ask(checkout, "symbolic-ref", "--quiet", "HEAD"),
+        git.ask(checkout, "ls-files", "--stage"),
+    ]
+
+
+def version_facts(checkout: Path) -> list[str]:
+    """Return what a version is usually made from. It is the same in any clone of one commit."""
+    return [git.ask(checkout, "describe", "--tags", "--long", "--always", "--abbrev=40")]
+
+
+def copy(checkout: Path, place: Path) -> None:
+    """Make `place` a checkout with the same refs and index, which borrows the original's objects."""
+    answer = git.ask(checkout, "rev-parse", "--absolute-git-dir", "--git-common-dir")
+    if not answer or not place.is_dir():
+        return
+    own, common = (checkout / line for line in answer.split("\n"))
+    private = storage.emptied(place / ".git")
+    sources = [common / name for name in _OF_THE_REPOSITORY]
+    sources += [*(own / name for name in _OF_THE_WORKTREE), *own.glob("sharedindex.*")]
+    for source in filter(Path.exists, sources):
+        if source.is_dir():
+            shutil.copytree(source, private / source.name)
+        else:
+            shutil.copy2(source, private / source.name)
+    storage.write(private / "objects/info/alternates", f"{common / 'objects'}\n")
+    # A submodule's config names the original's folder, and a worktree's may be a bare repository's.
+    git.ask(Path("/"), "config", f"--file={private}/config", "--unset-all", "core.worktree")
+    git.ask(Path("/"), "config", f"--file={private}/config", "core.bare", "false")
+    git.ask(place, "update-index", "-q", "--refresh")  # Or every file would seem to be modified.

@@ -1,0 +1,95 @@
+"""Make a private copy equal to a manifest, with the same modes and times.
+
+No link in the copy leads out of it, so nothing that a build writes can reach the user's files. What
+a link led to outside the tree is copied too, to a folder beside the copy.
+"""
+
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from kernsmith import fingerprint
+from kernsmith.runtime import storage
+from kernsmith.sources.manifest import Entry, Manifest, is_within
+
+
+class Mirror:
+    """The copy of one manifest, at `copy`. Its parent folder belongs to the mirror alone."""
+
+    def __init__(self, manifest: Manifest, copy: Path) -> None:
+        self.manifest = manifest
+        self.copy = str(copy)
+        self.home = str(copy.parent)
+
+    def place_of(self, path: str) -> str:
+        """Return where the copy of a real path lies, whether or not that path exists."""
+        if is_within(path, self.manifest.root):
+            return self.copy + path.removeprefix(self.manifest.root)
+        beside = os.path.dirname(self.manifest.root)
+        if is_within(path, beside):  # As ../shared does, which the build may name in that way too.
+            place = self.home + path.removeprefix(beside.rstrip("/"))
+            if not is_within(place, self.copy):
+                return place.rstrip("/")
+        return f"{self.home}/.linked{path}".rstrip("/")
+
+    def update(self) -> None:
+        """Remove what the manifest lacks, and copy what has changed on either side."""
+        wanted = {self.place_of(path): path for path in self.manifest.entries}
+        os.makedirs(self.copy, exist_ok=True)
+        self._remove_others(wanted)
+        record = f"{self.home}.files"
+        earlier = fingerprint.load(record)
+        settled_ns = fingerprint.Disk().settled_before_ns
+        copied = {}
+        for place, path in wanted.items():
+            entry = self.manifest.entries[path]
+            if stat.S_ISDIR(entry.mode):
+                os.makedirs(place, exist_ok=True)
+                os.chmod(place, stat.S_IMODE(entry.mode) | stat.S_IRWXU)
+            elif entry.link:
+                os.makedirs(os.path.dirname(place), exist_ok=True)
+                os.symlink(self._link_text(path, place, entry), place)
+            elif os.access(path, os.R_OK):
+                if earlier.get(place) != (tuple(entry), fingerprint.signature(place)):
+                    _copy_file(path, place, entry)
+                if entry.ctime_ns < settled_ns:
+                    copied[place] = (tuple(entry), fingerprint.signature(place))
+        fingerprint.save(record, copied)
+        # hatchling would otherwise obey the work folder's own .gitignore, which ignores everything.
+        Path(self.home, ".gitignore").touch()
+
+    def _link_text(self, path: str, place: str, entry: Entry) -> str:
+        """Keep a link's text if it leads to the copy of its target. Otherwise lead there directly."""
+        target = self.place_of(os.path.realpath(path))
+        if os.path.normpath(os.path.join(os.path.dirname(place), entry.link)) == target:
+            return entry.link
+        return os.path.relpath(target, os.path.dirname(place))
+
+    def _remove_others(self, wanted: dict[str, str]) -> None:
+        """Leave only real folders and regular files that are wanted as such. Links are made anew."""
+        parents = {self.copy}
+        for place in map(self.place_of, self.manifest.outside):
+            parents.update(map(str, Path(place).parents))
+        folders = [self.home]
+        for folder in folders:
+            for child in list(os.scandir(folder)):
+                entry = self.manifest.entries.get(wanted.get(child.path, ""), Entry(0))
+                if child.is_dir(follow_symlinks=False):
+                    if stat.S_ISDIR(entry.mode) or child.path in parents:
+                        os.chmod(child.path, stat.S_IRWXU | 0o055)
+                        folders.append(child.path)
+                    else:
+                        storage.remove(Path(child.path))
+                elif not (child.is_file(follow_symlinks=False) and stat.S_ISREG(entry.mode)):
+                    os.unlink(child.path)
+
+
+def _copy_file(path: str, place: str, entry: Entry) -> None:
+    if os.path.lexists(place):
+        os.unlink(place)
+    os.makedirs(os.path.dirname(place), exist_ok=True)
+    shutil.copyfile(path, place)
+    os.chmod(place, stat.S_IMODE(entry.mode))
+    # make and setuptools go by these times, to tell whether an old build product is still good.
+    os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns))

@@ -1,0 +1,108 @@
+"""A project at one commit of a git repository."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernsmith import fingerprint
+from kernsmith.errors import SettingError
+from kernsmith.runtime import process
+from kernsmith.runtime.runner import Runner
+from kernsmith.settings.options import git_ref, location
+from kernsmith.sources import checkout, git_data
+from kernsmith.sources.base import Identity, Source
+from kernsmith.sources.folder import FolderSource
+from kernsmith.tools import git
+
+
+@dataclass
+class GitSource(Source):
+    """A repository at a branch, a tag or a commit."""
+
+    repo: str | Path
+    ref: str = "HEAD"
+    subfolder: str = "."  # If the tree has no such folder, the project is at its top.
+    offline: bool = False
+    # As pip has it: the tags, for the version, and every submodule. Ready-made builds know better.
+    is_whole: bool = True
+    _commit: str | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        folder = self.subfolder if self.subfolder != "." else str(self.repo)
+        self.name = Path(folder).name.rpartition(":")[2].removesuffix(".git")
+
+    @classmethod
+    def parse(cls, text: str, *, offline: bool = False) -> "GitSource":
+        """Read git+URL, then perhaps @REF, then perhaps #subdirectory=FOLDER, as pip does."""
+        url, _, fragment = text.removeprefix("git+").partition("#")
+        host, path = re.findall(r"(?s)^(\w+://[^/]*|[^/:]*:|)(.*)", url)[0]
+        path, has_ref, ref = path.partition("@")
+        if not path or (has_ref and not ref):
+            raise SettingError(f"{text!r} is not a git source", "Write git+URL@REF.")
+        return cls(location(host + path), git_ref(ref or "HEAD"), subdirectory(fragment), offline)
+
+    @property
+    def origin(self) -> str:
+        """Its URL at the commit that was fetched, without any login."""
+        if not checkout.is_remote(self.repo):
+            return ""
+        return re.sub(r"(https?://)[^/]+@", r"\1", self.url)
+
+    @property
+    def url(self) -> str:
+        """Its URL as pip writes it, at the commit that was fetched."""
+        repo = self.repo.as_uri() if isinstance(self.repo, Path) else self.repo
+        fragment = f"#subdirectory={self.subfolder}" if self.subfolder != "." else ""
+        return f"git+{repo}@{self._commit or self.ref}{fragment}"
+
+    def identity(self, runner: Runner, work: Path) -> Identity | None:
+        """Ask the repository what the ref and the tags are now. Offline, ask the clone."""
+        if self.offline and checkout.is_remote(self.repo):
+            state = git.ask(work / "clone", "show-ref", "--head")
+        elif checkout.is_hash(self.ref):
+            state = self.ref
+        else:
+            patterns = [self.ref, "refs/tags/*"] if self.is_whole else [self.ref]
+            question = process.program("git")["ls-remote", "--", self.repo, patterns]
+            state = process.ask(question.with_env(GIT_TERMINAL_PROMPT="0")).out
+        return Identity(fingerprint.digest(self.ref, self.subfolder, state)) if state else None
+
+    def content_digest(self, runner: Runner, work: Path) -> str:
+        """Return a digest of the commit, and of the version that its tags give."""
+        self.original(runner, work)
+        return fingerprint.digest(git_data.version_facts(work / "clone"), self.subfolder)
+
+    def original(self, runner: Runner, work: Path) -> Path:
+        """Clone it, once in a build."""
+        clone = work / "clone"
+        if self._commit is None:
+            commit = checkout.check_out(
+                runner,
+                self.name,
+                self.repo,
+                self.ref,
+                clone,
+                offline=self.offline,
+                submodules="." if self.is_whole else self.subfolder,
+                with_history=self.is_whole,
+            )
+            self._commit = commit or ""
+        folder = clone / self.subfolder
+        if folder.is_dir() or not self._commit:
+            return folder
+        if self.is_whole:
+            problem = f"the repository has no folder {self.subfolder}"
+            raise SettingError(problem, "Correct what follows #subdirectory=.")
+        return clone
+
+    def fetch(self, runner: Runner, work: Path) -> Path:
+        """Copy the clone."""
+        return FolderSource(self.original(runner, work), offline=self.offline).fetch(runner, work)
+
+
+def subdirectory(fragment: str) -> str:
+    """Return the folder that a URL's fragment names, or "."."""
+    folder = next(iter(re.findall(r"(?:^|&)subdirectory=([^&]+)", fragment)), ".")
+    if {"..", "/"} & set(Path(folder).parts):
+        raise SettingError(f"the subdirectory {folder!r} leads out of the source", "Correct it.")
+    return folder

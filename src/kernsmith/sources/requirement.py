@@ -1,0 +1,161 @@
+"""A project that is named by a requirement, and found as an sdist on the user's package index."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kernsmith.binaries import wheelfile
+from kernsmith.errors import KernsmithError, MachineError, SettingError
+from kernsmith.fingerprint import Memo
+from kernsmith.python import requirements
+from kernsmith.python.metadata import Metadata
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.diagnose import CommandError, Findings
+from kernsmith.runtime.runner import Runner
+from kernsmith.sources import archive
+from kernsmith.sources.archive import ArchiveSource
+from kernsmith.sources.base import Identity, Source
+from kernsmith.tools import pylock
+from kernsmith.tools.indexes import Indexes
+from kernsmith.tools.pylock import LockedPackage
+from kernsmith.tools.uv import Uv
+
+NATIVE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".hip", ".pyx", ".rs", ".f90"}
+
+
+@dataclass
+class RequirementSource(Source):
+    """The sdist of the newest release that fits a requirement. No code runs to find it."""
+
+    requirement: str  # A name, with any version specifiers.
+    python_version: str
+    uv: Uv
+    _archive: ArchiveSource | None = field(default=None, init=False)
+    _version: str = field(default="", init=False)
+
+    def __post_init__(self) -> None:
+        self.name = requirements.name_of(self.requirement)
+
+    @property
+    def origin(self) -> str:
+        """The requirement for exactly this release."""
+        return f"{self.name}=={self._version}"
+
+    def identity(self, runner: Runner, work: Path) -> Identity:
+        """Return the hash of the sdist that the requirement means now."""
+        return self._find(runner, work).identity(runner, work)
+
+    def content_digest(self, runner: Runner, work: Path) -> str:
+        """Return the same."""
+        return self._find(runner, work).content_digest(runner, work)
+
+    def original(self, runner: Runner, work: Path) -> Path:
+        """Return the unpacked sdist, unless it has nothing to compile."""
+        found = runner.do(self._find, runner, work)
+        if not found:
+            return work / "source" / self.name
+        folder = found.original(runner, work)
+        require_native_sources(folder)
+        return folder
+
+    def fetch(self, runner: Runner, work: Path) -> Path:
+        """Copy the unpacked sdist."""
+        folder = self.original(runner, work)
+        return self._archive.fetch(runner, work) if self._archive else folder
+
+    def _find(self, runner: Runner, work: Path) -> ArchiveSource:
+        """Ask the index. An exact version is looked up only once for the same indexes."""
+        if self._archive:
+            return self._archive
+        arguments = (self.requirement, self.python_version, self.uv.indexes)
+        memo = Memo(archive.cache() / f"{storage.digest(arguments)}.memo", arguments)
+        is_exact = re.fullmatch(r"[\w.-]+===?[^*,]+", self.requirement)
+        remembered = memo.recall() if is_exact or self.uv.offline else None
+        if remembered and remembered.result["sha256s"]:
+            found = remembered.result
+        else:
+            package = self._newest_sdist(runner, work / "lookup")
+            assert package.sdist
+            found = {"url": package.sdist.url, "sha256s": package.sdist.sha256s}
+            found["version"] = package.version
+            storage.claim(archive.cache())
+            memo.remember(**found)
+        self._version = found["version"]
+        self._archive = ArchiveSource(found["url"], self.uv, found["sha256s"])
+        return self._archive
+
+    def _newest_sdist(self, runner: Runner, scratch: Path) -> LockedPackage:
+        runner.say(f"Looking for the sdist of {self.requirement}.")
+        newest = self._resolve(scratch, "--universal")
+        if newest.sdist:
+            return newest
+        repository = self._repository_of(newest, scratch)
+        advice = f"kernsmith wheel git+{repository or 'URL'}@REF"
+        try:
+            older = self._resolve(scratch, "--no-binary=:all:")
+        except CommandError:
+            raise SettingError(
+                f"no release of {self.requirement} has an sdist, so there is no source to build",
+                f"Build its repository instead: {advice}",
+            ) from None
+        runner.warn(
+            f"{self.name} {newest.version} has no sdist, so the older {older.version} is built. "
+            f"For the newest, run `{advice}`"
+        )
+        return older
+
+    def _resolve(self, scratch: Path, flag: str) -> LockedPackage:
+        uv = self.uv
+        if pinned := uv.indexes.pinned.get(self.name):
+            uv = replace(uv, own_indexes=Indexes(default=pinned, extra=[pinned]))
+        # With its metadata stated, uv has no reason to run its setup.py.
+        stated = f'[[dependency-metadata]]\nname = "{self.name}"\n'
+        storage.write(storage.emptied(scratch) / "uv.toml", stated)
+        storage.write(scratch / "wanted.in", self.requirement + "\n")
+        command = uv.pip("compile")["--quiet", "--no-deps", "--no-python-downloads", flag]
+        command = command[f"--python-version={self.python_version}", "wanted.in"]
+        # The index settings are in the variables by now, so this file may take any other's place.
+        command = command["--directory", scratch, "--config-file", scratch / "uv.toml"]
+        answer = process.ask(command["-o", "pylock.toml"].with_env(UV_NO_CONFIG="0"))
+        if not answer.status:
+            return pylock.read(scratch / "pylock.toml")[0]
+        if uv.offline:
+            problem = f"{self.requirement} isn't fetched yet, and --offline downloads nothing"
+            raise MachineError(problem, "Run once without --offline, or name its sdist's file.")
+        findings = Findings()
+        findings.feed(answer.err)
+        raise CommandError(f"{self.requirement} was not found on the package index", findings)
+
+    def _repository_of(self, package: LockedPackage, scratch: Path) -> str:
+        """Read the repository's address from the metadata of one of the release's wheels."""
+        file = scratch / "download"
+        url = package.wheels[0].url
+        try:
+            archive.download(self.uv, f"{url}.metadata", file)
+            return Metadata(file.read_bytes()).repository
+        except KernsmithError:
+            file = scratch / package.wheels[0].file_name
+        try:
+            archive.download(self.uv, url, file)
+            return wheelfile.read(file).metadata.repository
+        except KernsmithError:
+            return ""
+
+
+def require_native_sources(folder: Path) -> None:
+    """Refuse an sdist with nothing to compile before its code runs: it may be a stranger's."""
+    if any(path.suffix in NATIVE_SUFFIXES for path in folder.rglob("*")):
+        return
+    info = folder / "PKG-INFO"
+    metadata = Metadata(info.read_bytes() if info.is_file() else b"")
+    what = f"{metadata.get('Name') or folder.name} {metadata.get('Version')}".rstrip()
+    setup = folder / "setup.py"
+    advice = f"kernsmith wheel git+{metadata.repository or 'URL'}@REF"
+    if setup.is_file() and re.search(rb"""\.cu["']""", setup.read_bytes()):
+        problem = f"the sdist of {what} lacks its sources: its setup.py names .cu files"
+        raise SettingError(problem, f"Build its repository instead: {advice}")
+    raise SettingError(
+        f"{what} is pure Python: its sdist has no native sources, so none of it was run",
+        f"If that is the project you mean, pip installs it. Otherwise name yours: {advice}",
+        details=metadata.get("Summary") and f"It describes itself as: {metadata.get('Summary')}",
+    )
