@@ -1,4 +1,4 @@
-"""Compiles and links of kernsmith's own. Their records say which are due; ninja schedules those."""
+"""Compiles and links of kernsmith's own. Their memos say which must run, and ninja schedules those."""
 
 import re
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernsmith.compile.history import History
-from kernsmith.compile.launching import Launcher
-from kernsmith.launcher.inputs import Disk
-from kernsmith.launcher.step import PARTIAL, Step
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.fingerprint import Disk
+from kernsmith.launcher.api import PARTIAL, CompilerCommand, Step
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.tools import ninja
@@ -18,27 +18,31 @@ _LONGEST_LINE = 1 << 16  # Linux takes 128 KiB in one argument, and ninja passes
 
 @dataclass(frozen=True)
 class Node:
+    """One step of the graph."""
+
     target: str
-    action: str
-    identity: str
+    action: str  # What ninja prints for it.
     command: Command
     step: Step
-    inputs: Sequence[str]
+    inputs: Sequence[str]  # The outputs of other nodes that it needs.
 
 
 @dataclass
 class Graph:
+    """Steps that run in one folder."""
+
     launcher: Launcher
     cwd: Path
     nodes: dict[str, Node] = field(default_factory=dict)  # By output, each after its inputs.
 
-    def compile(
+    def add_compile(
         self, target: str, identity: str, command: Command, source: str, output: str
     ) -> None:
+        """Add a compile, from its command up to the input and the outputs."""
         command = command["-c", source, "-MD", "-MF", f"{output}.d", "-o", output]
         self._add(target, f"compile {Path(source).name}", identity, command, ())
 
-    def make(
+    def add_step(
         self,
         target: str,
         action: str,
@@ -47,8 +51,8 @@ class Graph:
         output: str,
         inputs: Sequence[str],
     ) -> None:
-        """For an output that others may read as soon as it has its name."""
-        tool, *arguments = process.describe(command)[0]
+        """Add a step whose output gets its name only once it is whole, such as a link."""
+        tool, *arguments = process.argv_of(command)
         if sum(map(len, arguments)) > _LONGEST_LINE:
             text = "\n".join(re.sub(r"([\\\s'\"])", r"\\\1", word) for word in arguments)
             self.launcher.environment.runner.do(storage.write, self.cwd / f"{output}.rsp", text)
@@ -58,26 +62,33 @@ class Graph:
     def _add(
         self, target: str, action: str, identity: str, command: Command, inputs: Sequence[str]
     ) -> None:
-        argv = process.describe(command)[0]
-        step = Step(str(self.launcher.folder), identity, argv, str(self.cwd))
-        self.nodes[step.name] = Node(target, action, identity, command, step, inputs)
+        parsed = CompilerCommand(process.argv_of(command))
+        step = Step(self.launcher.folder, identity, parsed, str(self.cwd))
+        self.nodes[step.name] = Node(target, action, command, step, inputs)
 
-    def due(self) -> dict[str, Node]:
-        disk, due = Disk(), {}
+    def outdated(self) -> dict[str, Node]:
+        """Return the steps that must run: their inputs have changed, or are about to."""
+        disk = Disk()
+        outdated: dict[str, Node] = {}
         for output, node in self.nodes.items():
-            if any(each in due for each in node.inputs) or not node.step.is_done(disk):
-                due[output] = node
-        return due
+            if any(name in outdated for name in node.inputs) or not node.step.is_done(disk):
+                outdated[output] = node
+        return outdated
 
-    def write(self, path: Path, due: dict[str, Node]) -> None:
-        """Write the ninja file, and remove what is `due`, so that ninja makes it."""
-        runner, edges = self.launcher.environment.runner, []
+    def launched(self, node: Node) -> Command:
+        """Return a node's command with the launcher in front."""
+        return self.launcher.command(node.step.identity, node.target)[node.step.command.argv]
+
+    def write(self, path: Path, outdated: dict[str, Node]) -> None:
+        """Write the ninja file, and remove the `outdated` outputs, so that ninja makes them."""
+        runner = self.launcher.environment.runner
+        edges = []
         for output, node in self.nodes.items():
             runner.foresee(f"make {output}", node.command)
-            command = self.launcher.command(node.identity, node.target)[node.step.argv]
-            edges.append(ninja.Edge(f"{node.target}: {node.action}", command, output, node.inputs))
-        for node in due.values():
+            description = f"{node.target}: {node.action}"
+            edges.append(ninja.Edge(description, self.launched(node), output, node.inputs))
+        for node in outdated.values():
             runner.do(Path(node.step.output).unlink, missing_ok=True)
-        history = History(self.launcher)
+        history = History(self.launcher.path)
         edges.sort(key=lambda edge: -history.seconds(edge.output))  # ninja keeps this order.
         runner.do(ninja.write, path, edges)

@@ -1,0 +1,179 @@
+"""Put the launcher in front of a build's compilers, and tell it what to do."""
+
+import os
+import shlex
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernsmith import arch
+from kernsmith.environment import BuildEnvironment
+from kernsmith.fingerprint import Disk, Remembered
+from kernsmith.launcher import api
+from kernsmith.launcher.api import INSIDE, JournalEntry, Settings, StepResult, WantedArch
+from kernsmith.runtime import process, storage
+from kernsmith.runtime.process import Command
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """The launcher of one build."""
+
+    environment: BuildEnvironment
+
+    @property
+    def path(self) -> Path:
+        """Its folder."""
+        return self.environment.work / "launcher"
+
+    @cached_property
+    def folder(self) -> api.Folder:
+        """The files in its folder."""
+        return api.Folder(self.path)
+
+    def command(self, identity: str = "", target: str = "") -> Command:
+        """Return what goes before a compiler's command. One with no `target` is someone else's."""
+        main = Path(api.__file__).with_name("__main__.py")
+        identity = identity or self.environment.identity
+        return process.program(sys.executable)["-IS", main, self.path, identity, target]
+
+    def wrap_compilers(self) -> dict[str, str]:
+        """Write the wrappers, and return the variables under which any build runs them."""
+        for script, compiler in self._wrappers.items():
+            self._write_script(script, compiler)
+        variables = self.environment.variables()
+        scripts = self.path / "bin"
+        return variables | {
+            "CC": str(scripts / "cc"),
+            "CXX": str(scripts / "c++"),
+            "PATH": f"{scripts}:{variables['PATH']}",
+        }
+
+    def cmake_defines(self) -> dict[str, str]:
+        """Return the defines that catch the compilers which a CMake project names for itself."""
+        script = self.path / "launch"
+        self._write_script(script)
+        languages = ("C", "CXX", "CUDA", "HIP")
+        return {f"CMAKE_{language}_COMPILER_LAUNCHER": str(script) for language in languages}
+
+    @property
+    def _wrappers(self) -> dict[Path, Path]:
+        return self.environment.toolchain.compilers_to_wrap(self.path / "bin")
+
+    def _write_script(self, path: Path, *compiler: Path) -> None:
+        launched = shlex.join(process.argv_of(self.command()[compiler]))
+        direct = shlex.join(map(str, compiler))
+        text = f'#!/bin/sh\n[ -z "${INSIDE}" ] || exec {direct} "$@"\nexec {launched} "$@"\n'
+        self.environment.runner.do(storage.write, path, text, 0o755)
+
+    @cached_property
+    def _links(self) -> dict[Path, Path]:
+        """Links to the folders of this Python. Under their names, a compile is the same for any."""
+        environment = self.environment
+        folders = {"site": environment.sites[0], "packages": environment.venv.packages}
+        if environment.python:
+            folders["python"] = environment.python.include
+        folders["venv"] = environment.venv.path
+        return {environment.work / "links" / name: folder for name, folder in folders.items()}
+
+    def aliased(self, path: Path) -> Path:
+        """Spell a path through the link to its folder, if there is one."""
+        for link, folder in self._links.items():
+            if path.is_relative_to(folder):
+                return link / path.relative_to(folder)
+        return path
+
+    def unaliased(self, path: str) -> str:
+        """Undo `aliased`, for a record that must stay true when the links lead to another Python."""
+        if "/links/" not in path:
+            return path
+        normal = os.path.normpath(path)
+        for link, folder in self._links.items():
+            if f"{normal}/".startswith(f"{link}/"):
+                return f"{folder}{normal.removeprefix(str(link))}"
+        return path
+
+    def link_folders(self) -> None:
+        """Make the links that `aliased` spells paths through."""
+        for link, folder in self._links.items():
+            if not link.is_symlink() or link.readlink() != folder:
+                self.wait_for_background()
+                link.parent.mkdir(exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(folder)
+
+    def wait_for_background(self) -> None:
+        """Wait for a header that an earlier build left being precompiled."""
+        self.path.mkdir(exist_ok=True)
+        with self.environment.runner.lock(self.path, "a precompiled header"):
+            pass
+
+    def settings(self, base: Path, *, sets_archs: bool = False) -> Settings:
+        """Return settings for one compile at a time. A copy of the tree `base` hits the cache."""
+        environment = self.environment
+        tools = environment.toolchain
+        aliases = {str(script): str(compiler) for script, compiler in self._wrappers.items()}
+        for link, folder in self._links.items():
+            for spelling in (folder, folder.resolve()):
+                aliases.setdefault(str(spelling), str(link))
+        return Settings(
+            aliases=aliases,
+            cxx=str(tools.cxx.path),
+            torch_standard=environment.torch.standard if environment.torch else "",
+            archs=[wanted_arch(target) for target in tools.archs] if sets_archs else [],
+            nvcc_flags=tools.own_flags(),
+            cache_kind=environment.cache.kind,
+            cache_program=environment.cache.path,
+            cache_env=environment.cache.env(base),
+            jobs=1,
+            memory=0,
+            peaks={},
+            usual_peak=0,
+        )
+
+    def configure(self, settings: Settings) -> None:
+        """Get the launcher's folder ready for a run with these settings."""
+        for name in (self.folder.failed, self.folder.deferred, self.folder.search_paths):
+            storage.emptied(Path(name))
+        for name in (self.folder.steps, self.folder.slots):
+            Path(name).mkdir(exist_ok=True)
+        self.link_folders()
+        self.folder.write_settings(settings)
+
+    def clear_journal(self) -> None:
+        """Start a new journal."""
+        storage.write(Path(self.folder.journal), "")
+
+    def journal(self, start: int = 0) -> list[JournalEntry]:
+        """Return each compile and link since the journal was cleared."""
+        return self.folder.read_journal(start)
+
+    def drop_superseded(self, journal: list[JournalEntry]) -> None:
+        """Delete what is kept of earlier commands for the outputs that these have made."""
+        current = {os.path.basename(entry.stem) for entry in journal}
+        outputs = {stem.partition("-")[0] for stem in current}
+        for path in Path(self.folder.steps).iterdir():
+            stem = path.name.partition(".")[0]
+            if stem not in current and stem.partition("-")[0] in outputs:
+                storage.remove(path)
+
+    def drop_stale_outputs(self) -> None:
+        """Delete the outputs whose inputs have changed: ninja goes by time stamps alone."""
+        disk = Disk()
+        is_valid: dict[str, bool] = {}
+        for path in Path(self.folder.steps).glob("*.memo"):
+            if remembered := Remembered.read(path):
+                output = StepResult(**remembered.result).output
+                is_valid[output] = is_valid.get(output, True) and remembered.inputs.are_unchanged(
+                    disk
+                )
+        for output in is_valid:
+            if not is_valid[output] and Path(output).is_relative_to(self.environment.work):
+                Path(output).unlink(missing_ok=True)
+
+
+def wanted_arch(target: arch.Arch) -> WantedArch:
+    """Describe an arch to the launcher, which is too light to import the arch table."""
+    served_by = arch.names_that_run_on(target.number)
+    return WantedArch(name=target.name, cubin=target.cubin, ptx=target.ptx, served_by=served_by)

@@ -1,0 +1,105 @@
+"""Run the long step of any build: size it, cache it, report on it and retry it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith.compile import reporting
+from kernsmith.compile.history import History
+from kernsmith.compile.jobs import Budget, choose_budget
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.progress import Progress
+from kernsmith.environment import BuildEnvironment
+from kernsmith.launcher.api import Settings
+from kernsmith.runtime import machine
+from kernsmith.runtime.diagnose import CommandError, out_of_memory
+from kernsmith.runtime.process import Command
+
+_UNLIMITED = 1 << 62
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compilation:
+    """A command that compiles many files through the launcher."""
+
+    name: str
+    command: Callable[[int], Command]  # For a number of jobs.
+    settings: Settings
+    gib_each: float
+    cuda_files: int = 0  # If known.
+    objects: Path | None = None  # Where someone else's build puts them, if that starts empty.
+    outputs: list[str] | None = None  # If kernsmith knows them.
+
+
+def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
+    """Run the command. If memory runs out, go on with half the compilers."""
+    runner = environment.runner
+    cache = environment.cache
+    launcher = Launcher(environment)
+    runner.do(launcher.clear_journal)
+    runner.do(cache.start)
+    if runner.do(lambda: cache.is_too_old):
+        runner.warn("ccache before 4.7 never hits on a CUDA source. Update it")
+    cluster_cores = runner.do(cache.cluster_cores)
+    counts_before = runner.do(cache.server_counts) or Counter()
+
+    history = History(launcher.path)
+    job.settings.peaks = history.peaks
+    job.settings.usual_peak = int(job.gib_each * machine.GIB)
+    objects = [name for name in job.outputs or history.peaks if name.endswith(".o")]
+    peaks = [job.settings.peaks.get(name) or job.settings.usual_peak for name in objects]
+    budget = choose_budget(
+        environment, peaks or [job.settings.usual_peak], job.cuda_files, cluster_cores
+    )
+    limits_memory = not (cluster_cores or environment.options.jobs)
+    try:
+        while smaller := _attempt(launcher, job, budget, history, limits_memory=limits_memory):
+            budget = smaller
+            retry = f"Retrying with {budget.jobs} job(s), {budget.threads} thread(s)"
+            runner.warn(f"{out_of_memory().text} {retry}")
+        runner.do(launcher.drop_superseded, launcher.journal())
+    finally:
+        journal = runner.do(launcher.journal)
+        if journal is not None:
+            reporting.record_steps(runner, journal)
+            if cache.kind != "sccache":  # Its server does the work, unseen.
+                history.learn(journal)
+            if cache.kind != "none":
+                counts = cache.server_counts() - counts_before
+                is_cluster = cluster_cores is not None
+                reporting.record_cache(runner, cache.kind, journal, counts, is_cluster=is_cluster)
+                reporting.warn_of_bypass(runner, journal, counts["uncached"], job.objects)
+            reporting.tell_of_rewrites(runner, journal)
+
+
+def _attempt(
+    launcher: Launcher, job: Compilation, budget: Budget, history: History, *, limits_memory: bool
+) -> Budget | None:
+    """Run the command once. Return a smaller budget if memory ran out."""
+    environment = launcher.environment
+    job.settings.jobs = budget.jobs
+    job.settings.memory = _UNLIMITED
+    if limits_memory:
+        job.settings.memory = machine.resources().memory // budget.threads
+    environment.runner.do(launcher.configure, job.settings)
+
+    variables = {
+        "MAX_JOBS": str(budget.jobs),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(budget.jobs),
+        # A cache that a project puts in front of the launcher would not see what that rewrites.
+        "CCACHE_DISABLE": "1",
+        "TORCH_NO_COMPILER_WRAPPER": "1",
+    }
+    if budget.threads > 1:  # Kept off the command line, where a new count would rebuild everything.
+        appended = os.environ.get("NVCC_APPEND_FLAGS", "")
+        variables["NVCC_APPEND_FLAGS"] = f"{appended} --threads={budget.threads}".strip()
+    progress = Progress(launcher, history, job.outputs, budget.jobs)
+    try:
+        environment.runner.run(job.name, job.command(budget.jobs).with_env(**variables), progress)
+    except CommandError as error:
+        if error.findings.exhausted is out_of_memory() and budget.halved():
+            return budget.halved()
+        raise
+    return None
