@@ -7,6 +7,7 @@ import sys
 
 
 async def create(prefix: str, specs: list[str]) -> None:
+    """Solve the specs, and install them in `prefix`."""
     rattler = importlib.import_module("rattler")
     channel = os.environ.get("KERNSMITH_CONDA_CHANNEL") or "conda-forge"
     records = await rattler.solve(

@@ -5,6 +5,7 @@ torch is imported only where its files don't tell, since that takes seconds.
 
 from __future__ import annotations
 
+import importlib.machinery
 import importlib.util
 import json
 import os
@@ -18,11 +19,13 @@ from typing import Any
 
 
 def builder_of(torch: Path) -> str:
+    """Return the source of torch's extension builder."""
     path = torch / "utils/cpp_extension.py"
     return path.read_text(encoding="utf-8") if path.exists() else ""
 
 
 def describe_torch() -> dict[str, Any] | None:
+    """Describe this Python's torch, from its files alone."""
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return None
@@ -40,6 +43,7 @@ def describe_torch() -> dict[str, Any] | None:
 
 
 def describe_python() -> dict[str, Any]:
+    """Describe this Python."""
     in_venv = sys.prefix != sys.base_prefix
     managed = not in_venv and Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists()
     packages = sysconfig.get_path("purelib")
@@ -47,6 +51,8 @@ def describe_python() -> dict[str, Any]:
     return {
         "executable": sys.executable,
         "version": sys.version_info[:2],
+        "full_version": ".".join(map(str, sys.version_info[:3])),
+        "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
         "include": sysconfig.get_path("include"),
         "packages": packages,
         "sites": [path for path in sys.path if path in sites or path.endswith("-packages")],
@@ -58,7 +64,7 @@ def describe_python() -> dict[str, Any]:
 
 
 def describe_abi() -> dict[str, Any]:
-    """The defines that torch.utils.cpp_extension would use."""
+    """Return the defines that torch.utils.cpp_extension would use."""
     folder = Path((describe_torch() or {})["folder"])
     core = folder / "lib/libc10.so"
     if "_PYBIND11_" not in builder_of(folder) and core.exists():
@@ -75,6 +81,7 @@ def describe_abi() -> dict[str, Any]:
 
 
 def describe_gpus() -> dict[str, Any]:
+    """Return the compute capability of each GPU that torch can use."""
     import torch
 
     devices = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)

@@ -19,6 +19,7 @@ from unittest import mock
 
 
 def unfound(archs_by_op: dict[str, list[str]]) -> list[str]:
+    """Return each op and arch for which FlashInfer finds no prebuilt kernel."""
     from flashinfer.jit import env
 
     def finds(op: str, arch: str) -> bool:
@@ -31,11 +32,12 @@ def unfound(archs_by_op: dict[str, list[str]]) -> list[str]:
 
 
 def put_off_downloads(aot: Any, loader: Any) -> None:
-    """Some ops download headers merely to be listed. Each gets a stand-in that does so later."""
+    """Give each op that downloads headers merely to be listed a stand-in that does so later."""
 
     def guarded(name: str, generate: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            download, loader.download_file = loader.download_file, refuse
+            download = loader.download_file
+            loader.download_file = refuse
             try:
                 return generate(*args, **kwargs)
             except (Exception, NeedsDownload) as error:
@@ -53,25 +55,29 @@ def put_off_downloads(aot: Any, loader: Any) -> None:
 
 
 class NeedsDownload(BaseException):
-    pass
+    """Stops the listing of an op. It is no Exception, so that FlashInfer doesn't catch it."""
 
 
 def refuse(*args: Any, **kwargs: Any) -> None:
+    """Stand in for FlashInfer's download function."""
     raise NeedsDownload
 
 
 def describe(spec: Any) -> dict[str, Any]:
+    """Return an op's sources, and the archs that it names for itself."""
     flags = " ".join(getattr(spec, "extra_cuda_cflags", None) or [])
     sources = [str(source) for source in getattr(spec, "sources", [])]
     return {"sources": sources, "own_codes": re.findall(r"code=(sm_\w+)", flags)}
 
 
 def leave() -> None:
+    """End this process at once."""
     sys.stdout.flush()
     os._exit(0)  # Taking torch down would take a second.
 
 
 def main() -> None:
+    """Answer the request."""
     request = json.loads(Path(sys.argv.pop(1)).read_text())
     if "find" in request:
         site.addsitedir(os.getcwd())

@@ -9,12 +9,12 @@ __version__ = _CONTENTS["version"]
 
 
 def get_jit_cache_dir() -> str:
-    """FlashInfer asks this up to 0.6."""
+    """Return the kernels' folder. FlashInfer asks this up to 0.6."""
     return str(Path(__file__).with_name("jit_cache"))
 
 
 def get_jit_cache_providers() -> "list[SimpleNamespace]":
-    """FlashInfer asks this from 0.7. Ops that hold the same archs make one provider."""
+    """Return one provider for each list of archs. FlashInfer asks this from 0.7."""
     ops = _CONTENTS["ops"]
     return [
         SimpleNamespace(

@@ -8,11 +8,13 @@ import os
 import sys
 import time
 
-SIGKILL, SIGTERM = 9, 15
+SIGKILL = 9
+SIGTERM = 15
 GRACE_SECONDS = 2.0
 
 
 def signal_marked(mark: bytes, signal: int) -> bool:
+    """Send a signal to each process with the mark, and tell whether there was any."""
     found = False
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:
@@ -26,6 +28,7 @@ def signal_marked(mark: bytes, signal: int) -> bool:
 
 
 def main() -> None:
+    """Wait, and then stop what is left."""
     if sys.stdin.read() == "done":
         return
     mark = sys.argv[1].encode()

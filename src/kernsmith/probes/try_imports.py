@@ -1,7 +1,9 @@
 """Import each module in an interpreter of its own, which sees one folder of packages and no more.
 
-Usage: python -I -S try_imports.py SITE ANSWER.json torch|- MODULE...
-Each is a fork of one that has imported nothing but torch and that module's own package.
+Usage: python -I -S try_imports.py REQUEST.json. The answer replaces the request.
+
+Each interpreter is a fork of one that has imported nothing but that module's own package. A bare
+extension that needs torch's libraries gets a second try after torch, as its users will import it.
 """
 
 from __future__ import annotations
@@ -12,50 +14,78 @@ import os
 import site
 import sys
 import traceback
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+Results = dict[str, dict[str, Any]]
 
 
-def attempt(module: str) -> dict[str, object]:
-    error, absent = "", None
+def loaded_libraries() -> list[str]:
+    """Return the files that this process runs code from."""
+    rows = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines())
+    return sorted({row[5] for row in rows if len(row) == 6 and "x" in row[1]})
+
+
+def attempt(module: str) -> dict[str, Any]:
+    """Import a module in this process."""
+    result: dict[str, Any] = {"error": "", "exception": "", "missing_module": ""}
     try:
         importlib.import_module(module)
     except BaseException as failure:
-        error = "".join(
-            traceback.format_exception(type(failure), failure, failure.__traceback__, -2)
-        )
-        absent = failure.name if isinstance(failure, ModuleNotFoundError) else None
-    rows = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines())
-    return {
-        "error": error,
-        "absent": absent,
-        "mapped": sorted({r[5] for r in rows if r[5:] and "x" in r[1]}),
-    }
+        lines = traceback.format_exception(type(failure), failure, failure.__traceback__, -2)
+        result["error"] = "".join(lines).strip()
+        result["exception"] = f"{type(failure).__name__}: {failure}"
+        if isinstance(failure, ModuleNotFoundError):
+            result["missing_module"] = failure.name or ""
+    return {**result, "mapped": loaded_libraries()}
 
 
-def in_a_fork(answer: Path, module: str, members: list[str]) -> dict[str, object]:
-    """The result for `module`, and for each of the `members` of that package."""
-    if not (child := os.fork()):
-        results: dict[str, object] = {module: attempt(module)}
-        for member in members:
-            results |= in_a_fork(answer, member, [])
-        answer.write_text(json.dumps(results))
+def in_a_fork(answer: Path, names: list[str], work: Callable[[], Results]) -> Results:
+    """Do `work` in a copy of this process. If that dies, each of `names` has failed."""
+    answer.write_text("{}")
+    child = os.fork()
+    if not child:
+        answer.write_text(json.dumps(work()))
         os._exit(0)
-    if status := os.waitpid(child, 0)[1]:
-        error = f"Python crashed (wait status {status})"
-        return {each: {"error": error, "absent": None, "mapped": []} for each in (module, *members)}
-    return dict(json.loads(answer.read_text()))
+    status = os.waitpid(child, 0)[1]
+    error = f"Python ended in the middle of the import (wait status {status})"
+    crashed = {"error": error, "exception": error, "missing_module": "", "mapped": []}
+    return {**dict.fromkeys(names, crashed), **json.loads(answer.read_text())}
+
+
+def import_family(answer: Path, top: str, members: list[str]) -> Results:
+    """Import a top-level name, and then each of its `members` in a fork of its own."""
+    results = {top: attempt(top)}
+    for member in members:
+        results |= in_a_fork(answer, [member], partial(import_family, answer, member, []))
+    return results
+
+
+def import_all(answer: Path, names: list[str]) -> Results:
+    """Import each family of names in a fork of its own."""
+    results: Results = {}
+    for name in names:
+        if name not in results:
+            members = [other for other in names if other.startswith(f"{name}.")]
+            work = partial(import_family, answer, name, members)
+            results |= in_a_fork(answer, [name, *members], work)
+    return results
 
 
 def main() -> None:
-    _, folder, answer, first, *modules = sys.argv
-    site.addsitedir(folder)
-    results: dict[str, object] = {first: attempt(first)} if first != "-" else {}
-    for module in modules:
-        if module not in results:
-            members = [each for each in modules if each.startswith(f"{module}.")]
-            results |= in_a_fork(Path(answer), module, members)
-    Path(answer).write_text(json.dumps(results))
-    os._exit(0)
+    """Answer the request."""
+    answer = Path(sys.argv[1])
+    request = json.loads(answer.read_text())
+    site.addsitedir(request["site"])
+    results = import_all(answer, request["names"])
+    again = [name for name in request["after_torch"] if results[name]["error"]]
+    if again:
+        attempt("torch")
+        results |= import_all(answer, again)
+    answer.write_text(json.dumps(results))
+    os._exit(0)  # Taking torch down would take a second.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a library must be before it is published, whether alone or in a wheel."""
+"""Check that a library holds what it was built to hold, whether alone or in a wheel."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,10 +6,7 @@ from dataclasses import dataclass, field
 
 from kernsmith.binaries import contents
 from kernsmith.binaries.binary import Binary
-from kernsmith.binaries.loader import DRIVER, Gaps, matching
 from kernsmith.errors import CheckError
-from kernsmith.python.interpreter import Torch
-from kernsmith.verify import causes
 
 
 @dataclass(frozen=True)
@@ -24,14 +21,24 @@ class Promise:
 
 @dataclass
 class Verdict:
-    """Of a file that passed."""
+    """What is known of a file that has passed its checks."""
 
+    codes: list[str] = field(default_factory=list)  # The device code that it holds.
     checks: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    consulted: set[str] = field(default_factory=set)  # The other files that this rests on.
+
+    def extend(self, other: "Verdict") -> None:
+        """Add what was found of several files together."""
+        self.checks += other.checks
+        self.unchecked += other.unchecked
+        self.warnings += other.warnings
+        self.consulted |= other.consulted
 
 
 def require_codes(name: str, held: Sequence[str], wanted: Iterable[str]) -> None:
+    """Refuse a file that lacks some of the wanted device code."""
     if missing := [code for code in wanted if code not in held]:
         raise CheckError(
             f"{name} lacks code for {', '.join(missing)}; it holds {', '.join(held) or 'none'}",
@@ -42,29 +49,37 @@ def require_codes(name: str, held: Sequence[str], wanted: Iterable[str]) -> None
 def check_contents(
     name: str, binaries: Sequence[Binary], promise: Promise, verdict: Verdict
 ) -> None:
-    """All that needs no loader: archs, exports and the stack."""
-    if any(each.has_unread_device_code for each in binaries):
+    """Check all that needs no loader: the archs, the exports and the stack."""
+    verdict.codes = contents.codes(binaries)
+    with_code = [library for library in binaries if library.codes]
+    if any(library.has_unread_device_code for library in binaries):
         verdict.warnings.append(f"{name} has compressed HIP code, so its archs are unchecked")
-    elif promise.codes and (promise.needs_code or any(each.codes for each in binaries)):
-        require_codes(name, contents.codes(binaries), promise.codes)
-        for library in (each for each in binaries if each.codes):
+    elif promise.codes and (promise.needs_code or with_code):
+        require_codes(name, verdict.codes, promise.codes)
+        for library in with_code:
             _check_own_archs(library, promise.codes, verdict)
         verdict.checks.append("archs")
-    exported = [each.elf.exports for each in binaries] if promise.exports else []
-    if missing := [s for s in promise.exports if not any(s in each for each in exported)]:
+    if promise.exports:
+        _require_exports(name, binaries, promise.exports)
+        verdict.checks.append("exports")
+    for library in binaries:
+        if library.elf.has_executable_stack:
+            verdict.warnings.append(
+                f"{library.name} asks for an executable stack, which glibc 2.41 and later refuse "
+                "to load. Link it with -Wl,-z,noexecstack"
+            )
+
+
+def _require_exports(name: str, binaries: Sequence[Binary], symbols: Sequence[str]) -> None:
+    exported = set().union(*(library.elf.exports for library in binaries))
+    if missing := [symbol for symbol in symbols if symbol not in exported]:
         fix = 'Define it with default visibility, and as extern "C" in C++ or CUDA.'
         raise CheckError(f"{name} doesn't export {', '.join(missing)}", fix)
-    verdict.checks += ["exports"] * bool(promise.exports)
-    for library in (each for each in binaries if each.elf.has_executable_stack):
-        verdict.warnings.append(
-            f"{library.name} asks for an executable stack, which glibc 2.41 and later refuse to "
-            "load. Link it with -Wl,-z,noexecstack"
-        )
 
 
 def _check_own_archs(library: Binary, wanted: Sequence[str], verdict: Verdict) -> None:
     missing = [code for code in wanted if code not in library.codes]
-    if missing and library.archs and all(each.suffix for each in library.archs):
+    if missing and library.archs and all(arch.suffix for arch in library.archs):
         verdict.unchecked.append(f"{library.name} is only for {', '.join(library.codes)}")
     elif len(missing) == len(wanted):
         require_codes(library.name, library.codes, wanted)
@@ -72,34 +87,19 @@ def _check_own_archs(library: Binary, wanted: Sequence[str], verdict: Verdict) -
         verdict.warnings.append(f"{library.name} lacks code for {', '.join(missing)}")
 
 
-def require_loading(name: str, gaps: Gaps, provided: Sequence[str], torch: Torch | None) -> None:
-    """The driver counts as there, since the machine that builds may have no GPU."""
-    gaps = gaps.without(matching(*DRIVER, *provided))
-    if not (faults := causes.explain(gaps, torch)):
-        return
-    (kind, problem), example = faults[0], next(iter(gaps.libraries), "NAME")
-    fixes = {
-        "symbol": "Add the source or the library that defines it.",
-        "library": "Link it statically, or ship it with a RUNPATH that starts at $ORIGIN.",
-        "version": "Set CXX to an older compiler, or give that Python a newer libstdc++.",
-    }
-    raise CheckError(
-        f"{name} won't load: {problem}",
-        f"{fixes.get(kind, 'Rebuild what it links against this torch and this Python.')} "
-        f'If its host supplies that, say so: --provided {example}, or provided = ["{example}"].',
-        cause="A symbol or a library is missing." if kind in ("symbol", "library") else "",
-    )
-
-
 def require_true_abi3(library: Binary, oldest: tuple[int, int]) -> None:
-    """By abi3info, which is abi3audit's table of the stable ABI."""
-    if not (used := [name for name in library.elf.undefined if re.match("_?Py[A-Z_]", name)]):
+    """Refuse a library that calls more of Python than its stable ABI, by abi3audit's table."""
+    used = [name for name in library.elf.undefined if re.match("_?Py[A-Z_]", name)]
+    if not used:
         return
     import abi3info
 
-    stable = {**abi3info.FUNCTIONS, **abi3info.DATAS}
-    since = {symbol.name: (each.added.major, each.added.minor) for symbol, each in stable.items()}
-    if outside := [name for name in used if since.get(name, (99, 0)) > oldest]:
+    stable = {
+        symbol.name
+        for symbol, entry in {**abi3info.FUNCTIONS, **abi3info.DATAS}.items()
+        if (entry.added.major, entry.added.minor) <= oldest
+    }
+    if outside := [name for name in used if name not in stable]:
         raise CheckError(
             f"the abi3 tag is false: {library.name} calls {', '.join(outside[:5])}, which Python "
             f"{oldest[0]}.{oldest[1]}'s stable ABI lacks",
