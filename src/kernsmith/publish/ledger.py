@@ -1,63 +1,75 @@
-"""Copy checked files to their place atomically, and remember which are still as they were."""
+"""Copy checked files to the output folder atomically, and record them for `kernsmith clean`."""
 
 import os
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from kernsmith.errors import CheckError, from_os_error
-from kernsmith.launcher.inputs import signature
 from kernsmith.runtime import storage
 from kernsmith.runtime.report import Artifact
 from kernsmith.verify.checks import Verdict
 
-PUBLISHED = "published.json"
+FILE_NAME = "published.json"
+
+
+@dataclass(frozen=True)
+class Published:
+    """One file that a build has put outside its work folder."""
+
+    sha256: str
+    work: str
+    root: str  # The tree that it was built for. 0.1.0 didn't record that, and it is then empty.
+
+
+def read(work: Path) -> dict[str, Published]:
+    """Return what a work folder has published, by path, in the format of any release."""
+    entries = {}
+    for path, entry in storage.read_json(work / FILE_NAME).items():
+        entries[path] = Published(entry["artifact"]["sha256"], entry["work"], entry.get("root", ""))
+    return entries
+
+
+def write(work: Path, entries: dict[str, Published]) -> None:
+    """Write what `read` reads."""
+    stored = {}
+    for path, entry in entries.items():
+        fields = {name: value for name, value in asdict(entry).items() if value}
+        stored[path] = {"artifact": {"sha256": fields.pop("sha256")}, **fields}
+    storage.write_json(work / FILE_NAME, stored)
 
 
 class Ledger:
-    def __init__(self, work: Path, root: Path) -> None:
-        self._work, self._root = work, root
-        self.entries: dict[str, Any] = {}
+    """The published files of one work folder, during a build."""
 
-    def load(self) -> None:
-        self.entries = storage.read_json(self._work / PUBLISHED)
+    def __init__(self, work: Path, root: Path) -> None:
+        self._work = work
+        self._root = root
+        self.entries = read(work)
+        self._has_changed = False
 
     def save(self) -> None:
-        storage.write_json(self._work / PUBLISHED, self.entries)
+        """Write the record, if the build has published anything."""
+        if self._has_changed:
+            write(self._work, self.entries)
 
-    def standing(
-        self, built: Path, published: Path, checks: str
-    ) -> tuple[Artifact, list[str]] | None:
-        """It and its warnings, if this very file has passed these `checks` and is still there."""
-        entry = self.entries.get(str(published))
-        if entry and entry["evidence"] == _evidence(built, published, checks):
-            return Artifact(**entry["artifact"]), entry["warnings"]
-        return None
+    def note(self, path: Path, sha256: str) -> None:
+        """Record a file that this build has written."""
+        self.entries[str(path)] = Published(sha256, str(self._work), str(self._root))
+        self._has_changed = True
 
-    def publish(
-        self, built: Path, published: Path, archs: list[str], verdict: Verdict, checks: str
-    ) -> tuple[Artifact, list[str]]:
-        sha256, size = storage.sha256(built), built.stat().st_size
-        made = Artifact(str(published), sha256, size, archs, verdict.checks, verdict.unchecked)
-        if not (published.is_file() and storage.sha256(published) == made.sha256):
+    def publish(self, built: Path, place: Path, verdict: Verdict) -> Artifact:
+        """Copy a file that has passed its checks. An identical file keeps its time stamp."""
+        sha256 = storage.sha256(built)
+        if not (place.is_file() and storage.sha256(place) == sha256):
             try:
-                with storage.replacing(published, storage.digest(self._work)) as partial:
+                with storage.replacing(place, storage.digest(self._work)) as partial:
                     shutil.copy(built, partial)
                     with partial.open("rb") as file:
                         os.fsync(file.fileno())
             except OSError as error:
-                problem = f"can't write {published}: {error.strerror}. The old file is unchanged"
+                problem = f"can't write {place}: {error.strerror}. The old file is unchanged"
                 raise CheckError(problem, from_os_error(error).fix) from None
-        self.entries[str(published)] = {
-            "artifact": asdict(made),
-            "evidence": _evidence(built, published, checks),
-            "work": str(self._work),
-            "root": str(self._root),
-            "warnings": verdict.warnings,
-        }
-        return made, verdict.warnings
-
-
-def _evidence(built: Path, published: Path, checks: str) -> list[object]:
-    return [*signature(str(built)), *signature(str(published)), checks]
+        self.note(place, sha256)
+        size = built.stat().st_size
+        return Artifact(str(place), sha256, size, verdict.codes, verdict.checks, verdict.unchecked)

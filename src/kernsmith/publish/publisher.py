@@ -1,0 +1,123 @@
+"""Check built files, and copy those that pass to the output folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from kernsmith import __version__
+from kernsmith.binaries import contents
+from kernsmith.environment import BuildEnvironment
+from kernsmith.errors import CheckError, SettingError
+from kernsmith.fingerprint import Inputs, Memo
+from kernsmith.publish import manylinux as auditwheel
+from kernsmith.publish import metadata
+from kernsmith.publish.ledger import Ledger
+from kernsmith.publish.metadata import Amendments
+from kernsmith.runtime import storage
+from kernsmith.runtime.report import Artifact
+from kernsmith.verify import artifacts
+from kernsmith.verify.artifacts import Check
+from kernsmith.verify.checks import Promise
+
+
+@dataclass
+class Publisher:
+    """Publishes the files of one build."""
+
+    environment: BuildEnvironment
+    ledger: Ledger
+    output_dir: Path
+    warnings: list[str] = field(default_factory=list)  # Those about the published files.
+    consulted: set[str] = field(default_factory=set)  # What the checks and repairs have read.
+
+    def place_for(self, built: Path, name: str) -> Path:
+        """Return where a file goes. `name` is another name for it or, ending in /, a subfolder."""
+        if not name or name.endswith("/"):
+            return self.output_dir / name / built.name
+        return self.output_dir / name
+
+    def warn(self, text: str) -> None:
+        """Give a warning about a published file. A later build that reuses the file repeats it."""
+        self.warnings.append(text)
+        self.environment.runner.warn(text)
+
+    def publish_library(
+        self,
+        built: Path,
+        promise: Promise,
+        name: str,
+        check: Check | None,
+        check_key: object = None,
+    ) -> Path:
+        """Check and publish a library or a program, unless that has been done on the same terms.
+
+        A `check` of the caller's runs every time, unless `check_key` says all that it depends on.
+        """
+        place = self.place_for(built, name)
+        python = self.environment.python
+        memo = Memo(
+            self.environment.work / "checks" / storage.digest(place),
+            __version__,
+            built,
+            promise,
+            check_key,
+            python and (python.executable, python.torch),
+            os.environ.get("LD_LIBRARY_PATH"),
+        )
+        remembered = memo.recall() if check_key or not check else None
+        if remembered and str(place) in self.ledger.entries:
+            self._report(Artifact(**remembered.result["artifact"]), remembered.result["warnings"])
+            return place
+        verdict = artifacts.check_library(self.environment, built, place, promise, check)
+        artifact = self.ledger.publish(built, place, verdict)
+        inputs = Inputs([built, place, *verdict.consulted])
+        memo.remember(inputs, artifact=asdict(artifact), warnings=verdict.warnings)
+        self._report(artifact, verdict.warnings)
+        return place
+
+    def publish_wheels(
+        self,
+        built: Sequence[Path],
+        promise: Promise,
+        amendments: Amendments,
+        *,
+        name: str = "",
+        check: Check | None = None,
+        manylinux: bool = False,
+    ) -> Path:
+        """Amend, check and publish wheels that are installed together. Return the first's place."""
+        environment = self.environment
+        if not environment.python:
+            raise SettingError("a wheel needs a Python to be checked in", "Pass --python.")
+        wheels = []
+        for path in built:
+            wheel = metadata.amend(environment, path, amendments)
+            if manylinux:
+                wheel, bundled = auditwheel.repair(environment, wheel)
+                self.consulted |= bundled
+            wheels.append(wheel)
+        verdicts = artifacts.check_wheels(environment, environment.python, wheels, promise, check)
+        for wheel, verdict in verdicts.items():
+            place = self.place_for(wheel, name)
+            self._warn_if_other_archs(place, verdict.codes)
+            self.consulted |= verdict.consulted
+            self._report(self.ledger.publish(wheel, place, verdict), verdict.warnings)
+        return self.place_for(wheels[0], name)
+
+    def _warn_if_other_archs(self, place: Path, codes: list[str]) -> None:
+        """Warn before a wheel replaces one for other GPUs: their file names are the same."""
+        try:
+            earlier = contents.codes(contents.inspect(place))
+        except CheckError:
+            return
+        if not set(earlier) <= set(codes):
+            self.environment.runner.warn(
+                f"{place} was for {' '.join(earlier)}, and is replaced by one for "
+                f"{' '.join(codes)}. To keep both, give each its own --output-dir"
+            )
+
+    def _report(self, artifact: Artifact, warnings: list[str]) -> None:
+        self.environment.runner.report.artifacts.append(artifact)
+        for warning in warnings:
+            self.warn(warning)
