@@ -2,57 +2,68 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 from kernsmith import arch
-from kernsmith import environment as pipeline
 from kernsmith.binaries import contents
-from kernsmith.environment import Environment, Needs, Plan
-from kernsmith.publish import finishing
+from kernsmith.environment import BuildEnvironment
+from kernsmith.errors import SettingError
+from kernsmith.lifecycle.plan import Needs, Plan, Workspace, make_plan
 from kernsmith.publish.ledger import Ledger
-from kernsmith.python import interpreter, virtualenv
-from kernsmith.runtime import process, storage
+from kernsmith.publish.metadata import Amendments
+from kernsmith.publish.publisher import Publisher
+from kernsmith.python import interpreter
+from kernsmith.python.virtualenv import Contents, Venv
+from kernsmith.runtime import process
 from kernsmith.runtime.process import Command
-from kernsmith.runtime.report import Artifact
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, absolute
 from kernsmith.toolchain import base, corex, host
 from kernsmith.toolchain.cuda import nvcc
-from kernsmith.verify import publishing
+from kernsmith.tools.uv import Uv
+from kernsmith.verify.artifacts import Check
 from kernsmith.verify.checks import Promise
 
-
-class Prepared(Exception):
-    """Ends a build that was only to be prepared."""
+T = TypeVar("T", str, Path)
 
 
 class Build:
-    """Each tool is a plumbum command, which is found or provisioned when it is first used."""
+    """A running build. Each tool is a plumbum command, found or downloaded when first used."""
 
-    def __init__(
-        self,
-        runner: Runner,
-        options: Options,
-        work: Path,
-        session: Path | None,
-        only_prepares: bool = False,
-    ) -> None:
-        self.runner, self.options, self.report = runner, options, runner.report
-        self.work = work  # kernsmith's own, and locked for this build. A dry run doesn't make it.
+    def __init__(self, runner: Runner, options: Options, workspace: Workspace) -> None:
+        self.runner = runner
+        self.options = options
+        self.report = runner.report
+        self.workspace = workspace
+        self.work = workspace.folder
         self.output_dir = options.output_dir or options.root / "build"
-        self.ledger, self.session = Ledger(work, options.root), session
-        self.notices: list[str] = []  # Warnings about the next file to be published.
-        self._only_prepares = only_prepares
-        self._environment: Environment | None = None
+        self._environment: BuildEnvironment | None = None
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """The record of what this work folder has published."""
+        return Ledger(self.work, self.options.root)
+
+    def publisher(self, environment: BuildEnvironment) -> Publisher:
+        """Return what checks this environment's files, and copies them to the output folder."""
+        return Publisher(environment, self.ledger, self.output_dir)
+
+    def plan(self, needs: Needs) -> Plan:
+        """Make every choice and check for a built-in build, and download nothing."""
+        self.output_dir = self.options.output_dir or needs.output_dir
+        self.runner.note_setting("output_dir", self.output_dir, self.options.sources["output_dir"])
+        return make_plan(self.runner, self.options, self.workspace, needs)
 
     def run(self, command: Command, name: str = "") -> None:
         """Run any plumbum command as a step of the build. A dry run only prints it."""
-        argv, own = process.describe(command)
-        if self.session and "PATH" not in own:
-            path = os.pathsep.join([str(self.session / "bin"), os.environ.get("PATH", "")])
-            command = command.with_env(PATH=path, VIRTUAL_ENV=str(self.session))
+        argv, own_variables = process.describe(command)
+        session = self.workspace.session
+        if session and "PATH" not in own_variables:
+            path = os.pathsep.join([str(session / "bin"), os.environ.get("PATH", "")])
+            command = command.with_env(PATH=path, VIRTUAL_ENV=str(session))
         self.runner.run(name or Path(argv[0]).name, command)
 
     def publish(
@@ -63,7 +74,7 @@ class Build:
         exports: Sequence[str] = (),
         provided: Sequence[str] = (),
         codes: Sequence[str] | None = None,
-        check: publishing.Check | None = None,
+        check: Check | None = None,
         beside: Sequence[Path] = (),
         local_version: str = "",
         manylinux: bool = False,
@@ -73,78 +84,59 @@ class Build:
         docs/api.md describes the keywords. A dry run checks and copies nothing.
         """
         built = absolute(Path(file), Path.cwd())
-        # One that another tool has compiled must hold the archs that were asked for, too.
-        asks_archs = self.options.arch and not self._environment and built.is_file()
-        is_for_gpus = asks_archs and contents.codes(contents.inspect(built))
+        others = [absolute(Path(path), Path.cwd()) for path in _as_list(beside)]
+        if name and others and not name.endswith("/"):
+            problem = f"name={name!r} can't name {len(others) + 1} wheels"
+            raise SettingError(problem, 'Drop it, or name a subfolder, as in name="cu130/".')
+        # A file that another tool has compiled must hold the archs that were asked for, too.
+        asks_for_archs = self.options.arch and not self._environment and built.is_file()
+        is_for_gpus = asks_for_archs and contents.codes(contents.inspect(built))
         environment = self._cuda if is_for_gpus else self.environment
-        python, usual = environment.python, self.output_dir / (name or built.name)
-        wanted = environment.toolchain.codes if codes is None else codes
-        promise = Promise(wanted, bool(codes), exports, [*provided, *self.options.provided])
-        key = storage.digest(promise, python and python.executable)
+        promise = Promise(
+            codes=environment.toolchain.codes if codes is None else _as_list(codes),
+            needs_code=bool(codes),
+            exports=_as_list(exports),
+            provided=[*_as_list(provided), *self.options.provided],
+        )
+        publisher = self.publisher(environment)
+        if built.suffix == ".whl":
+            published = self.runner.do(
+                publisher.publish_wheels,
+                [built, *others],
+                promise,
+                Amendments(local_version),
+                name=name,
+                check=check,
+                manylinux=manylinux,
+            )
+        else:
+            published = self.runner.do(publisher.publish_library, built, promise, name, check)
+        return published or publisher.place_for(built, name)
 
-        def check_and_copy() -> Iterator[tuple[Artifact, list[str]]]:
-            if built.suffix == ".whl" and python:
-                finish = partial(finishing.finish, environment, local_version, manylinux)
-                wheels = [*map(finish, (built, *beside))]
-                checked = publishing.check_wheels(environment, python, wheels, promise, check)
-            else:
-                checked = publishing.check_library(environment, built, usual, promise, check)
-            for path, (held, verdict) in checked.items():
-                verdict.warnings += self.notices
-                place = self.output_dir / (name or path.name)
-                yield self.ledger.publish(path, place, held, verdict, key)
+    @property
+    def environment(self) -> BuildEnvironment:
+        """The one with nvcc, once that is in use, or else one with the host's compilers alone."""
+        if not self._environment:
+            toolchain = base.host_only(*self._host)
+            needs = Needs(toolchain=lambda *_: toolchain, output_dir=self.output_dir)
+            self._environment = self.plan(needs).prepare()
+        return self._environment
 
-        def record() -> Path:
-            standing = self.ledger.standing(built, usual, key)
-            results = [standing] if standing else [*check_and_copy()]
-            for artifact, warnings in results:
-                self.report.artifacts.append(artifact)
-                for warning in warnings:
-                    self.runner.warn(warning)
-            return Path(results[0][0].path)
-
-        return self.runner.do(record) or usual
-
-    def plan(self, needs: Needs) -> Plan:
-        """Make every choice and check for a built-in build, and download nothing."""
-        self.output_dir = self.options.output_dir or needs.output_dir or self.output_dir
-        self.runner.note_setting("output_dir", self.output_dir, self.options.sources["output_dir"])
-        return pipeline.plan(self.runner, self.options, self.work, needs)
-
-    def prepare(
-        self,
-        plan: Plan,
-        needs: Sequence[str] = (),
-        wishes: Sequence[str] = (),
-        complete: bool = False,
-    ) -> Environment:
-        """Download what `plan` chose, with these requirements, and the `wishes` that can be had."""
-        environment = plan.prepare(self.work, self.session, needs, wishes)
-        if self._only_prepares:
-            raise Prepared
-        self._environment = environment.completed() if complete else environment
+    @cached_property
+    def _cuda(self) -> BuildEnvironment:
+        needs = Needs(toolchain=partial(nvcc.choose, self.runner), output_dir=self.output_dir)
+        self._environment = self.plan(needs).prepare()
         return self._environment
 
     @property
-    def environment(self) -> Environment:
-        """The one that was prepared last, or else one with the host's compilers alone."""
-        needs = Needs(lambda _: base.host_only(*self._host), self.output_dir, disk_gib=0.05)
-        return self._environment or self.prepare(self.plan(needs))
-
-    @cached_property
-    def _cuda(self) -> Environment:
-        choose = partial(nvcc.choose, self.runner, self.options)
-        return self.prepare(self.plan(Needs(choose, self.output_dir, disk_gib=0.05)))
-
-    @property
     def nvcc(self) -> Command:
-        """With the host compiler that fits it."""
+        """The toolkit's nvcc, with the host compiler that fits it."""
         toolchain = self._cuda.toolchain
         return process.program(toolchain.program)["-ccbin", toolchain.cxx.path]
 
     @property
     def arch_flags(self) -> list[str]:
-        """nvcc's flags for the build's archs."""
+        """The flags that make nvcc compile for the build's archs."""
         return [*arch.nvcc_flags(self._cuda.toolchain.archs), *self._cuda.toolchain.own_flags()]
 
     @cached_property
@@ -159,30 +151,41 @@ class Build:
 
     @property
     def gcc(self) -> Command:
+        """The host's C compiler."""
         return process.program(self._host[0].path)
 
     @property
     def gxx(self) -> Command:
+        """The host's C++ compiler."""
         return process.program(self._host[1].path)
 
     @property
     def git(self) -> Command:
+        """The machine's git."""
         self.runner.require_program("git")
         return process.program("git")
 
     @property
     def ninja(self) -> Command:
+        """The ninja that is installed with kernsmith."""
         return process.own_program("ninja")
 
     @cached_property
     def cmake(self) -> Command:
-        """The session's or the machine's, else one from PyPI."""
-        venv = virtualenv.choose(self.work, self.session, None, self.options.offline)
+        """The session's or the machine's CMake, or else one from PyPI."""
+        venv = Venv.choose(self.work, Uv.of(self.options), None, self.workspace.session)
         if not shutil.which(str(venv.program("cmake"))):
-            virtualenv.fill(self.runner, venv, None, ["cmake"])
+            venv.fill(self.runner, Contents(["cmake"]))
         return venv.program("cmake")
 
     @cached_property
     def python(self) -> Command:
         """The Python that the build is for. Under nox, that is the session's."""
         return process.program(interpreter.find(self.runner, self.options).executable)
+
+
+def _as_list(values: Sequence[T]) -> list[T]:
+    """Take a lone string or path for a list of one, and not for a list of its letters."""
+    if isinstance(values, str | Path):
+        return [values] if values else []
+    return list(values)
