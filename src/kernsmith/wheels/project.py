@@ -1,131 +1,116 @@
-"""What a Python project needs to be built for a GPU, read without running any of it."""
+"""What a Python project states about itself in standard files. Its backend is asked for the rest."""
 
-import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernsmith.arch import Arch, Version
-from kernsmith.errors import SettingError
+from kernsmith.errors import SettingError, origin
 from kernsmith.python import requirements
+from kernsmith.python.metadata import Metadata
 from kernsmith.settings import config
+from kernsmith.settings.projects import normal_name
 
-_NAME_IN_SCRIPT = re.compile(
-    r"""(?im)(?:^\s*|setup\(\s*)(?:package_)?name\s*=\s*["']([\w.-]+)["']"""
-)
-_LEGACY = ("setuptools", "wheel", "packaging", "numpy")  # What a setup.py takes for granted.
+_DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
+_TAKEN_FOR_GRANTED = ("setuptools", "wheel", "packaging", "numpy")  # By many a setup.py.
 
 
 @dataclass(frozen=True)
 class Project:
-    """The defaults are those of one that a dry run leaves unfetched."""
+    """A project in a folder."""
 
     folder: Path
-    name: str = ""
-    uses_cmake_backend: bool = True
-    needs: Sequence[str] = ("cmake", "ninja", "scikit-build-core")
-    needs_torch: bool = True
-    pythons: str = ""
-    known_variables: Mapping[str, str] = field(default_factory=dict)
-    script: str = ""  # Its setup.py.
+    backend: str
+    backend_path: tuple[str, ...] = ()
+    build_requires: tuple[str, ...] = ()
+    name: str = ""  # Empty until it is known.
+    requires_python: str = ""
+    dependencies: tuple[str, ...] | None = None  # None until they are known.
 
-    def variables(self, archs: Sequence[Arch]) -> dict[str, str]:
-        """Those that make it compile for these archs. The user's own stay as they are."""
-        usual = {"FORCE_CUDA": "1"} | dict.fromkeys(
-            re.findall(r"\b\w+_FORCE_BUILD\b", self.script), "TRUE"
+    @classmethod
+    def unfetched(cls, folder: Path) -> "Project":
+        """Stand in for a project that a dry run leaves unfetched, as most GPU projects are built."""
+        return cls(folder, "scikit_build_core.build", build_requires=("scikit-build-core", "torch"))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Project":
+        """Read pyproject.toml and an sdist's PKG-INFO."""
+        path = folder / "pyproject.toml"
+        has_script = (folder / "setup.py").is_file()
+        if not has_script and not path.is_file():
+            problem = f"{folder} is not a Python project: it has no pyproject.toml and no setup.py"
+            raise SettingError(problem, "Name the folder that holds one.")
+        document = config.read_toml(path) if path.is_file() else {}
+        with origin(folder):
+            system = config.table(document.get("build-system", {}), "build-system")
+            stated = config.table(document.get("project", {}), "project")
+            needs = config.strings(system, "requires", "build-system")
+            for need in needs:
+                requirements.parse(need)
+            is_dynamic = not stated or "dependencies" in config.strings(
+                stated, "dynamic", "project"
+            )
+            project = cls(
+                folder=folder,
+                backend=_text(system, "build-backend", "build-system") or _DEFAULT_BACKEND,
+                backend_path=config.strings(system, "backend-path", "build-system"),
+                build_requires=needs + _TAKEN_FOR_GRANTED if has_script or not system else needs,
+                name=normal_name(_text(stated, "name", "project")),
+                requires_python=_text(stated, "requires-python", "project"),
+                dependencies=None
+                if is_dynamic
+                else config.strings(stated, "dependencies", "project"),
+            )
+        info = folder / "PKG-INFO"
+        return project.described_by(Metadata(info.read_bytes())) if info.is_file() else project
+
+    def described_by(self, metadata: Metadata) -> "Project":
+        """Return it with what its metadata says of the things that aren't known yet."""
+        dependencies = self.dependencies
+        if dependencies is None and metadata.get("Name"):
+            dependencies = tuple(metadata.requires)
+        return replace(
+            self,
+            name=self.name or normal_name(metadata.get("Name")),
+            requires_python=self.requires_python or metadata.get("Requires-Python"),
+            dependencies=dependencies,
         )
-        dotted = ";".join(Arch(each.number).dotted for each in archs)
-        return {
-            name: value.replace("{archs}", dotted).replace("{numbers}", dotted.replace(".", ""))
-            for name, value in {**usual, **self.known_variables}.items()
-            if name not in os.environ
-        }
 
     @property
-    def switches(self) -> list[str]:
-        """The variables that its setup.py reads, and that may turn its GPU code on."""
-        read = re.findall(r"""(?:getenv\(|environ(?:\.get\(|\[))\s*["'](\w+)""", self.script)
-        return sorted({name for name in read if re.search("CUDA|GPU|FORCE|BUILD|EXT|ARCH", name)})
+    def uses_scikit_build(self) -> bool:
+        """Whether its backend is scikit-build-core, which runs CMake in a folder of our choice."""
+        return self.backend.startswith("scikit_build_core.build")
 
-    def check_python(self, python: Version) -> None:
-        if self.pythons:
-            from packaging.specifiers import SpecifierSet
-
-            if f"{python}.99" not in SpecifierSet(self.pythons):
-                problem = f"{self.name} needs Python {self.pythons}, not {python}"
-                raise SettingError(problem, "Name another with --python.")
-
-
-def _text(path: Path) -> str:
-    return path.read_text(errors="replace") if path.is_file() else ""
-
-
-def normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
-def known(users: object) -> dict[str, config.Table]:
-    """kernsmith's table of projects, with the user's on top."""
-    projects = dict(config.read_toml(Path(config.__file__).with_name("projects.toml")))
-    for name, value in config.table(users, "tool.kernsmith.projects").items():
-        where = f"tool.kernsmith.projects.{name}"
-        table = config.table(value, where, ("env", "requires"))
-        ours = projects.get(normal(name), {})
-        env = config.table(table.get("env", {}), f"{where}.env")
-        env = {key: " ".join(config.strings(env, key, f"{where}.env")) for key in env}
-        needs = [*ours.get("requires", []), *config.strings(table, "requires", where)]
-        projects[normal(name)] = {"env": ours.get("env", {}) | env, "requires": needs}
-    return projects
-
-
-def read(folder: Path, projects: Mapping[str, config.Table]) -> Project:
-    script, described = _text(folder / "setup.py"), folder / "pyproject.toml"
-    if not script and not described.is_file():
-        problem = f"{folder} is not a Python project: it has no pyproject.toml and no setup.py"
-        raise SettingError(problem, "Name the folder that holds one.")
-    document = config.read_toml(described) if described.is_file() else {}
-    system, stated = document.get("build-system", {}), document.get("project", {})
-    fields = re.findall(r"^(Name|Requires-Python): (.+)$", _text(folder / "PKG-INFO"), re.M)
-    info = dict(reversed(fields))
-    said = [stated.get("name"), info.get("Name"), *_NAME_IN_SCRIPT.findall(script), folder.name]
-    names = [normal(each) for each in said if each]
-    name = next((each for each in names if each in projects), names[0])
-    facts, cmake_lists = projects.get(name, {}), _text(folder / "CMakeLists.txt")
-    uses_cmake_backend = "scikit_build_core" in system.get("build-backend", "")
-
-    needs = [*system.get("requires", []), *facts.get("requires", []), "ninja"]
-    needs += ["cmake"] * (uses_cmake_backend or "cmake" in script.lower())
-    needs += _LEGACY if script or not system else ()
-    for listing in re.findall(r"setup_requires\s*=\s*\[([^\]]*)\]", script):
-        needs += re.findall(r"""["']([\w.-]+(?:[<>=~!][^"']*)?)["']""", listing)
-    uses_torch = re.search(
-        r"^\s*(import|from) torch\b|find_package\(\s*Torch\b", script + "\n" + cmake_lists, re.M
-    )
-    _check_sources(folder, name, script, is_sdist=bool(info))
-    return Project(
-        folder,
-        name,
-        uses_cmake_backend,
-        requirements.without_torch(needs),
-        bool(uses_torch) or any(map(requirements.is_torch, needs)),
-        stated.get("requires-python") or info.get("Requires-Python", ""),
-        facts.get("env", {}),
-        script,
-    )
-
-
-def _check_sources(folder: Path, name: str, script: str, is_sdist: bool) -> None:
-    named = re.findall(r"""["']([\w./-]+\.cu)["']""", script)
-    if is_sdist and named and not any(folder.rglob("*.cu")):
-        raise SettingError(
-            f"the sdist of {name} lacks its sources, such as {named[0]}",
-            "Build from its repository instead, as git+URL@ref.",
+    @property
+    def tool_requirements(self) -> list[str]:
+        """The programs that builds run without declaring them."""
+        has_cmake_files = any(self.folder.glob("CMakeLists.txt")) or any(
+            self.folder.glob("*/CMakeLists.txt")
         )
+        return ["cmake", "ninja"] if self.uses_scikit_build or has_cmake_files else ["ninja"]
+
+    @property
+    def script(self) -> str:
+        """The text of its setup.py, or ""."""
+        path = self.folder / "setup.py"
+        return path.read_text(errors="replace") if path.is_file() else ""
+
+    def check_python(self, version: str) -> None:
+        """Refuse a Python that it doesn't support."""
+        if not requirements.allows_python(self.requires_python, version):
+            problem = f"{self.name} needs Python {self.requires_python}, not {version}"
+            raise SettingError(problem, "Name another with --python.")
+
+    def check_has_sources(self) -> None:
+        """Refuse an sdist that has been packed without the CUDA files that its setup.py names."""
+        info = self.folder / "PKG-INFO"
+        named = re.findall(r"""["']([\w./-]+\.cu)["']""", self.script) if info.is_file() else []
+        if named and not any(self.folder.rglob("*.cu")):
+            repository = Metadata(info.read_bytes()).repository or "URL"
+            raise SettingError(
+                f"the sdist of {self.name} lacks its sources, such as {named[0]}",
+                f"Build its repository instead: kernsmith wheel git+{repository}@REF",
+            )
 
 
-def leftovers(folder: Path) -> list[Path]:
-    """What an earlier build left in a tree. setuptools and CMake would take it on trust."""
-    made = "build/temp.* build/lib build/lib.* build/bdist.* _skbuild dist/*.whl".split()
-    caches = [*folder.glob("*/CMakeCache.txt"), *folder.glob("*/*/CMakeCache.txt")]
-    return [*(each.parent for each in caches), *(p for each in made for p in folder.glob(each))]
+def _text(table: config.Table, key: str, where: str) -> str:
+    return " ".join(config.strings(table, key, where))

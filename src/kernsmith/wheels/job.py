@@ -1,0 +1,158 @@
+"""The steps that every build of one project's wheel shares: plan, build, check, publish, install."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from kernsmith import arch
+from kernsmith.binaries import contents
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.plan import Needs, Plan
+from kernsmith.publish import metadata
+from kernsmith.publish.metadata import Amendments
+from kernsmith.publish.publisher import Publisher
+from kernsmith.publish.record import BuildRecord
+from kernsmith.python import installing
+from kernsmith.python.interpreter import Python
+from kernsmith.settings.options import DEFAULT, Options, agreed, one_of, variable
+from kernsmith.sources.base import Source
+from kernsmith.toolchain import rocm
+from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain.cuda import archs, nvcc
+from kernsmith.toolchain.cuda.archs import ArchPolicy
+from kernsmith.tools.uv import Uv
+from kernsmith.verify.checks import Promise
+from kernsmith.wheels import provenance
+from kernsmith.wheels.builder import BuiltWheel, ProjectBuilder, WheelSpec
+from kernsmith.wheels.options import WheelOptions
+from kernsmith.wheels.reuse import LastBuild
+
+
+def plan(
+    build: Build,
+    options: WheelOptions,
+    arch_policy: Callable[[Python | None], ArchPolicy],
+    *,
+    with_torch: bool = False,
+) -> Plan:
+    """Choose the tools. Unless the project is known to be built `with_torch`, that comes later."""
+    uses_rocm = _uses_rocm(build, options)
+
+    def toolchain(settled: Options, python: Python | None) -> Toolchain:
+        if uses_rocm:
+            return rocm.choose(build.runner, settled, options.stated_to_cmake(rocm.CMAKE_LISTS))
+        policy = replace(arch_policy(python), stated=options.stated_to_cmake(archs.CMAKE_LISTS))
+        return nvcc.choose(build.runner, settled, python, policy)
+
+    needs = Needs(
+        toolchain=toolchain,
+        output_dir=options.root / "dist",
+        disk_gib=2,
+        torch=with_torch,
+        install=options.install,
+        cache=True,
+    )
+    return build.plan(needs)
+
+
+def _uses_rocm(build: Build, options: WheelOptions) -> bool:
+    said = {options.sources["rocm"]: "rocm"} if options.rocm else {}
+    said |= options.stated_to_cmake(["GPU_BACKEND"])
+    if not said and os.environ.get("GPU_BACKEND"):
+        said[variable("GPU_BACKEND")] = os.environ["GPU_BACKEND"]
+    backends = {source: one_of("cuda", "rocm")(text) for source, text in said.items()}
+    backend, source = agreed(backends, str.upper) or ("cuda", DEFAULT)
+    build.runner.note_setting("rocm", backend == "rocm", source)
+    return backend == "rocm"
+
+
+def own_files(build: Build) -> list[Path]:
+    """Return what this build writes, which is no part of a source even if it lies inside one."""
+    paths = [build.output_dir, build.options.report, *map(Path, build.ledger.entries)]
+    return [path for path in paths if path]
+
+
+def run(build: Build, options: WheelOptions, plan: Plan, source: Source, spec: WheelSpec) -> None:
+    """Bring a source's wheel in the output folder up to date, and install it if that is asked for."""
+    runner = build.runner
+    last_build = runner.do(LastBuild, build, plan, source)
+    if not (last_build and last_build.restore()):
+        built = ProjectBuilder(source, plan, options, spec).build()
+        plan = built.plan
+        if last_build:
+            publisher = build.publisher(built.environment)
+            publish(publisher, options, source, built, spec)
+            last_build.remember(publisher, built.facts.patches)
+    if options.install:
+        install(build, plan)
+
+
+def publish(
+    publisher: Publisher, options: WheelOptions, source: Source, built: BuiltWheel, spec: WheelSpec
+) -> Path:
+    """Check a wheel that has just been built, and return its copy in the output folder."""
+    environment = built.environment
+    libraries = contents.inspect(built.path)
+    journal = Launcher(environment).journal()
+    held = contents.codes(libraries)
+    wanted = environment.toolchain.codes
+    if not any(library.codes or library.has_unread_device_code for library in libraries):
+        if spec.is_foreign or not held:
+            raise provenance.no_gpu_code(built.path.name, built.project, journal)
+    elif spec.is_foreign:
+        original = source.original(environment.runner, environment.work)
+        provenance.require_compiled_here(
+            built.path, libraries, journal, built.project, original, options.provided
+        )
+        wanted = [_stand_in(code, held) for code in wanted]
+    if warning := provenance.native_code_warning(built.path, journal):
+        publisher.warn(warning)
+
+    has_local_version = options.local_version and built.facts.local_version is not False
+    amendments = Amendments(
+        local_version=metadata.local_version(environment) if has_local_version else "",
+        record=_record(source, built) if spec.is_foreign else None,
+    )
+    promise = Promise(wanted, needs_code=bool(wanted), provided=options.provided)
+    return publisher.publish_wheels([built.path], promise, amendments, manylinux=options.manylinux)
+
+
+def _stand_in(code: str, held: list[str]) -> str:
+    """Return the code that serves in place of a wanted one, where the project's own arch was kept."""
+    kind, _, name = code.partition("_")
+    if code in held or not name.isdigit():
+        return code
+    if kind == "compute":
+        serving = [f"compute_{number}" for number in range(int(name), 0, -1)]
+    else:
+        suffixed = [other for other in arch.names_that_run_on(int(name)) if not other.isdigit()]
+        serving = [f"sm_{other}" for other in suffixed]
+    return next((other for other in serving if other in held), code)
+
+
+def _record(source: Source, built: BuiltWheel) -> BuildRecord:
+    environment = built.environment
+    facts = built.facts
+    return BuildRecord(
+        source=source.origin,
+        gpu=metadata.gpu_label(environment.toolchain),
+        torch=str(environment.torch.release) if environment.torch else "",
+        archs=list(environment.toolchain.arch_names),
+        patches={patch.name: os.fsdecode(patch.read_bytes()) for patch in facts.patches},
+        env=facts.env,
+        requires=list(facts.requires),
+        cmake_args=list(facts.cmake_args),
+        config_settings=list(facts.config_settings),
+        setup_args=list(facts.setup_args),
+    )
+
+
+def install(build: Build, plan: Plan) -> None:
+    """Install the build's wheels into the target Python, with their torch if that has none."""
+    wheels = [Path(artifact.path) for artifact in build.report.artifacts]
+    torch = plan.torch_requirement
+    if not torch and "torch" in build.report.toolchain:
+        torch = f"torch=={build.report.toolchain['torch'].partition('+')[0]}"
+    installing.install(build.runner, Uv.of(build.options), plan.target_python, wheels, torch)

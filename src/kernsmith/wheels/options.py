@@ -1,0 +1,78 @@
+"""The options of the builds that make wheels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith.settings.options import Options, Source, config_setting, option, switch, words
+from kernsmith.settings.projects import ProjectFacts, ProjectTable
+from kernsmith.tools import cmake
+
+
+@dataclass(frozen=True)
+class PackageOptions(Options):
+    """Those of every build that makes wheels."""
+
+    manylinux: bool = switch("Give the wheel the lowest manylinux tag that is true of it")
+    install: bool = switch("Install the wheel into the target Python")
+
+
+@dataclass(frozen=True)
+class WheelOptions(PackageOptions):
+    """Those of a build through a project's own backend."""
+
+    rocm: bool = switch("Build for AMD GPUs with hipcc")
+    cmake_args: tuple[str, ...] = option(
+        "ARGS",
+        "Arguments for CMake; they win over ours",
+        words,
+        (),
+        env=("CMAKE_ARGS",),
+        repeats=True,
+    )
+    config_setting: tuple[str, ...] = option(
+        "KEY=VALUE",
+        "A setting for the build backend",
+        config_setting,
+        (),
+        repeats=True,
+        is_list=True,
+        short="-C",
+    )
+    setup_args: tuple[str, ...] = option("ARGS", "Arguments for setup.py", words, (), repeats=True)
+    patch: tuple[Path, ...] = option(
+        "FILE", "Apply this patch to our copy of the source", Path, (), repeats=True, is_list=True
+    )
+    local_version: bool = switch("Add CUDA and torch to the version, as in +cu130torch2.16")
+
+    @property
+    def project_table(self) -> ProjectTable:
+        """What is known of each project."""
+        return ProjectTable(self.config.get("projects", {}), self.root)
+
+    @property
+    def own_facts(self) -> ProjectFacts:
+        """What the flags add to the table's facts on a project."""
+        cmake_args: Sequence[str] = self.cmake_args
+        if not self.from_flag("cmake_args"):
+            cmake_args = cmake.without_condas(cmake_args)
+        return ProjectFacts(
+            patches=self.patch,
+            cmake_args=tuple(cmake_args),
+            config_settings=self.config_setting,
+            setup_args=self.setup_args,
+        )
+
+    def stated_to_cmake(self, keys: Sequence[str]) -> dict[Source, str]:
+        """Return what the user's CMake arguments say of these variables."""
+        defined = cmake.defines(self.cmake_args)
+        kind, label = self.sources["cmake_args"]
+        keys = [key for key in keys if defined.get(key, "").upper() not in ("", "OFF")]
+        return {Source(kind, f"-D{key} in {label}"): defined[key] for key in keys}
+
+
+@dataclass(frozen=True)
+class CMakeOptions(WheelOptions):
+    """Those of a ready-made build of a CMake project."""
+
+    source: Path | None = option("DIR", "The project to build", Path)
