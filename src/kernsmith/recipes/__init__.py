@@ -1,13 +1,20 @@
-"""The built-in builds. Each module registers one, and holds only what is particular to it."""
+"""The built-in builds. Each registers itself, and holds only what is particular to it."""
 
-from kernsmith.lifecycle.execution import RECIPES
+from importlib import import_module
 
-# In the order of --help.
-# isort: off
-from kernsmith.recipes import build_ex, xllm_kernels  # noqa: F401
-from kernsmith.recipes.flashinfer import recipe as flashinfer_wheel  # noqa: F401
-from kernsmith.recipes import fastvideo, kernels_wheel  # noqa: F401
-from kernsmith.recipes.cccl import recipe as pytorch_cccl  # noqa: F401
-from kernsmith.recipes import wheel, build  # noqa: F401
+from kernsmith.lifecycle.recipe import RECIPES
 
 __all__ = ["RECIPES"]
+
+_IN_THE_ORDER_OF_HELP = (
+    "ex_engine.build_ex",
+    "ex_engine.xllm_kernels",
+    "flashinfer.recipe",
+    "fastvideo",
+    "kernels_wheel",
+    "cccl.recipe",
+    "wheel",
+    "ex_engine.build",
+)
+for _module in _IN_THE_ORDER_OF_HELP:
+    import_module(f"{__name__}.{_module}")

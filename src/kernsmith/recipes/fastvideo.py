@@ -9,16 +9,21 @@ from kernsmith import arch
 from kernsmith.arch import Arch
 from kernsmith.errors import SettingError
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.execution import recipe
+from kernsmith.lifecycle.recipe import recipe
 from kernsmith.python import interpreter
 from kernsmith.python.interpreter import Python
 from kernsmith.runtime import machine
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Source, detected, git_ref, location, option, switch
-from kernsmith.toolchain.cuda import nvcc
-from kernsmith.tools import cmake, git
-from kernsmith.wheels import builder as wheels
-from kernsmith.wheels.builder import CMakeOptions, Tree
+from kernsmith.sources.base import Source as ProjectSource
+from kernsmith.sources.folder import FolderSource
+from kernsmith.sources.repository import GitSource
+from kernsmith.toolchain.cuda import archs as arch_choice
+from kernsmith.toolchain.cuda.archs import ArchPolicy
+from kernsmith.tools import cmake
+from kernsmith.wheels import job
+from kernsmith.wheels.builder import WheelSpec
+from kernsmith.wheels.options import CMakeOptions
 
 _REPO = "https://github.com/hao-ai-lab/FastVideo.git"
 _SUBFOLDER = "fastvideo-kernel"
@@ -26,9 +31,11 @@ _SUBFOLDER = "fastvideo-kernel"
 
 @dataclass(frozen=True)
 class FastVideoOptions(CMakeOptions):
+    """The options of `kernsmith fastvideo-kernel`."""
+
     repo: str | Path = option("URL", "Repository", location, _REPO)
     ref: str | None = option("REF", "Clone this branch, tag or commit", git_ref)
-    install: bool = switch("Install the wheel into the target Python", True)
+    install: bool = switch("Install the wheel into the target Python", default=True)
 
 
 @recipe(FastVideoOptions, unsafe=cmake.UNSAFE)
@@ -37,16 +44,23 @@ def fastvideo_kernel(build: Build, options: FastVideoOptions) -> None:
     clones = bool(options.ref) or options.is_given("repo")
     if clones and options.source:
         raise SettingError("both a source and a repository are named", "Keep one of them.")
-    adjust = partial(_with_special_instructions, build.runner)
-    plan = wheels.plan(
-        build, options, lambda python: partial(_visible, python), adjust, torch=clones
-    )
-    has_hopper = any(each.name == "90a" for each in plan.toolchain.archs)
-    kittens = "ON" if has_hopper and platform.machine() != "aarch64" else "OFF"
-    tree = _remote(build, options) if clones else Tree(_local(build, options))
-    wheels.build_wheel(
-        build, options, plan, replace(tree, defines={"FASTVIDEO_KERNEL_BUILD_TK": kittens})
-    )
+
+    def arch_policy(python: Python | None) -> ArchPolicy:
+        return ArchPolicy(
+            partial(_visible, python), partial(_with_special_instructions, build.runner)
+        )
+
+    plan = job.plan(build, options, arch_policy, with_torch=clones)
+    has_hopper = any(target.name == "90a" for target in plan.toolchain.archs)
+    thunderkittens = "ON" if has_hopper and platform.machine() != "aarch64" else "OFF"
+    source: ProjectSource
+    if clones:
+        ref = options.ref or "HEAD"
+        source = GitSource(options.repo, ref, _SUBFOLDER, options.offline, is_whole=False)
+    else:
+        source = FolderSource(_local(build, options), job.own_files(build), options.offline)
+    spec = WheelSpec(defines={"FASTVIDEO_KERNEL_BUILD_TK": thunderkittens})
+    job.run(build, options, plan, source, spec)
 
 
 def _visible(python: Python | None, runner: Runner, _: object) -> tuple[list[Arch], Source]:
@@ -55,7 +69,7 @@ def _visible(python: Python | None, runner: Runner, _: object) -> tuple[list[Arc
         capabilities = interpreter.ask(python.executable, "--gpus")["capabilities"]
         archs = arch.merge(Arch(major * 10 + minor) for major, minor in capabilities)
     else:
-        archs = nvcc.visible_archs()
+        archs = arch_choice.visible()
     if not archs:
         fix = "Pass --arch (9.0a for Hopper), or set TORCH_CUDA_ARCH_LIST."
         runner.missing("no GPU is visible", fix)
@@ -63,29 +77,17 @@ def _visible(python: Python | None, runner: Runner, _: object) -> tuple[list[Arc
 
 
 def _with_special_instructions(runner: Runner, archs: list[Arch]) -> list[Arch]:
-    """Without the suffix, upstream silently leaves out its Hopper, Blackwell and FP4 kernels."""
-    plain = (Arch(90), Arch(100), Arch(120))
-    for each in filter(plain.__contains__, archs):
-        runner.say(f"Building {each} as {each}a, which FastVideo's kernels for that GPU need.")
-    return arch.merge(replace(each, suffix="a") if each in plain else each for each in archs)
-
-
-def _remote(build: Build, options: FastVideoOptions) -> Tree:
-    clone, repo, ref = build.work / "clone", options.repo, options.ref or "HEAD"
-
-    def fetch() -> Path:
-        git.checkout(
-            build.runner,
-            "FastVideo",
-            repo,
-            ref,
-            clone,
-            offline=options.offline,
-            submodules=_SUBFOLDER,
-        )
-        return clone / _SUBFOLDER if (clone / _SUBFOLDER).is_dir() else clone
-
-    return Tree(build.runner.do(git.remote_state, repo, ref, options.offline) or "", fetch)
+    """Add the suffix without which upstream leaves out its Hopper, Blackwell and FP4 kernels."""
+    adjusted = []
+    for target in archs:
+        if target in (Arch(90), Arch(100), Arch(120)):
+            runner.say(
+                f"Building {target} as {target}a, which FastVideo's kernels for that GPU need."
+            )
+            adjusted.append(replace(target, suffix="a"))
+        else:
+            adjusted.append(target)
+    return arch.merge(adjusted)
 
 
 def _local(build: Build, options: FastVideoOptions) -> Path:

@@ -3,21 +3,19 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from kernsmith import arch
-from kernsmith.environment import Needs
 from kernsmith.errors import SettingError
+from kernsmith.launcher.api import compiler_variables
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.execution import recipe
-from kernsmith.recipes.cccl import bisect as cccl_bisect
-from kernsmith.recipes.cccl import candidate as cccl_candidate
-from kernsmith.recipes.cccl import sources as cccl_sources
-from kernsmith.recipes.cccl import verdict as cccl_verdict
+from kernsmith.lifecycle.plan import Needs, Plan
+from kernsmith.lifecycle.recipe import recipe
+from kernsmith.recipes.cccl import bisect, candidate, sources, verdict
 from kernsmith.recipes.cccl.bisect import Bisect, Span
 from kernsmith.recipes.cccl.sources import Shard
-from kernsmith.runtime import storage
+from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
+from kernsmith.runtime import process
 from kernsmith.settings.options import (
     Options,
     count,
@@ -29,13 +27,15 @@ from kernsmith.settings.options import (
     switch,
     words,
 )
-from kernsmith.toolchain.cuda import nvcc
-from kernsmith.tools import cmake, git
+from kernsmith.sources.checkout import check_out
+from kernsmith.toolchain.cuda import archs, nvcc
+from kernsmith.tools import cmake
 
 _REPO = "https://github.com/pytorch/pytorch.git"
 
 
 def infix(text: str) -> str:
+    """Check the name of a folder under build/."""
     if Path(text).is_absolute() or ".." in Path(text).parts:
         raise SettingError(f"{text!r} leads out of build/", "Use a plain folder name.")
     return text
@@ -43,6 +43,8 @@ def infix(text: str) -> str:
 
 @dataclass(frozen=True)
 class CcclOptions(Options):
+    """The options of `kernsmith pytorch-cccl`."""
+
     cccl: str | Path | None = option(
         "PLACE", "A CCCL checkout, git URL or include tree (default: the root)", location
     )
@@ -73,76 +75,100 @@ def _usual_folder(options: CcclOptions) -> Path:
 @recipe(CcclOptions, work_folder=_usual_folder, unsafe=cmake.UNSAFE)
 def pytorch_cccl(build: Build, options: CcclOptions) -> None:
     """Check whether a CCCL change breaks PyTorch."""
-    runner, cccl, quick = build.runner, options.cccl or options.root, options.quick
-    choose = partial(nvcc.choose, runner, options, None, nvcc.as_far_as_known(arch.PYTORCH))
-    output = (build.work if options.work_dir else _usual_folder(options)) / "build"
-    plan = build.plan(Needs(lambda _: choose(), output, 2 if quick else 15, torch=quick))
-    cccl_candidate.check(
-        cccl, options.cccl_tag, options.sources["cccl"] if options.cccl else "the root"
-    )
+    runner = build.runner
+    plan = _plan(build, options)
+    cccl = options.cccl or options.root
+    tag = options.cccl_tag
+    candidate.check(cccl, tag, options.sources["cccl"] if options.cccl else "the root")
+    ends = None
+    if options.bisect:
+        ends = bisect.fetch_history(runner, cccl, options.bisect, build.work / "cccl-history")
+        cccl = build.work / "cccl-history"
+        tag = ends.good
 
-    tag, history = options.cccl_tag, build.work / "cccl-history"
-    if ends := options.bisect and cccl_bisect.fetch_history(runner, cccl, options.bisect, history):
-        cccl, tag = history, ends.good
-
-    if quick:
-        runner.say(
-            "--quick is the narrower check: it covers torch's headers, not PyTorch's sources."
-        )
-        commit, needs = None, ["cmake", "ninja"]
+    commit, needs = _fetch_pytorch(build, options, plan)
+    environment = plan.prepare(needs).completed(with_cccl=False)
+    version = candidate.use(environment, cccl, tag)
+    build.report.results |= {"cccl_version": version, "quick": options.quick}
+    if options.quick:
+        ninja, compiles = sources.quick(environment)
     else:
-        clone, repo, ref = build.work / "pytorch", options.pytorch_repo, options.pytorch_ref
-        commit = git.checkout(runner, "PyTorch", repo, ref, clone, offline=options.offline)
-        needs = cccl_sources.requirements_of(clone, plan.toolchain)
-    environment = build.prepare(plan, needs).completed(cccl=False)
-    version = cccl_candidate.use(environment, cccl, tag)
-    build.report.results |= {"cccl_version": version, "quick": quick}
-
-    if quick:
-        trial, compiles = cccl_sources.quick(environment)
-    else:
-        trial = cccl_sources.configure(environment, options.cmake_args, commit)
+        ninja = sources.configure(environment, options.cmake_args, commit)
         compiles = (
-            runner.do(cccl_sources.cuda_targets, trial, build.output_dir, options.min_targets) or {}
+            runner.do(sources.cuda_targets, ninja, build.output_dir, options.min_targets) or {}
         )
-    for command, _ in list(compiles.values())[:1]:
-        runner.do(cccl_candidate.prove, environment, command, trial.folder)
-    share = cccl_sources.share(list(compiles), options.target, options.shard)
-    build.report.results["targets"] = share
+    if compiles:
+        first_command, _ = next(iter(compiles.values()))
+        runner.do(candidate.prove, environment, first_command, ninja.folder)
 
-    def fail_anyway(targets: Sequence[str]) -> dict[str, str]:
-        return trial.compile_with_own_cccl({each: compiles[each] for each in targets})
-
-    def compile_at(commit: str, targets: Sequence[str]) -> dict[str, str]:
-        cccl_candidate.use(environment, history, commit)
-        with runner.console.mode(hushed=True):
-            return trial.compile(f"Compile {len(targets)} target(s) at {commit[:10]}", targets)
-
-    if compiles and not share:
+    targets = sources.share(list(compiles), options.target, options.shard)
+    build.report.results["targets"] = targets
+    if compiles and not targets:
         runner.warn(f"shard {options.shard} holds none of the {len(compiles)} targets")
     elif ends:
-        key = storage.digest(
-            environment.identity, commit, plan.toolchain.arch_names, options.cmake_args, quick
-        )
-        bisect = Bisect(runner, history, compile_at, fail_anyway, key)
-        runner.do(bisect.find, ends, share, _command(build, options))
+        search = _bisect(ninja, compiles, commit)
+        runner.do(search.find, ends, targets, _command(build, options))
     else:
-        failed = trial.compile("Compile the CUDA targets", share)
-        anyway = fail_anyway(sorted(failed)) if failed else {}
-        runner.do(cccl_verdict.judge, runner, str(version), share, failed, anyway)
+        failed = ninja.compile("Compile the CUDA targets", targets)
+        again = {target: compiles[target] for target in sorted(failed)}
+        anyway = ninja.compile_with_own_cccl(again) if failed else {}
+        runner.do(verdict.judge, runner, str(version), targets, failed, anyway)
+
+
+def _plan(build: Build, options: CcclOptions) -> Plan:
+    policy = archs.ArchPolicy(archs.supported_of(arch.PYTORCH))
+    needs = Needs(
+        toolchain=lambda settled, _: nvcc.choose(build.runner, settled, None, policy),
+        output_dir=(build.work if options.work_dir else _usual_folder(options)) / "build",
+        disk_gib=2 if options.quick else 15,
+        torch=options.quick,
+    )
+    return build.plan(needs)
+
+
+def _fetch_pytorch(build: Build, options: CcclOptions, plan: Plan) -> tuple[str | None, list[str]]:
+    """Return PyTorch's commit, and what configuring it takes. The quick check has no PyTorch."""
+    if options.quick:
+        build.runner.say(
+            "--quick is the narrower check: it covers torch's headers, not PyTorch's sources."
+        )
+        return None, ["cmake", "ninja"]
+    clone = build.work / "pytorch"
+    repo = options.pytorch_repo
+    commit = check_out(
+        build.runner, "PyTorch", repo, options.pytorch_ref, clone, offline=options.offline
+    )
+    return commit, sources.requirements_of(clone, plan.toolchain)
+
+
+def _bisect(ninja: NinjaFolder, compiles: Compiles, pytorch_commit: str | None) -> Bisect:
+    environment = ninja.environment
+    history = environment.work / "cccl-history"
+
+    def compile_at(commit: str, targets: Sequence[str]) -> dict[str, str]:
+        candidate.use(environment, history, commit)
+        with environment.runner.console.mode(hushed=True):
+            return ninja.compile(f"Compile {len(targets)} target(s) at {commit[:10]}", targets)
+
+    def compile_with_own_cccl(targets: Sequence[str]) -> dict[str, str]:
+        return ninja.compile_with_own_cccl({target: compiles[target] for target in targets})
+
+    commands = [process.argv_of(command) for command, _ in compiles.values()]
+    conditions = (environment.identity, compiler_variables(), pytorch_commit, commands)
+    return Bisect(environment.runner, history, compile_at, compile_with_own_cccl, conditions)
 
 
 def _command(build: Build, options: CcclOptions) -> list[str]:
-    """One that makes the same check."""
-    settled = {
+    """Return a command that makes the same check."""
+    values = {
         name: build.report.settings[name]["value"]
         for name in ("arch", "cuda_version", "torch", "python")
     }
-    settled |= {"cccl": options.cccl or options.root, "cmake_args": shlex.join(options.cmake_args)}
-    settled |= {
-        n: getattr(options, n)
-        for n in ("pytorch_repo", "pytorch_ref", "min_targets")
-        if options.is_given(n)
-    }
-    flags = [f"--{dashed(name)}={value}" for name, value in settled.items() if value]
-    return ["kernsmith", "pytorch-cccl", *flags, *["--quick"] * options.quick]
+    values["cccl"] = options.cccl or options.root
+    values["cmake_args"] = shlex.join(options.cmake_args)
+    for name in filter(options.is_given, ("pytorch_repo", "pytorch_ref", "min_targets")):
+        values[name] = getattr(options, name)
+    flags = [f"--{dashed(name)}={value}" for name, value in values.items() if value]
+    if options.quick:
+        flags.append("--quick")
+    return ["kernsmith", "pytorch-cccl", *flags]

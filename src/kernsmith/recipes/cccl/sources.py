@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernsmith import arch
-from kernsmith.compile.launching import Launcher
-from kernsmith.environment import Environment
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.environment import BuildEnvironment
 from kernsmith.errors import CheckError, SettingError
-from kernsmith.launcher import step
+from kernsmith.launcher.api import compiler_variables
 from kernsmith.python import interpreter, requirements
 from kernsmith.recipes.cccl import QUICK_SOURCES
-from kernsmith.recipes.cccl.verdict import Compiles, Trial
+from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
 from kernsmith.runtime import storage
-from kernsmith.targets.flags import TORCH_DEVICE_DEFINES
+from kernsmith.targets.commands import TORCH_DEVICE_DEFINES
 from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain.cuda.nvcc import Nvcc
 from kernsmith.tools import cmake
 
 _LIBRARY = "lib/libtorch_cuda.so"
@@ -27,18 +28,23 @@ _MATH_LIBRARIES = "cublas,cufft,cufile,curand,cusolver,cusparse,nvjitlink,nvrtc,
 
 
 class Shard(NamedTuple):
+    """One of `total` disjoint shares of the targets, counted from 1."""
+
     number: int
     total: int
 
     @classmethod
     def parse(cls, text: str) -> "Shard":
+        """Read I/N."""
         match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip(), re.ASCII)
         if not match or not 1 <= int(match[1]) <= int(match[2]):
             raise SettingError(f"{text!r} is not a shard", "Write I/N, with I from 1 to N.")
         return cls(int(match[1]), int(match[2]))
 
     def holds(self, target: str) -> bool:
-        """By name alone, so that jobs agree even if PyTorch gains a file between their clones."""
+        """Go by the name alone, so that jobs agree even if PyTorch gains a file between their
+        clones.
+        """
         return zlib.crc32(target.encode()) % self.total == self.number - 1
 
     def __str__(self) -> str:
@@ -46,50 +52,58 @@ class Shard(NamedTuple):
 
 
 def share(targets: list[str], patterns: Sequence[str], shard: Shard) -> list[str]:
-    """A pattern may match any part of a target's path."""
-    matches = {pattern: fnmatch.filter(targets, f"*{pattern}*") for pattern in patterns or "*"}
-    for pattern in (each for each, found in matches.items() if targets and not found):
-        raise SettingError(
-            f"--target {pattern} matches no target", f"Match one such as {targets[0]}."
-        )
-    return [
-        each
-        for each in targets
-        if shard.holds(each) and any(each in found for found in matches.values())
-    ]
+    """Return the targets of one shard that match. A pattern may match any part of a path."""
+    matching = set() if patterns else set(targets)
+    for pattern in patterns:
+        found = fnmatch.filter(targets, f"*{pattern}*")
+        if targets and not found:
+            fix = f"Match one such as {targets[0]}."
+            raise SettingError(f"--target {pattern} matches no target", fix)
+        matching.update(found)
+    return [target for target in targets if target in matching and shard.holds(target)]
 
 
 def requirements_of(pytorch: Path, toolchain: Toolchain) -> list[str]:
+    """Return what configuring this PyTorch takes."""
     listings = [pytorch / name for name in ("requirements-build.txt", "requirements.txt")]
-    needs = next((requirements.read(each) for each in listings if each.exists()), [])
-    # torch's own wheel brings these too.
-    if not toolchain.has_math_libraries and not any(map(requirements.is_torch, needs)):
+    needs = next((requirements.read(path) for path in listings if path.exists()), [])
+    has_cublas = (
+        isinstance(toolchain, Nvcc) and (toolchain.toolkit.include / "cublas_v2.h").exists()
+    )
+    if not has_cublas and not any(map(requirements.is_torch, needs)):  # torch brings them too.
         needs.append(f"cuda-toolkit[{_MATH_LIBRARIES}]=={toolchain.cuda}.*")
     return ["cmake", "ninja", *needs]
 
 
-def configure(environment: Environment, cmake_args: Sequence[str], commit: str | None) -> Trial:
-    source, folder = environment.work / "pytorch", environment.work / "build"
+def configure(
+    environment: BuildEnvironment, cmake_args: Sequence[str], commit: str | None
+) -> NinjaFolder:
+    """Run CMake on the PyTorch in the work folder."""
+    runner = environment.runner
+    launcher = Launcher(environment)
+    source = environment.work / "pytorch"
+    folder = environment.work / "build"
     paths = filter(None, [source, source / "tools", os.environ.get("PYTHONPATH")])
     env = environment.variables() | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     ours = {"USE_NCCL": "OFF", "TORCH_CUDA_ARCH_LIST": arch.spell(environment.toolchain.archs)}
-    arguments = cmake.combine(ours | Launcher(environment).cmake_defines(), cmake_args)
-    tools = storage.digest(environment.identity, environment.venv.path, step.variables())
+    arguments = cmake.combine(ours | launcher.cmake_defines(), cmake_args)
+    tools = (environment.identity, environment.venv.path, compiler_variables())
     flags = [os.environ.get(f"{name}FLAGS") for name in ("C", "CXX", "CUDA", "LD")]
-    environment.runner.do(cmake.keep_folder, folder, tools, [arguments, flags, commit])
-    environment.runner.do(Launcher(environment).configure, environment.work)
+    runner.do(cmake.keep_folder, folder, tools, [arguments, flags, commit])
+    runner.do(launcher.configure, launcher.settings(environment.work))
     command = environment.venv.program("cmake")[
         "-S", source, "-B", folder, "-G", "Ninja", arguments
     ]
-    environment.runner.run(
-        "Configure PyTorch", command.with_env(**env, SCCACHE_NO_DIST_COMPILE="1")
-    )
-    return Trial(environment, folder, env)
+    runner.run("Configure PyTorch", command.with_env(**env, SCCACHE_NO_DIST_COMPILE="1"))
+    return NinjaFolder(environment, folder, env)
 
 
-def cuda_targets(trial: Trial, output_dir: Path, at_least: int) -> Compiles:
-    """The CUDA objects of libtorch_cuda, once CMake is known to have taken the private toolkit."""
-    cache, home = cmake.read_cache(trial.folder), trial.environment.work / "cuda"
+def cuda_targets(ninja: NinjaFolder, output_dir: Path, at_least: int) -> Compiles:
+    """List the CUDA objects of libtorch_cuda, once CMake is known to have taken the private
+    toolkit.
+    """
+    cache = cmake.read_cache(ninja.folder)
+    home = ninja.environment.work / "cuda"
     for name, path in (
         ("CUDA_TOOLKIT_ROOT_DIR", home),
         ("CUDA_NVCC_EXECUTABLE", home / "bin/nvcc"),
@@ -99,10 +113,12 @@ def cuda_targets(trial: Trial, output_dir: Path, at_least: int) -> Compiles:
                 f"CMake's {name} is {cache.get(name, 'unset')}, not the private {path}",
                 "Remove whatever points CMake at another toolkit: a variable, or --cmake-args.",
             )
-    inputs, listing = trial.ask("-t", "query", _LIBRARY), output_dir / "cuda_targets.txt"
-    targets = sorted(set(re.findall(r"^ +(.*torch_cuda\.dir/.*\.cu\.o)$", inputs, re.M)))
+    # With HAVE_SOVERSION, as Debian has it, that name is only a link to the real library.
+    inputs = ninja.ask("-t", "inputs", _LIBRARY)
+    listing = output_dir / "cuda_targets.txt"
+    targets = sorted(set(re.findall(r"^(.*torch_cuda\.dir/.*\.cu\.o)$", inputs, re.M)))
     storage.write(listing, "".join(f"{target}\n" for target in targets))
-    trial.environment.runner.say(
+    ninja.environment.runner.say(
         f"{_LIBRARY} has {len(targets)} CUDA targets, listed in {listing}."
     )
     if len(targets) < at_least:
@@ -111,19 +127,24 @@ def cuda_targets(trial: Trial, output_dir: Path, at_least: int) -> Compiles:
             "If that is all of them, lower --min-targets.",
             cause="PyTorch may have moved its objects out of torch_cuda.dir, or left CUDA out.",
         )
-    return trial.cmakes_compiles(targets)
+    return ninja.cmakes_compiles(targets)
 
 
-def quick(environment: Environment) -> tuple[Trial, Compiles]:
-    """Our small sources, with PyTorch's flags."""
-    python, torch, tools = environment.python, environment.torch, environment.toolchain
+def quick(environment: BuildEnvironment) -> tuple[NinjaFolder, Compiles]:
+    """Return our small sources, with PyTorch's flags."""
+    python = environment.python
+    torch = environment.torch
     assert python and torch
     abi = interpreter.abi_defines(environment.runner, python, torch, environment.work)
-    private = replace(tools, program=environment.work / "cuda/bin/nvcc")
+    private = replace(environment.toolchain, program=environment.work / "cuda/bin/nvcc")
     nvcc = private.device_compiler([f"-std=c++{torch.standard}"], for_torch=True)
     defines = [*TORCH_DEVICE_DEFINES, "CUB_WRAPPED_NAMESPACE=at_cuda_detail", *abi[:1]]
-    nvcc = nvcc[[f"-D{each}" for each in defines], [f"-isystem={each}" for each in torch.includes]]
-    compiles = {f"{s.name}.o": (nvcc, str(s)) for s in sorted(QUICK_SOURCES.glob("*.cu"))}
-    trial = Trial(environment, environment.work / "quick", environment.variables())
-    trial.write(compiles, trial.folder / "build.ninja")
-    return trial, compiles
+    nvcc = nvcc[[f"-D{define}" for define in defines]]
+    # Through the link, so that another virtualenv with this torch hits the cache.
+    launcher = Launcher(environment)
+    environment.runner.do(launcher.link_folders)
+    nvcc = nvcc[[f"-isystem={launcher.aliased(folder)}" for folder in torch.includes]]
+    compiles = {f"{path.name}.o": (nvcc, str(path)) for path in sorted(QUICK_SOURCES.glob("*.cu"))}
+    ninja = NinjaFolder(environment, environment.work / "quick", environment.variables())
+    ninja.write(compiles, ninja.folder / "build.ninja")
+    return ninja, compiles

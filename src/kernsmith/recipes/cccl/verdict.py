@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith.compile import compiling
+from kernsmith.compile import jobs
 from kernsmith.compile.graph import Graph
-from kernsmith.compile.launching import Launcher
-from kernsmith.environment import Environment
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.run import Compilation, run_compilation
+from kernsmith.environment import BuildEnvironment
 from kernsmith.errors import CheckError, KernsmithError
+from kernsmith.launcher.api import CompilerCommand
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError
 from kernsmith.runtime.process import Command
@@ -21,18 +23,20 @@ Compiles = Mapping[str, tuple[Command, str]]
 
 
 @dataclass(frozen=True)
-class Trial:
+class NinjaFolder:
     """A ninja build folder whose compiles use the private toolkit."""
 
-    environment: Environment
+    environment: BuildEnvironment
     folder: Path
     env: Mapping[str, str]
 
     @property
     def ninja(self) -> Command:
+        """The ninja for this folder."""
         return self.environment.venv.program("ninja")["-C", self.folder].with_env(**self.env)
 
     def ask(self, *arguments: str) -> str:
+        """Return what one of ninja's tools prints."""
         if (answer := process.ask(self.ninja[arguments])).status:
             raise KernsmithError(
                 f"`ninja {' '.join(arguments)}` failed in {self.folder}",
@@ -42,28 +46,31 @@ class Trial:
         return answer.out
 
     def cmakes_compiles(self, targets: Sequence[str]) -> Compiles:
+        """Return the commands that CMake has written for these objects."""
         edges = {edge["output"]: edge for edge in json.loads(self.ask("-t", "compdb"))}
-        return {each: (_bare(edges[each]["command"]), edges[each]["file"]) for each in targets}
+        return {name: (_bare(edges[name]["command"]), edges[name]["file"]) for name in targets}
 
     def write(self, compiles: Compiles, ninja_file: Path) -> None:
+        """Write a ninja file of kernsmith's own for these compiles."""
         graph = Graph(Launcher(self.environment), self.folder)
         for output, (command, source) in compiles.items():
-            graph.compile(output, self.environment.identity, command, source, output)
-        graph.write(ninja_file, graph.due())
+            graph.add_compile(output, self.environment.identity, command, source, output)
+        graph.write(ninja_file, graph.outdated())
 
     def compile(self, name: str, targets: Sequence[str], *flags: str) -> dict[str, str]:
-        """Keep going, and return each target that fails with its first error."""
-        self.environment.runner.do(Launcher(self.environment).drop_stale_outputs)
-        job = compiling.Compilation(
-            name,
-            lambda jobs: self.ninja[flags, "-k0", f"-j{jobs}", targets],
-            base=self.environment.work,
-            gib_each=compiling.TEMPLATE_GIB,
+        """Compile past any failure, and return each target that fails with its first error."""
+        launcher = Launcher(self.environment)
+        self.environment.runner.do(launcher.drop_stale_outputs)
+        job = Compilation(
+            name=name,
+            command=lambda count: self.ninja[flags, "-k0", f"-j{count}", targets],
+            settings=launcher.settings(self.environment.work),
+            gib_each=jobs.TEMPLATE_GIB,
             cuda_files=len(targets),
-            due=list(targets),
+            outputs=list(targets),
         )
         try:
-            compiling.compile(self.environment, job)
+            run_compilation(self.environment, job)
         except CommandError as error:
             failed = error.findings.by_output
             # Anything but compile errors in the targets themselves says nothing about CCCL.
@@ -74,15 +81,15 @@ class Trial:
         return {}
 
     def compile_with_own_cccl(self, compiles: Compiles) -> dict[str, str]:
-        """Like `compile`, with the toolkit as it came, and leaving the real objects alone."""
-        home = self.environment.toolchain.private
-        baseline = self.environment.completed("cuda-baseline").toolchain.private
+        """Do as `compile`, but with the toolkit as it came, and leave the real objects alone."""
+        home = str(self.environment.toolchain.private)
+        baseline = str(self.environment.completed("cuda-baseline").toolchain.private)
         names = {f"baseline/{storage.digest(target)}.o": target for target in compiles}
         swapped = {}
         for output, target in names.items():
-            words = process.describe(compiles[target][0])[0]
-            nvcc, *flags = (word.replace(str(home), str(baseline)) for word in words)
-            swapped[output] = process.program(nvcc)[flags], compiles[target][1]
+            command, source = compiles[target]
+            nvcc, *flags = (word.replace(home, baseline) for word in process.argv_of(command))
+            swapped[output] = process.program(nvcc)[flags], source
         self.write(swapped, self.folder / "baseline/build.ninja")
         title = f"Compile the {len(names)} failed target(s) with the toolkit's own CCCL"
         failed = self.compile(title, list(names), "-f", "baseline/build.ninja")
@@ -90,16 +97,13 @@ class Trial:
 
 
 def _bare(line: str) -> Command:
-    """CMake's command line, from nvcc on, without its input and outputs."""
-    kept, words = [], iter(shlex.split(line))
-    if not (nvcc := next((word for word in words if Path(word).name == "nvcc"), None)):
+    """Return CMake's command line from nvcc on, without its input and its outputs."""
+    words = shlex.split(line)
+    starts = [index for index, word in enumerate(words) if Path(word).name == "nvcc"]
+    if not starts:
         raise CheckError("the CUDA targets aren't compiled by nvcc", "Unset CMAKE_CUDA_COMPILER.")
-    for word in words:
-        if word in ("-c", "-o", "-MF", "-MT"):
-            next(words)
-        elif word != "-MD":
-            kept.append(word)
-    return process.program(nvcc)[kept]
+    nvcc, *flags = CompilerCommand(words[starts[0] :]).without("", "-c", "-o", "-MD", "-MF", "-MT")
+    return process.program(nvcc)[flags]
 
 
 def judge(
@@ -109,6 +113,7 @@ def judge(
     failed: dict[str, str],
     anyway: dict[str, str],
 ) -> None:
+    """Report which of the `failed` targets the candidate has broken, and which fail `anyway`."""
     blamed = {target: error for target, error in sorted(failed.items()) if target not in anyway}
     runner.report.results |= {"broken_by_cccl": blamed, "broken_anyway": anyway}
 

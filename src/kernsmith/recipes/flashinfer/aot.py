@@ -1,178 +1,157 @@
-"""FlashInfer's ahead-of-time build: choose ops, compile and pack them, and see them found."""
+"""Drive FlashInfer's ahead-of-time build: choose ops, compile them, and see that it finds them."""
 
 import fnmatch
 import os
-import re
-import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernsmith import arch, probes
-from kernsmith.binaries import binary, wheelfile
-from kernsmith.binaries.wheelfile import steady_time
-from kernsmith.compile import compiling
-from kernsmith.compile.launching import Launcher
-from kernsmith.environment import Environment
+from kernsmith.arch import Arch
+from kernsmith.binaries import binary
+from kernsmith.compile import jobs
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.run import Compilation, run_compilation
+from kernsmith.environment import BuildEnvironment
 from kernsmith.errors import CheckError, SettingError, suggestion
-from kernsmith.launcher.launch import INSIDE
-from kernsmith.recipes.flashinfer import tree as flashinfer_tree
-from kernsmith.recipes.flashinfer.tree import Tree
+from kernsmith.recipes.flashinfer.tree import FlashInferTree, stage_jit_cache
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.settings.options import Source
 from kernsmith.verify import checks
-from kernsmith.wheels import builder as wheels
 
-_SHARED_FIELDS = ("Author", "License-Expression", "Project-URL", "Requires-Python")
-_SHAPES_PYTHON_WHEEL = re.compile("FLASHINFER_|BUILD_N|SOURCE_DATE")  # Variables.
-Ops = dict[str, Any]
+
+@dataclass
+class Op:
+    """One of FlashInfer's kernel libraries."""
+
+    name: str
+    sources: list[str]
+    own_codes: list[str]  # Those of an op that is only for certain GPUs.
+    archs: list[Arch] = field(default_factory=list)  # What its library holds, once compiled.
 
 
 class Aot:
-    def __init__(self, environment: Environment, tree: Tree) -> None:
-        self.environment, self.runner, self.work = environment, environment.runner, environment.work
-        self.tree, self.archs = tree, environment.toolchain.archs
-        self.folder, self.objects = self.work / "aot", self.work / "aot/cached_ops"
-        env = Launcher(environment).wrap_compilers()
-        self.env = env | {
-            "CC": env["CXX"],  # Upstream passes this to nvcc as its host compiler.
+    """FlashInfer's AOT build in one tree."""
+
+    def __init__(self, environment: BuildEnvironment, tree: FlashInferTree) -> None:
+        self.environment = environment
+        self.tree = tree
+        self.runner = environment.runner
+        self.work = environment.work
+        self.archs = environment.toolchain.archs
+        self.folder = self.work / "aot"
+        self.launcher = Launcher(environment)
+        compilers = self.launcher.wrap_compilers()
+        self.env = compilers | {
+            "CC": compilers["CXX"],  # Upstream passes this to nvcc as its host compiler.
             "FLASHINFER_CUDA_ARCH_LIST": arch.spell(self.archs, "flashinfer"),
             "FLASHINFER_WORKSPACE_BASE": str(self.work),
             "FLASHINFER_BUILD_NO_PIP": "1",
             "BUILD_NVEP": os.environ.get("BUILD_NVEP", "0"),
             "PYTHONDONTWRITEBYTECODE": "",  # Or the checks would compile torch's Python again.
             "PYTHONHASHSEED": "0",  # Upstream orders its arch flags by a set.
-            **({"FLASHINFER_NO_DOWNLOAD": "1"} if environment.options.offline else {}),
         }
+        if environment.options.offline:
+            self.env["FLASHINFER_NO_DOWNLOAD"] = "1"
 
-    def _ask(self, request: dict[str, Any], *flags: str) -> Command:
+    def library_of(self, op: Op) -> Path:
+        """Return where the build puts an op's library."""
+        return self.folder / "cached_ops" / op.name / f"{op.name}.so"
+
+    def _probe(self, request: dict[str, Any], *python_flags: str) -> Command:
         self.runner.do(storage.write_json, self.work / "request.json", request)
         python = process.program(self.environment.venv.python).with_env(**self.env)
-        return python[flags, probes.path("flashinfer_aot.py"), self.work / "request.json"]
+        return python[python_flags, probes.path("flashinfer_aot.py"), self.work / "request.json"]
 
     def choose_ops(
-        self, patterns: Sequence[str], source: Source, flags: Sequence[str], only_list: bool
-    ) -> Ops:
-        """Also has FlashInfer write their ninja files, and look for a kernel in a trial package."""
+        self, patterns: Sequence[str], source: Source, flags: Sequence[str], *, only_lists: bool
+    ) -> list[Op]:
+        """List the ops that match, and have FlashInfer write their ninja files.
+
+        It must also find a stand-in kernel, so that an unknown layout shows before any compile.
+        """
         self.runner.do(storage.emptied, self.folder)
-        self.runner.do(Launcher(self.environment).clear_journal)
-        self.runner.do(Launcher(self.environment).configure, self.work)
-        probe = {} if self.tree.bundles_kernels or only_list else {"probe": [*map(str, self.archs)]}
-        self.runner.do(self._stage_probe)
-        request = {"patterns": patterns, "probe": probe, "answer": self.folder / "answer.json"}
-        command = self._ask(request | {"ninja": None if only_list else self.folder / "build.ninja"})
-        command = command[flags, "--build-dir", self.folder, "--out-dir", self.work / "kernels"]
+        self.runner.do(self.launcher.clear_journal)
+        self.runner.do(self.launcher.configure, self.launcher.settings(self.work))
+        self.runner.do(self._stage_stand_in)
+        seeks_stand_in = not (self.tree.bundles_kernels or only_lists)
+        request = {
+            "patterns": patterns,
+            "probe": {"probe": [*map(str, self.archs)]} if seeks_stand_in else {},
+            "answer": self.folder / "answer.json",
+            "ninja": None if only_lists else self.folder / "build.ninja",
+        }
+        command: Command = self._probe(request)[flags, "--build-dir", self.folder]
+        command = command["--out-dir", self.work / "kernels"].with_cwd(self.tree.folder)
         env = {"PYTHONPATH": str(self.folder / "probe"), "FLASHINFER_DISABLE_VERSION_CHECK": "1"}
-        self.runner.run("List the ops", command.with_env(**env).with_cwd(self.tree.folder))
-        if (answer := self.runner.do(storage.read_json, self.folder / "answer.json")) is None:
-            return {}
+        self.runner.run("List the ops", command.with_env(**env))
+
+        answer = self.runner.do(storage.read_json, self.folder / "answer.json")
+        if answer is None:
+            return []
         if not answer or answer["unfound"]:
             raise SettingError(
                 "this FlashInfer keeps its kernels in a layout that kernsmith doesn't know",
                 "Build a version from 0.2.6 to 0.7.8, or update kernsmith.",
             )
-        for pattern in (each for each in patterns if not fnmatch.filter(answer["known"], each)):
-            hint = suggestion(pattern, answer["known"])
-            raise SettingError(
-                f"no op matches {pattern!r}, from {source}",
-                f"{hint if len(hint) < 200 else ''} --list-ops shows them all.".strip(),
-            )
-        return dict(answer["ops"])
+        for pattern in patterns:
+            if not fnmatch.filter(answer["known"], pattern):
+                hint = suggestion(pattern, answer["known"])
+                fix = f"{hint if len(hint) < 200 else ''} --list-ops shows them all.".strip()
+                raise SettingError(f"no op matches {pattern!r}, from {source}", fix)
+        return [Op(name, **facts) for name, facts in answer["ops"].items()]
 
-    def _stage_probe(self) -> None:
-        names = [f"sm{each.name}" for each in self.archs]
-        kernels = flashinfer_tree.stage_jit_cache(self.folder / "probe", "0", {"probe": names})
+    def _stage_stand_in(self) -> None:
+        names = [f"sm{target.name}" for target in self.archs]
+        kernels = stage_jit_cache(self.folder / "probe", "0", {"probe": names})
         storage.write(kernels / "probe/probe.so", "")
 
-    def compile(self, ops: Ops) -> None:
+    def compile(self, ops: list[Op]) -> None:
+        """Compile the ops, and check that each library holds the archs that it should."""
+        objects = self.folder / "cached_ops"
         ninja = self.environment.venv.program("ninja").with_env(**self.env)
-        job = compiling.Compilation(
-            f"Compile {len(ops) or 'the'} op(s)",
-            lambda jobs: ninja["-C", self.objects, "-f", self.folder / "build.ninja", "-j", jobs],
-            base=self.work,
-            gib_each=compiling.TEMPLATE_GIB,
-            cuda_files=sum(name.endswith(".cu") for op in ops.values() for name in op["sources"]),
-            objects=self.objects,
+        ninja = ninja["-C", objects, "-f", self.folder / "build.ninja"]
+        job = Compilation(
+            name=f"Compile {len(ops) or 'the'} op(s)",
+            command=lambda count: ninja["-j", count],
+            settings=self.launcher.settings(self.work),
+            gib_each=jobs.TEMPLATE_GIB,
+            cuda_files=sum(source.endswith(".cu") for op in ops for source in op.sources),
+            objects=objects,
         )
-        compiling.compile(self.environment, job)
+        run_compilation(self.environment, job)
+        for op in ops:
+            op.archs = self._checked_archs(op)
 
-    def _checked_archs(self, name: str, op: dict[str, Any]) -> list[arch.Arch]:
-        """The archs that an op's library holds, which must be all that it was compiled for."""
-        if not (path := self.objects / name / f"{name}.so").exists():
+    def _checked_archs(self, op: Op) -> list[Arch]:
+        if not self.library_of(op).exists():
             raise CheckError(
-                f"FlashInfer's build made no kernel for the op {name}",
+                f"FlashInfer's build made no kernel for the op {op.name}",
                 "Try another FlashInfer version: this one builds its kernels in an unknown way.",
             )
-        library = binary.read(path)
-        # Recent versions add suffixes of their own. An op for certain GPUs has its own list.
-        names = {each.number: each.name for each in library.archs if each.cubin}
-        usual = [f"sm_{e.name if e.suffix else names.get(e.number, e.name)}" for e in self.archs]
+        library = binary.read(self.library_of(op))
+        cubins = [held for held in library.archs if held.cubin]
+        # Recent versions add suffixes of their own.
+        by_number = {held.number: held for held in cubins}
+        usual = [
+            wanted if wanted.suffix else by_number.get(wanted.number, wanted)
+            for wanted in self.archs
+        ]
         if library.archs:
-            checks.require_codes(library.name, library.codes, op["own_codes"] or usual)
-        return [each for each in library.archs if each.cubin] or list(self.archs)
+            codes = op.own_codes or [f"sm_{target.name}" for target in usual]
+            checks.require_codes(library.name, library.codes, codes)
+        return cubins or list(self.archs)
 
-    def package(self, ops: Ops, content: str) -> list[Path]:
-        """`content` stands for the tree, as in Shortcut."""
-        runner, dist = self.runner, self.work / "dist"
-        for name, op in ops.items():
-            op["archs"] = self._checked_archs(name, op)
-        runner.do(storage.emptied, dist)
-        if self.tree.bundles_kernels:
-            self._copy_kernels(ops, self.tree.folder / "aot-ops")
-            self._build_python_wheel()
-        else:
-            self._python_wheel_once(content)
-            runner.do(self._stage, ops)
-            pack = process.program(self.environment.venv.python)["-m", "wheel", "pack"]
-            command = pack["--dest-dir", dist, self.work / "jit-cache"].with_env(**steady_time())
-            runner.run("Build the flashinfer-jit-cache wheel", command)
-        return runner.do(sorted, dist.glob("*.whl")) or []
-
-    def _build_python_wheel(self) -> None:
-        command = wheels.backend_command(self.environment, self.tree.folder)["--quiet"]
-        self.runner.run("Build the FlashInfer wheel", command.with_env(**self.env, **{INSIDE: "1"}))
-
-    def _python_wheel_once(self, content: str) -> None:
-        """It takes minutes and holds no kernel, so every work folder shares it."""
-        variables = {k: v for k, v in os.environ.items() if _SHAPES_PYTHON_WHEEL.match(k)}
-        backend = sorted(n for n in self.environment.venv.installed() if n.startswith("setuptools"))
-        key = storage.digest(content, variables, backend)
-        kept = storage.user_cache() / "wheels" / key
-        if self.runner.do(storage.is_stamped, kept, key):
-            shutil.copy(next(kept.glob("*.whl")), self.work / "dist")
-        else:
-            self._build_python_wheel()
-            if content:
-                self.runner.do(self._keep, kept, key)
-
-    def _keep(self, folder: Path, key: str) -> None:
-        storage.claim(folder.parent)
-        with self.runner.lock(folder.parent, "another build"):
-            if not storage.is_stamped(folder, key):
-                shutil.copy(next(self.work.glob("dist/*.whl")), storage.emptied(folder))
-                storage.stamp(folder, key)
-
-    def _stage(self, ops: Ops) -> None:
-        python = wheelfile.read(next(self.work.glob("dist/*.whl")))
-        version = python.version
-        if "+" not in version:
-            version += "+cu" + "".join(self.environment.toolchain.version.split(".")[:2])
-        archs = {name: [f"sm{each.name}" for each in op["archs"]] for name, op in ops.items()}
-        fields = {name: value for name in _SHARED_FIELDS for value in python.field(name)[:1]}
-        staging, licence = self.work / "jit-cache", self.tree.folder / "LICENSE"
-        self._copy_kernels(
-            ops, flashinfer_tree.stage_jit_cache(staging, version, archs, fields, licence)
-        )
-
-    def _copy_kernels(self, ops: Ops, folder: Path) -> None:
-        for name in ops:
-            shutil.copy(self.objects / name / f"{name}.so", storage.emptied(folder / name))
-
-    def check_found_at_run_time(self, ops: Ops, site: Path) -> list[str]:
-        def served(op: dict[str, Any]) -> list[str]:
-            return [str(a) for a in self.archs if any(h.runs_on(a.number) for h in op["archs"])]
-
-        command = self._ask({"find": {name: served(op) for name, op in ops.items()}}, "-IS")
+    def check_found_at_run_time(self, ops: list[Op], site: Path) -> list[str]:
+        """Ask the FlashInfer that is installed in `site` for each op, on each GPU that it serves."""
+        served = {
+            op.name: [
+                str(gpu) for gpu in self.archs if any(held.runs_on(gpu.number) for held in op.archs)
+            ]
+            for op in ops
+        }
+        command = self._probe({"find": served}, "-IS")
         self.runner.run("Ask FlashInfer for each op", command.with_cwd(site))
         return ["FlashInfer finds each op, for each arch"]

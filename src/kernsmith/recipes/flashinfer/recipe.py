@@ -6,27 +6,37 @@ from pathlib import Path
 
 from kernsmith import arch
 from kernsmith.arch import Arch
-from kernsmith.environment import Needs
 from kernsmith.errors import SettingError
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.execution import recipe
-from kernsmith.recipes.flashinfer import tree as flashinfer_tree
+from kernsmith.lifecycle.plan import Needs, Plan
+from kernsmith.lifecycle.recipe import recipe
+from kernsmith.publish.metadata import Amendments
+from kernsmith.publish.publisher import Publisher
+from kernsmith.recipes.flashinfer import packaging, tree
 from kernsmith.recipes.flashinfer.aot import Aot
-from kernsmith.recipes.flashinfer.tree import Tree
+from kernsmith.recipes.flashinfer.tree import FlashInferTree
 from kernsmith.runtime import storage
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import git_ref, location, names, option, switch, words
-from kernsmith.toolchain.cuda import nvcc
-from kernsmith.tools import git, sdists
-from kernsmith.wheels import builder as wheels
-from kernsmith.wheels.builder import PackageOptions
-from kernsmith.wheels.shortcut import Shortcut
+from kernsmith.sources.archive import ArchiveSource
+from kernsmith.sources.base import Source
+from kernsmith.sources.folder import FolderSource
+from kernsmith.sources.repository import GitSource
+from kernsmith.toolchain.cuda import archs, nvcc
+from kernsmith.toolchain.cuda.archs import ArchPolicy
+from kernsmith.tools.uv import Uv
+from kernsmith.verify.checks import Promise
+from kernsmith.wheels import job
+from kernsmith.wheels.options import PackageOptions
+from kernsmith.wheels.reuse import LastBuild
 
 _REPO = "https://github.com/flashinfer-ai/flashinfer.git"
 
 
 @dataclass(frozen=True)
 class FlashInferOptions(PackageOptions):
+    """The options of `kernsmith flashinfer-wheel`."""
+
     arch: str | None = option(
         "LIST",
         "GPU targets, in any spelling",
@@ -56,71 +66,79 @@ class FlashInferOptions(PackageOptions):
 def flashinfer_wheel(build: Build, options: FlashInferOptions) -> None:
     """Build FlashInfer wheels with prebuilt kernels."""
     runner = build.runner
-    keeps_wheels = not options.list_ops and (not options.install or options.output_dir is not None)
-    output = options.root / "flashinfer-dist" if keeps_wheels else build.work / "checked"
-    default, adjust = nvcc.as_far_as_known(arch.RELEASE), partial(_without_ptx, runner)
-    choose = partial(nvcc.choose, runner, options, default=default, adjust=adjust)
-    plan = build.plan(
-        Needs(choose, output, disk_gib=10, torch=True, install=options.install, cache=True)
-    )
-    nvcc.require_at_least(plan.toolchain.archs, plan.toolchain.arch_source, Arch(75), "FlashInfer")
-
-    source = _source(runner, options)
-    state = source or runner.do(git.remote_state, options.repo, options.ref or "", options.offline)
-    shortcut = Shortcut(build, plan, state or "")
-    if not runner.do(shortcut.is_taken):
-        tree = _fetch(build, options, source)
-        plan = plan.with_torch(below=tree.torch_below)
-        environment = build.prepare(plan, tree.needs, tree.imports(plan.toolchain), complete=True)
-        aot = Aot(environment, tree)
-        ops = aot.choose_ops(
-            options.ops, options.sources["ops"], options.aot_args, options.list_ops
-        )
-        build.report.results["ops"] = list(ops)
-        if not options.list_ops:
-            aot.compile(ops)
-            for first, *others in filter(None, [aot.package(ops, shortcut.content)]):
-                check = partial(aot.check_found_at_run_time, ops)
-                build.publish(
-                    first, beside=others, codes=(), check=check, manylinux=options.manylinux
-                )
-        runner.do(shortcut.remember, environment)
+    plan = _plan(build, options)
+    source = _source(build, options)
+    last_build = runner.do(LastBuild, build, plan, source)
+    if not (last_build and last_build.restore()):
+        folder = source.fetch(runner, build.work)
+        fetched = runner.do(tree.read, folder) or FlashInferTree(folder)
+        plan = plan.with_torch(below=fetched.torch_below)
+        environment = plan.prepare(fetched.needs, fetched.imports(plan.toolchain)).completed()
+        publisher = build.publisher(environment)
+        _compile_and_publish(Aot(environment, fetched), options, source, publisher)
+        if last_build:
+            last_build.remember(publisher)
     if options.list_ops:
         runner.say("\n".join(build.report.results["ops"]))
     elif options.install:
-        wheels.install(build, plan)
+        job.install(build, plan)
 
 
-def _without_ptx(runner: Runner, archs: list[Arch]) -> list[Arch]:
-    if any(each.ptx for each in archs):
+def _plan(build: Build, options: FlashInferOptions) -> Plan:
+    keeps_wheels = not options.list_ops and (not options.install or options.output_dir is not None)
+    policy = ArchPolicy(archs.supported_of(arch.RELEASE), partial(_without_ptx, build.runner))
+    needs = Needs(
+        toolchain=partial(nvcc.choose, build.runner, policy=policy),
+        output_dir=options.root / "flashinfer-dist" if keeps_wheels else build.work / "checked",
+        disk_gib=10,
+        torch=True,
+        install=options.install,
+        cache=True,
+    )
+    plan = build.plan(needs)
+    archs.require_at_least(plan.toolchain.archs, plan.toolchain.arch_source, Arch(75), "FlashInfer")
+    return plan
+
+
+def _without_ptx(runner: Runner, targets: list[Arch]) -> list[Arch]:
+    if any(target.ptx for target in targets):
         runner.warn("FlashInfer builds no PTX: every arch gets a cubin, and nothing more")
-    return [Arch(each.number, each.suffix) for each in archs]
+    return [Arch(target.number, target.suffix) for target in targets]
 
 
-def _source(runner: Runner, options: FlashInferOptions) -> Path | None:
-    """The tree to build. None if a ref is to be cloned."""
+def _source(build: Build, options: FlashInferOptions) -> Source:
     if options.from_flag("source") and options.from_flag("ref"):
         raise SettingError("--source and --ref name two different trees", "Pass one of them.")
-    if not options.source and not options.ref:
+    if options.ref and (not options.source or options.from_flag("ref")):
+        return GitSource(options.repo, options.ref, offline=options.offline, is_whole=False)
+    if not options.source:
         fix = "Pass --ref or --source, or set FLASHINFER_GIT_REF."
         raise SettingError("no FlashInfer version is named", fix)
-    if not options.source or options.from_flag("ref"):
-        return None
     if options.source.is_file():
-        return sdists.unpacked(runner, options.source)
+        return ArchiveSource(options.source.as_uri(), Uv.of(options))
+    folder = options.source
     storage.require_file(
-        options.source, "flashinfer/aot.py", "a FlashInfer tree", options.sources["source"]
+        folder, "flashinfer/aot.py", "a FlashInfer tree", options.sources["source"]
     )
-    return options.source
+    return FolderSource(folder, [*job.own_files(build), *tree.leftovers(folder)], options.offline)
 
 
-def _fetch(build: Build, options: FlashInferOptions, source: Path | None) -> Tree:
-    runner, offline = build.runner, options.offline
-    if source:
-        skip = [build.output_dir, *flashinfer_tree.leftovers(source)]
-        folder = git.private_copy(runner, source, build.work / "copy", skip, offline)
-        name = str(source)
-    else:
-        folder, name = build.work / "clone", f"FlashInfer at {options.ref}"
-        git.checkout(runner, "FlashInfer", options.repo, options.ref or "", folder, offline=offline)
-    return runner.do(flashinfer_tree.read, folder, name) or Tree(folder)
+def _compile_and_publish(
+    aot: Aot, options: FlashInferOptions, source: Source, publisher: Publisher
+) -> None:
+    ops = aot.choose_ops(
+        options.ops, options.sources["ops"], options.aot_args, only_lists=options.list_ops
+    )
+    aot.runner.report.results["ops"] = [op.name for op in ops]
+    if options.list_ops:
+        return
+    aot.compile(ops)
+    wheels = packaging.make_wheels(aot, ops, source)
+    aot.runner.do(
+        publisher.publish_wheels,
+        wheels,
+        Promise(provided=options.provided),
+        Amendments(),
+        check=partial(aot.check_found_at_run_time, ops),
+        manylinux=options.manylinux,
+    )

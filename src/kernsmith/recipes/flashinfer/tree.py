@@ -11,14 +11,18 @@ from pathlib import Path
 from kernsmith import probes
 from kernsmith.arch import Version
 from kernsmith.errors import SettingError
-from kernsmith.python import requirements, torches
+from kernsmith.python import requirements, torch_releases
+from kernsmith.python.metadata import Metadata
 from kernsmith.runtime import storage
 from kernsmith.settings import config
 from kernsmith.toolchain.base import Toolchain
+from kernsmith.wheels.project import Project
 
 
 @dataclass(frozen=True)
-class Tree:
+class FlashInferTree:
+    """A FlashInfer source. The defaults are those of one that a dry run leaves unfetched."""
+
     folder: Path
     needs: Sequence[str] = ("ninja", "wheel")
     runtime_needs: Sequence[str] = ()
@@ -26,35 +30,43 @@ class Tree:
 
     @property
     def torch_below(self) -> Version | None:
-        """Up to 0.4.0 it compiles against torch's headers as C++17."""
-        return torches.FIRST_CXX20 if self.bundles_kernels else None
+        """The first torch that it can't use: up to 0.4.0, it compiles torch's headers as C++17."""
+        return torch_releases.FIRST_CXX20 if self.bundles_kernels else None
 
     def imports(self, toolchain: Toolchain) -> list[str]:
-        """Its build imports the package, which imports some of these."""
+        """Return the packages that its build may import, as it imports FlashInfer itself."""
         major = toolchain.version.partition(".")[0]
-        undeclared = [
-            f"nvidia-nvshmem-cu{major}",
-            "nvidia-curand" + "-cu12" * (major == "12"),  # Its headers, which torch 2.16 lacks.
-            *[f"cuda-python=={major}.*"] * self.bundles_kernels,
-        ]
+        # It includes cuRAND's headers, which torch 2.16 no longer brings.
+        curand = "nvidia-curand-cu12" if major == "12" else "nvidia-curand"
+        undeclared = [f"nvidia-nvshmem-cu{major}", curand]
+        if self.bundles_kernels:
+            undeclared.append(f"cuda-python=={major}.*")
         return [*self.runtime_needs, *undeclared]
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """What an earlier build or an editable install leaves in a checkout."""
-    stale_version = ["flashinfer/_build_meta.py"] * (folder / "version.txt").exists()
-    return [folder / name for name in ("build", "aot-ops", "flashinfer/data", *stale_version)]
+    """Return what an earlier build or an editable install leaves in a checkout."""
+    names = ["build", "aot-ops", "flashinfer/data"]
+    if (folder / "version.txt").exists():
+        names.append("flashinfer/_build_meta.py")
+    return [folder / name for name in names]
 
 
-def read(folder: Path, name: str) -> Tree:
+def read(folder: Path) -> FlashInferTree:
+    """Read our copy of a FlashInfer source."""
     if not (folder / "flashinfer/aot.py").exists():
         fix = "Name a FlashInfer source of 0.2.6 or later."
-        raise SettingError(f"{name} has no flashinfer/aot.py", fix)
-    _state_version(folder, name)
-    project = config.read_toml(folder / "pyproject.toml")
-    bundles = "flashinfer.data.aot" in str(project.get("tool", {}).get("setuptools"))
-    needs = requirements.without_torch([*project["build-system"]["requires"], *Tree.needs])
-    return Tree(folder, needs, requirements.without_torch(_runtime_needs(folder)), bundles)
+        raise SettingError("this source has no flashinfer/aot.py", fix)
+    _state_version(folder)
+    setuptools = config.read_toml(folder / "pyproject.toml").get("tool", {}).get("setuptools")
+    return FlashInferTree(
+        folder=folder,
+        needs=requirements.without_torch(
+            [*Project.read(folder).build_requires, *FlashInferTree.needs]
+        ),
+        runtime_needs=requirements.without_torch(_runtime_needs(folder)),
+        bundles_kernels="flashinfer.data.aot" in str(setuptools),
+    )
 
 
 def _runtime_needs(folder: Path) -> list[str]:
@@ -65,13 +77,15 @@ def _runtime_needs(folder: Path) -> list[str]:
     return list(ast.literal_eval(listed[1])) if listed else []
 
 
-def _state_version(folder: Path, name: str) -> None:
-    """An sdist lacks version.txt, and would build as 0.0.0+unknown without it."""
-    if not (record := folder / "version.txt").exists():
-        metadata = (folder / "PKG-INFO").read_text() if (folder / "PKG-INFO").exists() else ""
-        if not (stated := re.search(r"^Version: (\S+)", metadata, re.M)):
-            raise SettingError(f"{name} states no version", "Add a version.txt to it.")
-        record.write_text(stated[1] + "\n")
+def _state_version(folder: Path) -> None:
+    """Write the version.txt that an sdist lacks. Without it, the version would be 0.0.0+unknown."""
+    if (folder / "version.txt").exists():
+        return
+    info = folder / "PKG-INFO"
+    version = Metadata(info.read_bytes()).get("Version") if info.exists() else ""
+    if not version:
+        raise SettingError("this FlashInfer source states no version", "Add a version.txt to it.")
+    (folder / "version.txt").write_text(version + "\n")
 
 
 def stage_jit_cache(
