@@ -70,10 +70,12 @@ kernsmith.matrix_sessions()
 
 
 def install(session: nox.Session, group: str, *more: str) -> None:
+    """Install kernsmith, a dependency group and `more` in a session."""
     session.install("--quiet", "--compile-bytecode", "--editable", ".", "--group", group, *more)
 
 
 def gpu_python(session: nox.Session) -> str:
+    """Return the Python for a session that needs a GPU."""
     if not shutil.which("nvidia-smi"):
         session.error("this needs an NVIDIA GPU, and nvidia-smi is not on PATH")
     if session.venv_backend == "none":

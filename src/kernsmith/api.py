@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from kernsmith import frontdoors, matrix
 from kernsmith.errors import KernsmithError
-from kernsmith.lifecycle import execution as lifecycle
+from kernsmith.lifecycle import execution
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.execution import Recipe
+from kernsmith.lifecycle.recipe import Recipe
 from kernsmith.runtime.report import Report
 from kernsmith.settings.options import Options, Request, from_keywords
 
@@ -24,13 +24,13 @@ __all__ = ["Build", "KernsmithError", "Report", "build", "building", "matrix_ses
 def build(name: str, /, **options: Any) -> Report:
     """Run a built-in build, from any thread. A keyword is a flag's name, and as strong as one."""
     recipe = frontdoors.recipe_named(name)
-    return lifecycle.execute(recipe, Request(from_keywords(recipe.options, options), Path.cwd()))
+    return execution.execute(recipe, Request(from_keywords(recipe.options, options), Path.cwd()))
 
 
 def building(
     caller: "nox.Session | Context | None" = None, /, *, name: str = "", **defaults: Any
 ) -> AbstractContextManager[Build]:
-    """A build of your own, in a nox session, in an invoke task, or anywhere.
+    """Start a build of your own, in a nox session, in an invoke task, or anywhere.
 
     It takes the options that every build has, after `--`. Keywords are their defaults. `name` names
     its work folder, and is otherwise that of the session or of the calling function.
@@ -46,9 +46,10 @@ def _building(caller: Any, name: str, keywords: dict[str, Any]) -> Iterator[Buil
         with frontdoors.showing_errors():
             defaults = from_keywords(Options, keywords)
         flags = door.flags(name, Options, in_session=True)
-        flags |= {"dry_run": True} if door.only_installs else {}
+        if door.only_installs:
+            flags["dry_run"] = True
         request = Request(flags, door.cwd, Path.cwd(), defaults, door.venv)
-        with lifecycle.running(Recipe(name), request) as started:
+        with execution.running(Recipe(name), request) as started:
             yield started
 
 
@@ -65,5 +66,5 @@ def matrix_sessions(root: str | Path | None = None) -> None:
     @nox.session(name="matrix")
     @nox.parametrize("cell", cells)
     def run_cell(session: nox.Session, cell: matrix.Cell) -> None:
-        """One cell of [tool.kernsmith.matrix]."""
+        """Build one cell of [tool.kernsmith.matrix]."""
         frontdoors.run_in_session(session, cell.build, cell.arguments(project))

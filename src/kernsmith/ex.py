@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch import Tensor
 
-ROUTING, EXPERTS, FACTOR_COUNT = 0, 2, 9
+ROUTING = 0
+EXPERTS = 2
+FACTOR_COUNT = 9
 _LOGITS = ("torch.float32", "torch.float16", "torch.bfloat16")
 _FAILURES = {
     -1: "it doesn't take these sizes, or a tensor doesn't start on 16 bytes",
@@ -53,8 +55,8 @@ def _refuse_backward(gradient: Tensor) -> None:
 
 
 def _without_backward(out: Tensor, *inputs: Tensor) -> Tensor:
-    """`out` comes to depend on an empty piece of each input, which refuses its gradient."""
-    for piece in (each[:0].sum() for each in inputs if each.requires_grad):
+    """Make `out` depend on an empty piece of each input, which refuses its gradient."""
+    for piece in (tensor[:0].sum() for tensor in inputs if tensor.requires_grad):
         if piece.requires_grad:
             piece.register_hook(_refuse_backward)
             out[:0].add_(piece)
@@ -95,7 +97,7 @@ class Engine:
         aux: Sequence[Tensor | None],
         dims: Sequence[int],
     ) -> None:
-        """`ex_dispatch` on torch's current stream. The tensors are not checked."""
+        """Call `ex_dispatch` on torch's current stream. The tensors are not checked."""
         import torch
 
         pointers = [None if tensor is None else tensor.data_ptr() for tensor in aux]
@@ -115,7 +117,7 @@ class Engine:
             raise RuntimeError(f"factor {factor} failed: {_FAILURES.get(status, status)}")
 
     def moe_topk_softmax(self, logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
-        """The weights and the ids of each token's `top_k` experts."""
+        """Return the weights and the ids of each token's `top_k` experts."""
         import torch
 
         tokens, experts = _sizes("logits", logits, 2)
@@ -129,7 +131,7 @@ class Engine:
     def moe_experts(
         self, x: Tensor, w13: Tensor, w2: Tensor, weights: Tensor, ids: Tensor
     ) -> Tensor:
-        """Each token's weighted sum over its experts."""
+        """Return each token's weighted sum over its experts."""
         experts, hidden, inner = _sizes("w2", w2, 3)
         tokens, top_k = _sizes("ids", ids, 2)
         _check("x", x, "torch.float16 or torch.bfloat16", (tokens, hidden), x)

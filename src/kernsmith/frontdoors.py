@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from kernsmith.cli import parser as cli
 from kernsmith.errors import KernsmithError, SettingError, suggestion
-from kernsmith.lifecycle.execution import FAILED, INTERRUPTED, Recipe, execute
+from kernsmith.lifecycle.execution import EXIT_FAILED, EXIT_INTERRUPTED, execute
+from kernsmith.lifecycle.recipe import Recipe
 from kernsmith.recipes import RECIPES
 from kernsmith.runtime.console import Console
-from kernsmith.settings.options import Options, Request, dashed, declared
+from kernsmith.settings.options import Option, Options, Request, dashed, declared
 
 if TYPE_CHECKING:
     import nox
@@ -27,29 +28,40 @@ class Door:
     only_installs = False
 
     def __init__(self, caller: Any) -> None:
-        self.caller, self.cwd = caller, Path.cwd()
+        self.caller = caller
+        self.cwd = Path.cwd()
 
-    def flags(self, name: str, options: type[Options], in_session: bool) -> dict[str, Any]:
+    def flags(self, name: str, options: type[Options], *, in_session: bool) -> dict[str, Any]:
+        """Return the options that the caller's command line gives."""
         return {}
 
     @contextmanager
     def ending(self, name: str) -> Iterator[None]:
+        """Turn a failure of the block into the caller's own way of failing."""
         yield
 
 
 class NoxDoor(Door):
+    """A nox session, whose arguments follow `--`."""
+
     def __init__(self, session: "nox.Session", preset: Sequence[str] = ()) -> None:
-        self.caller, self.cwd, self.preset = session, Path(session.invoked_from), preset
+        self.caller = session
+        self.cwd = Path(session.invoked_from)
+        self.preset = preset
         self.only_installs = session._runner.global_config.install_only  # nox has no public way.
         if session.venv_backend != "none":
             self.venv = Path(session.virtualenv.location)
 
-    def flags(self, name: str, options: type[Options], in_session: bool) -> dict[str, Any]:
-        """The build is for the session's own Python if it is `in_session`, or names a Python."""
+    def flags(self, name: str, options: type[Options], *, in_session: bool) -> dict[str, Any]:
+        """Parse the arguments. The build is for the session's Python if it is `in_session`, or
+        names one.
+        """
         try:
             flags = _parse(f"nox -s {name} --", options, [*self.preset, *self.caller.posargs])
         except SystemExit as stop:  # Left alone, this would end the later sessions too.
-            (self.caller.error if stop.code else self.caller.skip)("nothing was built")
+            if stop.code:
+                self.caller.error("nothing was built")
+            self.caller.skip("nothing was built")
             raise
         if self.venv and (in_session or self.caller.python) and not flags["python"]:
             flags["python"] = str(self.venv)
@@ -57,6 +69,7 @@ class NoxDoor(Door):
 
     @contextmanager
     def ending(self, name: str) -> Iterator[None]:
+        """Fail the session, and let the later ones run."""
         try:
             yield
         except KernsmithError:
@@ -64,7 +77,10 @@ class NoxDoor(Door):
 
 
 class InvokeDoor(Door):
-    def flags(self, name: str, options: type[Options], in_session: bool) -> dict[str, Any]:
+    """An invoke task of the user's, whose arguments follow `--`."""
+
+    def flags(self, name: str, options: type[Options], *, in_session: bool) -> dict[str, Any]:
+        """Parse the arguments, and honour invoke's own --dry."""
         # invoke's own copy of what follows `--` has lost its quoting.
         words = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
         flags = _parse(f"invoke {dashed(name)} --", options, words)
@@ -72,15 +88,19 @@ class InvokeDoor(Door):
 
     @contextmanager
     def ending(self, name: str) -> Iterator[None]:
+        """Exit with kernsmith's status, and without a traceback."""
         from invoke.exceptions import Exit
 
         try:
             yield
-        except (KernsmithError, KeyboardInterrupt) as error:
-            raise Exit(code=FAILED if isinstance(error, KernsmithError) else INTERRUPTED) from None
+        except KernsmithError:
+            raise Exit(code=EXIT_FAILED) from None
+        except KeyboardInterrupt:
+            raise Exit(code=EXIT_INTERRUPTED) from None
 
 
 def door_of(caller: Any) -> Door:
+    """Return the door for a nox session, an invoke context, or None."""
     if caller is None:
         return Door(None)
     return NoxDoor(caller) if hasattr(caller, "posargs") else InvokeDoor(caller)
@@ -88,6 +108,7 @@ def door_of(caller: Any) -> Door:
 
 @contextmanager
 def showing_errors() -> Iterator[None]:
+    """Print an error that arises before a build has its own console."""
     try:
         yield
     except KernsmithError as error:
@@ -102,6 +123,7 @@ def _parse(command: str, options: type[Options], words: Sequence[str]) -> dict[s
 
 
 def recipe_named(name: str) -> Recipe:
+    """Return a built-in build, by its name with dashes or with underscores."""
     if not (recipe := RECIPES.get(name.replace("-", "_"))):
         raise SettingError(f"there is no build {name!r}", suggestion(name, RECIPES))
     return recipe
@@ -109,27 +131,32 @@ def recipe_named(name: str) -> Recipe:
 
 def run_in_session(session: "nox.Session", build: str, preset: Sequence[str] = ()) -> None:
     """Run a built-in build in the session's virtualenv, with the arguments after `--`."""
-    recipe, door = recipe_named(build), NoxDoor(session, preset)
+    recipe = recipe_named(build)
+    door = NoxDoor(session, preset)
     with door.ending(build):
         flags = door.flags(build, recipe.options, in_session=False)
-        execute(
-            recipe, Request(flags, door.cwd, session=door.venv, only_prepares=door.only_installs)
-        )
+        request = Request(flags, door.cwd, session=door.venv, only_prepares=door.only_installs)
+        execute(recipe, request)
+
+
+def _task_flags(options: dict[str, Option]) -> dict[str, tuple[bool | None, str]]:
+    """Return the default and the help of each of a task's flags."""
+    flags: dict[str, tuple[bool | None, str]] = {}
+    for name, spec in options.items():
+        flags[name] = None if spec.metavar else False, cli.describe(spec)
+        if not spec.metavar and spec.in_config:
+            # invoke can't tell a typed value from a default, so "off" is a flag of its own.
+            flags[f"no_{name}"] = False, f"Turn --{dashed(name)} off"
+    return flags
 
 
 def task(build: str) -> "Task[Any]":
-    """An invoke task with the build's options as its flags."""
+    """Return an invoke task with the build's options as its flags."""
     from invoke.context import Context
     from invoke.tasks import Task
 
     recipe = recipe_named(build)
-    options, helps = declared(recipe.options), {}
-    defaults: dict[str, Any] = {}
-    for name, spec in options.items():
-        defaults[name], helps[name] = None if spec.metavar else False, cli.describe(spec)
-        if not spec.metavar and spec.in_config:
-            # invoke can't tell a typed value from a default, so "off" is a flag of its own.
-            defaults[f"no_{name}"], helps[f"no_{name}"] = False, f"Turn --{dashed(name)} off"
+    options = declared(recipe.options)
 
     def body(context: Context, /, **given: Any) -> None:
         flags = {name: given.get(name) for name in options}
@@ -141,9 +168,14 @@ def task(build: str) -> "Task[Any]":
         with InvokeDoor(context).ending(build):
             execute(recipe, Request(flags, Path.cwd()))
 
+    task_flags = _task_flags(options)
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    parameters = [inspect.Parameter(name, kind, default=value) for name, value in defaults.items()]
-    body.__dict__["__signature__"] = inspect.Signature([inspect.Parameter("c", kind), *parameters])
-    body.__name__, body.__doc__ = build, recipe.summary
+    parameters = [inspect.Parameter("c", kind)]
+    for name, (default, _) in task_flags.items():
+        parameters.append(inspect.Parameter(name, kind, default=default))
+    body.__dict__["__signature__"] = inspect.Signature(parameters)
+    body.__name__ = build
+    body.__doc__ = recipe.summary
+    helps = {name: text for name, (_, text) in task_flags.items()}
     repeating = [name for name, spec in options.items() if spec.repeats]
     return Task(body, help=helps, iterable=repeating, auto_shortflags=False)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kernsmith.arch import Version
 from kernsmith.errors import SettingError, origin, suggestion
-from kernsmith.lifecycle.execution import all_options
-from kernsmith.python import torches
+from kernsmith.lifecycle.recipe import all_options
+from kernsmith.python import torch_releases
 from kernsmith.recipes import RECIPES
 from kernsmith.settings import config
 from kernsmith.settings.options import read_config
@@ -18,6 +18,8 @@ _AXES = {"cuda": "--cuda-version", "torch": "--torch", "python": "--python"}
 
 @dataclass(frozen=True)
 class Cell:
+    """One build, with the versions that it is for."""
+
     build: str
     cuda: Version | None
     torch: Version | None
@@ -25,18 +27,21 @@ class Cell:
 
     @property
     def values(self) -> dict[str, str]:
+        """Its version on each axis that the matrix has."""
         return {axis: str(value) for axis in _AXES if (value := getattr(self, axis))}
 
     @property
     def name(self) -> str:
+        """Its name, such as kernels_wheel-cuda13.0-torch2.14."""
         return "-".join([self.build, *(f"{axis}{value}" for axis, value in self.values.items())])
 
     @property
     def output_dir(self) -> str:
+        """Where its results go, from the root."""
         return f"dist/{self.name}"
 
     def arguments(self, root: Path) -> list[str]:
-        """Flags that give this cell its versions, and an output folder of its own.
+        """Return the flags that give this cell its versions, and an output folder of its own.
 
         Cells that differ only in their Python share a work folder, and so their compiles.
         """
@@ -49,11 +54,12 @@ class Cell:
 
     @property
     def conflict(self) -> str | None:
-        return torches.conflict(self.torch, self.cuda, self.python) if self.torch else None
+        """Why its versions can't go together, or None if they can."""
+        return torch_releases.conflict(self.torch, self.cuda, self.python) if self.torch else None
 
 
 def cells(root: Path) -> list[Cell]:
-    """Every combination, the impossible ones too."""
+    """Return every combination, the impossible ones too."""
     table = config.table(
         read_config(root, all_options()).get("matrix", {}), _WHERE, ["builds", *_AXES]
     )
@@ -72,4 +78,5 @@ def cells(root: Path) -> list[Cell]:
 
 
 def possible_cells(root: Path) -> list[Cell]:
+    """Return the combinations that can be built."""
     return [cell for cell in cells(root) if not cell.conflict]

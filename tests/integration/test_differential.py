@@ -283,21 +283,21 @@ def test_an_incremental_build_equals_a_clean_one(user, tmp_path, machine, steps)
 
 MECHANISMS = {
     "watching where headers are sought": (
-        "inputs.py",
-        "self.folders[folder] = sought, present",
+        "launcher/survey.py",
+        "self.inputs.watch(folder, set(by_first_part), present)",
         "pass",
     ),
-    "the fingerprint of a cache hit": (
-        "launch.py",
-        'is_stale = result["how"] == "hit"',
-        "is_stale = False",
-    ),
+    "the stamp of a cache hit": ("launcher/caching.py", 'if entry.how == "hit":', "if False:"),
     "the ctime in a signature": (
-        "inputs.py",
-        "if self.signature(path) != known:",
-        "if known and self.signature(path)[:2] != known[:2]:",
+        "fingerprint.py",
+        "if disk.signature(path) != known:",
+        "if known and disk.signature(path)[:2] != known[:2]:",
     ),
-    "the compilers' variables": ("step.py", "digest(identity, variables())", "identity"),
+    "the compiler's own search path": (
+        "launcher/search_paths.py",
+        'return [line[1:] for line in listing.splitlines() if line.startswith(" ")]',
+        "return []",
+    ),
 }
 
 
@@ -305,7 +305,7 @@ MECHANISMS = {
 @pytest.mark.parametrize("mechanism", MECHANISMS)
 def test_it_fails_without_any_one_mechanism(user, tmp_path, mechanism):
     name, old, new = MECHANISMS[mechanism]
-    file = shutil.copytree(REPO / "src", tmp_path / "src") / "kernsmith/launcher" / name
+    file = shutil.copytree(REPO / "src", tmp_path / "src") / "kernsmith" / name
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
     user.env["PYTHONPATH"] = tmp_path / "src"

@@ -200,7 +200,7 @@ def test_a_copied_tree_has_what_git_ignores_and_each_files_mode(user, wheel_valu
 
 def test_an_error_stops_the_rest_of_its_target(user, tmp_path):
     slow = 'case "$*" in *slow.c*) sleep 600 ;; esac; exec gcc "$@"'
-    files = {"slow.c": "int slow;", "bad.c": "#include <glog/logging.h>\n"}
+    files = {"slow.c": "int slow;", "bad.c": "#include <boost/absent_everywhere.hpp>\n"}
     declare(user.cwd, files, kind="c-library")
     append(
         user.cwd / "pyproject.toml",

@@ -17,8 +17,8 @@ from projects import KERNEL, cmake_project, wheel_of
 from support import KERNSMITH, declare, needs, script, virtualenv, write
 from upstreams import commit
 
-from kernsmith.python import torches
-from kernsmith.tools.uv import uv
+from kernsmith.python import torch_releases
+from kernsmith.tools.uv import Uv
 
 
 @pytest.fixture
@@ -125,9 +125,7 @@ def test_pips_mirror_reaches_uv(monkeypatch):
     for name in [name for name in os.environ if name.startswith("UV_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_INDEX_URL", "http://127.0.0.1:9/mirror")
-    command = uv(False)[
-        "pip", "install", "--no-config", "--dry-run", "--python", sys.executable, "absent-one"
-    ]
+    command = Uv(Path("/")).pip("install")["--dry-run", "--python", sys.executable, "absent-one"]
     assert "127.0.0.1:9/mirror" in command.with_env(UV_HTTP_RETRIES="0").run(retcode=None)[2]
 
 
@@ -237,6 +235,6 @@ def test_the_aarch64_table_agrees_with_the_packages(user, torch):
         "--python-platform=aarch64-manylinux_2_28",
         "--python-version=3.12",
     ]
-    pins = uv(False)[command].with_cwd(user.cwd)()
-    release = torches.releases("aarch64").get(torches.Version.parse(torch))
+    pins = Uv(user.cwd).command[command].with_cwd(user.cwd)()
+    release = torch_releases.releases("aarch64").get(torch_releases.Version.parse(torch))
     assert f"nvidia-cuda-runtime=={release.cuda}." in pins if release else "nvidia" not in pins

@@ -16,7 +16,8 @@ from kernsmith.runtime.console import Console
 from kernsmith.runtime.diagnose import CommandError
 from kernsmith.runtime.report import Report
 from kernsmith.runtime.runner import Runner
-from kernsmith.tools.git import checkout, private_copy
+from kernsmith.sources.checkout import check_out
+from kernsmith.sources.folder import FolderSource
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def repo(tmp_path):
 def test_any_kind_of_ref(runner, work, repo, kind):
     tagged = git(repo, "rev-parse", "v1")
     ref = {"branch": "main", "tag": "v1", "hash": tagged, "short hash": tagged[:9]}[kind]
-    assert checkout(runner, "it", repo, ref, work) == git(repo, "rev-parse", ref)
+    assert check_out(runner, "it", repo, ref, work) == git(repo, "rev-parse", ref)
     assert (work / "third/part/inner.h").read_text() == "inner"
     assert kind == "short hash" or git(work, "rev-list", "--count", "HEAD") == "1"
 
@@ -81,8 +82,8 @@ def test_a_password_reaches_the_submodules_and_no_file(
 ):
     monkeypatch.setenv("GIT_TERMINAL_PROMPT", "0")
     with pytest.raises(CommandError):
-        checkout(runner, "it", f"http://{private_host}/repo", "v1", work)
-    checkout(runner, "it", f"http://me:s3cr3t=@{private_host}/repo", "v1", work)
+        check_out(runner, "it", f"http://{private_host}/repo", "v1", work)
+    check_out(runner, "it", f"http://me:s3cr3t=@{private_host}/repo", "v1", work)
     stored = snapshot(work)
     assert stored["third/part/inner.h"] == b"inner" and b"s3cr3t" not in b"".join(stored.values())
 
@@ -116,17 +117,17 @@ def test_a_nested_submodule_is_relative_to_its_own_parent(runner, work, tmp_path
         commit(write(tmp_path / folder, {"file": ""}))
         git(tmp_path / folder, "submodule", "add", url, "inner")
         commit(tmp_path / folder)
-    checkout(runner, "it", tmp_path / "top", "main", work)
+    check_out(runner, "it", tmp_path / "top", "main", work)
     assert (work / "inner/inner/leaf.h").read_text() == "leaf"
 
 
 def test_a_rerun_resumes_whatever_was_left(runner, work, repo):
-    checkout(runner, "it", repo, "v1", work)
+    check_out(runner, "it", repo, "v1", work)
     stamp = (work / "same").stat().st_mtime_ns
     with pytest.raises(CommandError):
-        checkout(runner, "it", repo, "absent", work)
+        check_out(runner, "it", repo, "absent", work)
     write(work, {".git/index.lock": "", ".git/shallow.lock": "", "stray": ""})
-    checkout(runner, "it", repo, "main", work)
+    check_out(runner, "it", repo, "main", work)
     assert (work / "changes").read_text() == "2" and not (work / "stray").exists()
     assert (work / "same").stat().st_mtime_ns == stamp
 
@@ -134,7 +135,7 @@ def test_a_rerun_resumes_whatever_was_left(runner, work, repo):
 def test_a_git_hooks_variables_do_not_reach_the_users_checkout(runner, work, repo, monkeypatch):
     before = snapshot(repo)
     monkeypatch.setenv("GIT_DIR", str(repo / ".git"))
-    checkout(runner, "it", repo, "v1", work)
+    check_out(runner, "it", repo, "v1", work)
     assert snapshot(repo) == before
 
 
@@ -144,8 +145,8 @@ def test_a_copy_gets_edits_and_submodules_and_the_checkout_stays_as_it_is(
     git(tmp_path, "clone", "-q", repo, "mine")
     mine = write(tmp_path / "mine", {"changes": "edited", "new": ""})
     before = snapshot(mine)
-    copy = private_copy(runner, mine, work, [])
+    copy = FolderSource(mine).fetch(runner, work)
     assert snapshot(mine) == before
     assert (copy / "changes").read_text() == "edited" and (copy / "third/part/inner.h").exists()
     (mine / "new").unlink()
-    assert not (private_copy(runner, mine, work, []) / "new").exists()
+    assert not (FolderSource(mine).fetch(runner, work) / "new").exists()

@@ -6,8 +6,8 @@ import pytest
 from support import write
 
 from kernsmith.arch import Version
-from kernsmith.compile.compiling import Budget
-from kernsmith.python import torches
+from kernsmith.compile.jobs import Budget
+from kernsmith.python import torch_releases
 from kernsmith.runtime import machine
 from kernsmith.runtime.machine import GIB
 
@@ -23,8 +23,8 @@ from kernsmith.runtime.machine import GIB
     ],
 )
 def test_the_torch_that_fits(cuda, python, below, torch):
-    limit = below and Version.parse(below)
-    assert str(torches.best(Version.parse(cuda), Version.parse(python), limit)) == torch
+    limit = f"<{below}" if below else ""
+    assert str(torch_releases.best(Version.parse(cuda), Version.parse(python), limit)) == torch
 
 
 @pytest.mark.parametrize(

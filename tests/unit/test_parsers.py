@@ -12,20 +12,20 @@ from hypothesis import strategies as st
 from kernsmith import arch
 from kernsmith.arch import Arch, Version
 from kernsmith.binaries import fatbin as fatbins
-from kernsmith.binaries.wheelfile import amended
 from kernsmith.errors import SettingError
-from kernsmith.launcher.step import parse_depfile
+from kernsmith.launcher.api import parse_depfile
+from kernsmith.publish.metadata import amended
 from kernsmith.python import interpreter, requirements
 from kernsmith.recipes.cccl.bisect import Span
 from kernsmith.recipes.cccl.recipe import infix
 from kernsmith.recipes.cccl.sources import Shard
-from kernsmith.recipes.wheel import GitSource
 from kernsmith.runtime import machine, process
 from kernsmith.runtime.diagnose import Findings, causes
 from kernsmith.runtime.redact import redact
 from kernsmith.settings import config, options, targets
+from kernsmith.settings.projects import ProjectTable
+from kernsmith.sources.repository import GitSource
 from kernsmith.tools import cmake, ninja
-from kernsmith.wheels import project
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 KNOWN = st.sampled_from([arch.parse(name)[0] for name in arch.SUPPORT])
@@ -220,7 +220,10 @@ def test_commands_come_back_out_of_a_ninja_file(tmp_path_factory, argv):
 def test_dependency_files(paths):
     escaped = [path.replace("$", "$$").replace(" ", "\\ ").replace("#", "\\#") for path in paths]
     assert parse_depfile("a:b.o : " + " \\\n ".join(escaped) + "\n\nphony.h:\n") == paths
-    assert parse_depfile("a.so: \\\n  " + " \\\n  ".join(paths) + "\n\nx:\n", False) == paths
+    assert (
+        parse_depfile("a.so: \\\n  " + " \\\n  ".join(paths) + "\n\nx:\n", is_escaped=False)
+        == paths
+    )
 
 
 VALUES = st.recursive(
@@ -271,14 +274,15 @@ REFS = st.from_regex(r"\w(\w|[./-]\w){0,8}", fullmatch=True)
 @given(REFS, REFS, st.sampled_from(["https://h/a.git", "ssh://git@h/a", "git@h:a", "file:///a"]))
 def test_ranges_and_git_sources(good, bad, url):
     assert Span.parse(f"{good}..{bad}") == (good, bad)
-    assert GitSource.parse(f"git+{url}@{good}#subdirectory={bad}") == (url, good, bad)
+    assert GitSource.parse(f"git+{url}@{good}#subdirectory={bad}") == GitSource(url, good, bad)
 
 
 @seeded
 @given(st.text(alphabet="git+@#:/.=a-\n"), st.sampled_from([Span.parse, GitSource.parse]))
 def test_any_range_or_source_gives_a_value_or_a_clear_error(text, parse):
     with contextlib.suppress(SettingError):
-        assert all(parse(text))
+        parsed = parse(text)
+        assert all(parsed if parse == Span.parse else [parsed.repo, parsed.ref, parsed.subfolder])
 
 
 @seeded
@@ -297,5 +301,5 @@ def test_one_process_sees_each_edit_and_no_other_callers_settings(tmp_path):
     for jobs in (1, 2):
         (tmp_path / "pyproject.toml").write_text(f"[tool.kernsmith]\njobs = {jobs}\n")
         assert config.load(tmp_path) == {"jobs": jobs}
-    assert "mine" in project.known({"mine": {"requires": ["six"]}})
-    assert "mine" not in project.known({})
+    assert ProjectTable({"mine": {"requires": ["six"]}}, tmp_path).facts("mine").requires
+    assert not ProjectTable({}, tmp_path).facts("mine").requires

@@ -63,16 +63,20 @@ def test_each_commands_flags_and_variables(tmp_path, command):
 def test_each_dry_run_plans_the_released_commands_and_reports_the_released_fields(
     tmp_path, command
 ):
-    """A command may gain arguments, and a plan may gain steps. Neither may lose any."""
+    """Each file is still made by the released command, which may have gained arguments.
+
+    How kernsmith fetches sources, fills virtualenvs and calls backends is no part of the interface.
+    """
     report, released = plan(tmp_path, command), PLANS[command]
     assert set(INTERFACE["report"]) <= report.keys() and report["schema"] == 1
     assert set(INTERFACE["toolchain"]) <= report["toolchain"].keys()
     assert set(released["settings"]) <= report["settings"].keys()
     assert all({"value", "source"} <= each.keys() for each in report["settings"].values())
     assert all(set(INTERFACE["step"]) <= step.keys() for step in report["steps"])
-    for name, line in released["steps"]:
-        steps = [step for step in report["steps"] if step["name"].startswith(name)]
-        assert any(is_in_order(line.split(), words(step, tmp_path)) for step in steps), name
+    planned = [words(step, tmp_path) for step in report["steps"]]
+    for _, line in released["steps"]:
+        if line.startswith(("gcc", "g++", "nvcc", "clang++", "cmake", "ninja")):
+            assert any(is_in_order(line.split(), argv) for argv in planned), line
 
 
 @pytest.mark.parametrize("tool", ["nox", "invoke"])

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from kernsmith.arch import Arch
-from kernsmith.compile import compiling
+from kernsmith.compile import jobs
 from kernsmith.errors import KernsmithError
-from kernsmith.lifecycle import execution as lifecycle
-from kernsmith.lifecycle.execution import RECIPES, Recipe
+from kernsmith.lifecycle.execution import opened
+from kernsmith.lifecycle.recipe import Recipe, all_options
 from kernsmith.python import interpreter
+from kernsmith.recipes import RECIPES
 from kernsmith.runtime import machine
 from kernsmith.runtime.console import Console
 from kernsmith.runtime.report import Report
@@ -23,26 +24,25 @@ from kernsmith.toolchain.cuda import toolkits
 
 
 def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:
-    """From a dry run of the whole build."""
+    """Tell whether a build can run, from a dry run of all of it."""
     runner = DryRunner(Console(quiet=True), Report(recipe.name))
     try:
-        options = resolve(recipe.name, recipe.options, request, lifecycle.all_options())
-        build = lifecycle.new_build(recipe, options, runner, request)
-        with runner.working_in(build.work):
+        options = resolve(recipe.name, recipe.options, request, all_options())
+        with opened(recipe, options, runner, request) as build:
             recipe.run(build, options)
     except KernsmithError as error:
         runner.problems.append(error)
     steps = (step.name for step in runner.report.steps if step.name.startswith("Download "))
     return {
         "can_run": not runner.problems,
-        "problems": [{"message": each.message, "fix": each.fix} for each in runner.problems],
+        "problems": [{"message": error.message, "fix": error.fix} for error in runner.problems],
         "downloads": [name.removeprefix("Download ") for name in steps],
     }
 
 
 def _python(request: Request) -> dict[str, Any]:
     try:
-        options = resolve("xllm_kernels", Options, request, lifecycle.all_options())
+        options = resolve("xllm_kernels", Options, request, all_options())
         python = interpreter.find(DryRunner(Console(quiet=True), Report("")), options)
     except KernsmithError as error:
         return {"python": error.message, "torch": None}
@@ -50,67 +50,77 @@ def _python(request: Request) -> dict[str, Any]:
 
 
 def _facts(flags: Namespace) -> dict[str, Any]:
-    given = Request({"root": flags.root, "dry_run": True}, Path.cwd())
+    request = Request({"root": flags.root, "dry_run": True}, Path.cwd())
     named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    cudas = [toolkits.probe(Path(named, "bin/nvcc")) if named else None, *toolkits.installed()]
+    found = [toolkits.probe(Path(named, "bin/nvcc")) if named else None, *toolkits.installed()]
+    by_home = {toolkit.home: toolkit for toolkit in found if toolkit}
+    by_version: dict[str, str] = {}
+    for compiler in host.installed():
+        by_version.setdefault(compiler.version, str(compiler))
     clang = corex.find(Path(os.environ.get("COREX_ROOT") or corex.ROOT))
+    hipcc = rocm.find()
+    caches = {name: shutil.which(name) for name in ("ccache", "sccache")}
     resources = machine.resources()
     return {
         "toolkits": [
-            {"version": each.release, "home": str(each.home), "newest_gcc": each.newest_gcc}
-            for each in {toolkit.home: toolkit for toolkit in cudas if toolkit}.values()
+            {"version": toolkit.release, "home": str(home), "newest_gcc": toolkit.newest_gcc}
+            for home, toolkit in by_home.items()
         ],
-        "host_compilers": list({c.version: str(c) for c in reversed([*host.installed()])}.values()),
-        "corex": str(clang) if clang else None,
-        "rocm": str(hipcc) if (hipcc := rocm.find()) else None,
+        "host_compilers": list(by_version.values()),
+        "corex": clang and str(clang),
+        "rocm": hipcc and str(hipcc),
         "gpus": [
             {"name": gpu.name, "arch": Arch(gpu.capability).dotted, "driver": gpu.driver}
             for gpu in machine.gpus()
         ],
-        **_python(given),
-        "caches": {name: path for name in ("ccache", "sccache") if (path := shutil.which(name))},
+        **_python(request),
+        "caches": {name: path for name, path in caches.items() if path},
         "cores": resources.cores,
         "memory_bytes": resources.memory,
-        "disk_bytes": machine.free_disk(given.root),
-        "jobs": resources.compilers(compiling.PLAIN_GIB),
-        "jobs_for_templates": resources.compilers(compiling.TEMPLATE_GIB),
-        "builds": {name: _verdict(recipe, given) for name, recipe in RECIPES.items()},
+        "disk_bytes": machine.free_disk(request.root),
+        "jobs": resources.compilers(jobs.PLAIN_GIB),
+        "jobs_for_templates": resources.compilers(jobs.TEMPLATE_GIB),
+        "builds": {name: _verdict(recipe, request) for name, recipe in RECIPES.items()},
     }
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
-    gib = {name: f"{facts[f'{name}_bytes'] / machine.GIB:.0f} GiB" for name in ("memory", "disk")}
+    memory = facts["memory_bytes"] / machine.GIB
+    disk = facts["disk_bytes"] / machine.GIB
+    cudas = [
+        "{version} at {home}, up to gcc {newest_gcc}".format(**cuda) for cuda in facts["toolkits"]
+    ]
+    gpus = ["{name} ({arch}), driver {driver}".format(**gpu) for gpu in facts["gpus"]]
     rows = {
-        "CUDA": [
-            "{version} at {home}, up to gcc {newest_gcc}".format(**t) for t in facts["toolkits"]
-        ],
+        "CUDA": cudas,
         "Host": facts["host_compilers"],
         "CoreX": [facts["corex"]],
         "ROCm": [facts["rocm"]],
-        "GPUs": [
-            *dict.fromkeys("{name} ({arch}), driver {driver}".format(**g) for g in facts["gpus"])
-        ],
+        "GPUs": list(dict.fromkeys(gpus)),
         "Python": [facts["python"]],
         "torch": [facts["torch"]],
         "Cache": [*facts["caches"].values()] or [f"none. {cache.HOW_TO_GET}"],
         "Jobs": [
             f"{facts['jobs']}, or {facts['jobs_for_templates']} for heavy templates: "
-            f"{facts['cores']} cores, {gib['memory']} of memory, {gib['disk']} of disk"
+            f"{facts['cores']} cores, {memory:.0f} GiB of memory, {disk:.0f} GiB of disk"
         ],
     }
-    lines = [
-        f"{'' if index else label:8}{value or 'none'}"
-        for label, values in rows.items()
-        for index, value in enumerate(values or [None])
-    ]
+    lines = []
+    for label, values in rows.items():
+        first, *others = values or [None]
+        lines.append(f"{label:8}{first or 'none'}")
+        lines += [f"{'':8}{value}" for value in others]
     lines.append("")
     for name, verdict in facts["builds"].items():
         after = "".join(f", after downloading {what}" for what in verdict["downloads"])
-        lines.append(f"{name:18}{f'can run{after}' if verdict['can_run'] else 'blocked'}")
-        lines += ["  {message}\n    fix: {fix}".format(**each) for each in verdict["problems"]]
+        lines.append(f"{name:18}can run{after}" if verdict["can_run"] else f"{name:18}blocked")
+        lines += [
+            "  {message}\n    fix: {fix}".format(**problem) for problem in verdict["problems"]
+        ]
     return lines
 
 
 def main(flags: Namespace) -> None:
+    """Print what was found, for people or as JSON."""
     facts = _facts(flags)
     print(json.dumps(facts, indent=2) if flags.json else "\n".join(_lines(facts)))

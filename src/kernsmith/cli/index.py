@@ -1,27 +1,43 @@
 """kernsmith index: put wheels in a static package index."""
 
+import os
 from argparse import Namespace
+from pathlib import Path
 
 from kernsmith.errors import SettingError
-from kernsmith.publish import index
+from kernsmith.publish import index, index_pages
 from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
 
+# Folders with one of these hold wheels that are unchecked, other people's, or indexed already.
+_NOT_PUBLISHED = {storage.MARKER, index.MARKER, "pyvenv.cfg"}
+
+
+def _wheels_in(place: Path) -> list[Path]:
+    if place.suffix == ".whl" and place.is_file():
+        return [place]
+    wheels = []
+    for folder, subfolders, files in os.walk(place):
+        if _NOT_PUBLISHED.intersection(files):
+            subfolders.clear()
+        else:
+            wheels += [Path(folder, name) for name in files if name.endswith(".whl")]
+    if not wheels:
+        raise SettingError(f"{place} holds no wheel", "Name a folder that a build has filled.")
+    return sorted(wheels)
+
 
 def main(flags: Namespace) -> None:
-    output, say, wheels = flags.output_dir.absolute(), Console().say, []
-    for folder in flags.folders:
-        found = (
-            [folder]
-            if folder.suffix == ".whl" and folder.is_file()
-            else sorted(folder.rglob("*.whl"))
-        )
-        if not (found := [each for each in found if not each.absolute().is_relative_to(output)]):
-            raise SettingError(f"{folder} holds no wheel", "Name a folder that a build has filled.")
-        wheels += found
+    """Add the wheels, and write the pages anew."""
+    say = Console().say
+    wheels = [wheel for place in flags.folders for wheel in _wheels_in(place)]
+    output = flags.output_dir.absolute()
     output.mkdir(parents=True, exist_ok=True)
     with storage.locked(output, lambda: say("Waiting for another `kernsmith index`...")):
-        for path in index.add(output, wheels):
-            say(f"added {path.relative_to(output)}")
-        for name, command in index.write_pages(output, flags.base_url or "URL").items():
-            say(f"{name}: {command}")
+        manifest = index.Manifest.open(output)
+        manifest.base_url = flags.base_url or manifest.base_url
+        for wheel in manifest.add(wheels):
+            say(f"added {wheel.path}")
+        manifest.save()
+        for name, commands in index_pages.write_pages(manifest).items():
+            say(f"{name}: {' && '.join(commands)}")

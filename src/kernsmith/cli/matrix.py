@@ -11,6 +11,7 @@ from kernsmith.settings import options
 
 
 def main(flags: Namespace) -> None:
+    """Print each possible cell, and say which are left out."""
     root = options.find_root(flags.root, Path.cwd())
     include = []
     for cell in matrix.cells(root):

@@ -8,7 +8,7 @@ from typing import Any
 
 from kernsmith import __version__, arch
 from kernsmith.errors import KernsmithError, from_os_error
-from kernsmith.lifecycle.execution import FAILED, INTERRUPTED, execute
+from kernsmith.lifecycle.execution import EXIT_FAILED, EXIT_INTERRUPTED, execute
 from kernsmith.recipes import RECIPES
 from kernsmith.runtime.console import Console
 from kernsmith.settings.options import Option, Options, Request, dashed, declared
@@ -33,12 +33,15 @@ EXAMPLES = {
 
 
 def describe(spec: Option) -> str:
+    """Return an option's help, with its variables."""
     variables = [f"{name}=false" if spec.env_negated else name for name in spec.env]
     return spec.help + (f" [{', '.join(variables)}]" if variables else "")
 
 
 def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None:
-    """Every default is None, so that a flag that wasn't typed lets the environment speak."""
+    """Add a build's flags. Every default is None, so that a flag that wasn't typed lets the
+    environment speak.
+    """
     for name, spec in declared(options).items():
         flag, text = f"--{dashed(name)}", describe(spec)
         if not spec.metavar:
@@ -46,14 +49,15 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None
             parser.add_argument(flag, action=action, default=None, help=text)
             continue
         action = "append" if spec.repeats else "store"
-        parser.add_argument(flag, action=action, metavar=spec.metavar, help=text)
+        names = filter(None, [spec.short, flag])
+        parser.add_argument(*names, action=action, metavar=spec.metavar, help=text)
         if spec.positional:
             unless_given = argparse.SUPPRESS
             parser.add_argument(name, nargs="?", default=unless_given, help=f"The same as {flag}")
 
 
 def attach_values(arguments: Sequence[str]) -> list[str]:
-    """argparse takes the value in `--cmake-args -DX=1` for a flag, unless it is attached."""
+    """Join `--cmake-args -DX=1` into one word, since argparse would take the value for a flag."""
     joined, words = [], iter(arguments)
     for word in words:
         takes_flags = word.startswith("--") and word.endswith("-args")
@@ -125,6 +129,7 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
     from importlib import import_module
 
     words = attach_values(sys.argv[1:] if arguments is None else arguments)
@@ -140,12 +145,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KernsmithError as error:
         if not recipe:  # A build has shown its own.
             Console().error(error)
-        return FAILED
+        return EXIT_FAILED
     except BrokenPipeError:
-        return FAILED
+        return EXIT_FAILED
     except OSError as error:
         Console().error(from_os_error(error))
-        return FAILED
+        return EXIT_FAILED
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return EXIT_INTERRUPTED
     return 0
