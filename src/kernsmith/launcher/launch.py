@@ -28,6 +28,9 @@ def main(*arguments: str) -> int:
     folder = Folder(folder_path)
     settings = folder.read_settings()
     os.environ[INSIDE] = "1"
+    # A compiler that is a script may call gcc by name, and must not get our wrapper for itself.
+    search = os.environ.get("PATH", os.defpath).split(":")
+    os.environ["PATH"] = ":".join(entry for entry in search if entry != f"{folder.path}/bin")
 
     command = CompilerCommand(argv)
     notes: list[str] = []
