@@ -32,7 +32,8 @@ class BuildEnvironment:
     @property
     def identity(self) -> str:
         """The identity of all the compilers and the torch, as WHAT:WHERE."""
-        return storage.digest(self.torch and self.torch.identity) + self.toolchain.identity
+        torch = storage.digest(self.torch and (self.torch.identity, self.options.headers))
+        return torch + self.toolchain.identity
 
     @property
     def sites(self) -> list[Path]:

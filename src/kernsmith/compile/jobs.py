@@ -9,7 +9,7 @@ from kernsmith.settings.options import detected
 
 # The peak memory of one compiler process, in GiB, until a file's own has been measured.
 PLAIN_GIB = 1.0
-TORCH_GIB = 2.0
+TORCH_GIB = 2.0  # With lean headers, a torch project's file takes no more.
 TEMPLATE_GIB = 4.0
 
 

@@ -130,13 +130,15 @@ class Launcher:
             memory=0,
             peaks={},
             usual_peak=0,
+            lean_headers=environment.options.headers == "lean",
+            python_flags=environment.python.compile_flags if environment.python else [],
         )
 
     def configure(self, settings: Settings) -> None:
         """Get the launcher's folder ready for a run with these settings."""
-        for name in (self.folder.failed, self.folder.deferred, self.folder.search_paths):
+        for name in (self.folder.failed, self.folder.search_paths):
             storage.emptied(Path(name))
-        for name in (self.folder.steps, self.folder.slots):
+        for name in (self.folder.steps, self.folder.slots, self.folder.postponed):
             Path(name).mkdir(exist_ok=True)
         self.link_folders()
         self.folder.write_settings(settings)
@@ -148,6 +150,15 @@ class Launcher:
     def journal(self, start: int = 0) -> list[JournalEntry]:
         """Return each compile and link since the journal was cleared."""
         return self.folder.read_journal(start)
+
+    def failed_outputs(self, last: int = 0) -> list[str]:
+        """Return the output of each command that has failed, of all or of the `last` few."""
+        outputs = []
+        for entry in self.journal()[-last:]:
+            if entry.status and os.path.exists(f"{entry.stem}.log"):
+                with open(f"{entry.stem}.log", errors="replace") as log:
+                    outputs.append(log.read(api.SHOWN_BYTES))
+        return outputs
 
     def drop_superseded(self, journal: list[JournalEntry]) -> None:
         """Delete what is kept of earlier commands for the outputs that these have made."""

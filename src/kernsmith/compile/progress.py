@@ -58,16 +58,11 @@ class Progress(Watcher):
 
     def failed_output(self) -> str:
         """Return the output of the last compile or link, if that failed."""
-        entries = self._launcher.journal()[-self._jobs :]
-        logs = [Path(f"{entry.stem}.log") for entry in entries if entry.status]
-        if not logs or not logs[-1].exists():
-            return ""
-        with logs[-1].open(errors="replace") as log:
-            return log.read(1 << 20)
+        return ["", *self._launcher.failed_outputs(last=self._jobs)][-1]
 
     def _finished(self, entry: JournalEntry) -> str:
         self._done.append(entry)
-        if entry.how == "reused":
+        if entry.how in ("reused", "postponed"):
             return ""
         if not self._objects and entry.cwd not in self._counts_by_folder:
             self._counts_by_folder[entry.cwd] = ninja.count_objects(Path(entry.cwd, "build.ninja"))

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from kernsmith.launcher.api import SHOWN_BYTES, JournalEntry
+from kernsmith.launcher.api import FULL, LEAN, SHOWN_BYTES, JournalEntry
 from kernsmith.runtime.report import Step
 from kernsmith.runtime.runner import Runner
 
@@ -18,7 +18,9 @@ def tell_of_rewrites(runner: Runner, journal: list[JournalEntry]) -> None:
 def record_steps(runner: Runner, journal: list[JournalEntry]) -> None:
     """Add each command that ran to the report, and the rest of any huge output to the log."""
     for entry in journal:
-        if entry.how != "reused" and not entry.status:
+        if entry.how not in ("reused", "postponed") and not entry.status:
+            for kind in {LEAN, FULL}.intersection(entry.tags):
+                runner.report.headers[kind] = runner.report.headers.get(kind, 0) + 1
             name = f"{entry.verb} {entry.output}"
             runner.report.steps.append(Step(name, entry.argv, {}, "ok", entry.seconds, entry.peak))
         for path in entry.edited:

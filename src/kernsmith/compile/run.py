@@ -71,7 +71,6 @@ def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
                 is_cluster = cluster_cores is not None
                 reporting.record_cache(runner, cache.kind, journal, counts, is_cluster=is_cluster)
                 reporting.warn_of_bypass(runner, journal, counts["uncached"], job.objects)
-            reporting.tell_of_rewrites(runner, journal)
 
 
 def _attempt(

@@ -13,11 +13,14 @@ from kernsmith import fingerprint
 from kernsmith.fingerprint import Inputs, Memo, Remembered
 from kernsmith.launcher import search_paths, spawn, survey
 from kernsmith.launcher.command import HEADER, CompilerCommand
+from kernsmith.launcher.compiler import Compile
 from kernsmith.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
 from kernsmith.launcher.step import Step, compiler_variables
 
-_STAMP = rb"kernsmith-fingerprint (\w+)\n"
+_STAMP = rb"kernsmith-fingerprint (\w+)(.*)\n"  # The compile's tags follow.
+_NOT_CACHED = 76  # The exit status of a miss that isn't to be compiled yet.
 _EDITED = 75  # The exit status that keeps ccache from storing an object whose inputs changed.
+_LOOK_UP_ONLY = "KERNSMITH_LOOK_UP_ONLY"
 _KILLED = (137, 143)
 
 
@@ -50,34 +53,40 @@ def without_stamp(output: bytes) -> bytes:
     return re.sub(_STAMP, b"", output)
 
 
+def look_up(step: Step, settings: Settings, entry: JournalEntry) -> Findings | None:
+    """Take the object from ccache if it is there, but compile nothing."""
+    if settings.cache_kind != "ccache" or os.environ.get("CCACHE_RECACHE"):
+        return None
+    started_ns = spawn.now()
+    _through_ccache(step, settings, entry, "", {_LOOK_UP_ONLY: "1"}, started_ns)
+    return None if entry.status else _findings(step, entry, started_ns)
+
+
 def compile_source(
     step: Step, settings: Settings, entry: JournalEntry, stop_file: str, *, recache: bool
 ) -> Findings | None:
     """Compile, and return what the compile read. Return None if it fails."""
     started_ns = spawn.now()
-    argv = _listing_headers(step)
-    cache = settings.cache_program if step.command.mode != HEADER else ""
-    spawn.remove(f"{step.stem}.findings", f"{step.stem}.stats")
-    if cache:
-        env = _cache_env(step, settings, started_ns, recache=recache)
-        status, entry.peak = spawn.spawn([cache, *argv], env, step.log, stop_file)
-        entry.how, entry.uncached = _read_statistics(f"{step.stem}.stats")
+    cache = settings.cache_kind if step.command.mode != HEADER else "none"
+    env = {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"} if recache else {}
+    spawn.remove(f"{step.stem}.findings")
+    if cache == "ccache":
+        _through_ccache(step, settings, entry, stop_file, env, started_ns)
     else:
-        status, entry.peak = spawn.spawn(argv, {}, step.log, stop_file)
-
-    entry.status = 0 if status == _EDITED else status
-    if entry.status:
-        if cache and status not in _KILLED:
-            _blame_the_cache(step, argv, cache, stop_file)
-        return None
-    from_miss = Remembered.read(f"{step.stem}.findings")
-    if from_miss:
-        return Findings(from_miss.inputs, **from_miss.result)
-    findings = Findings.of(step, started_ns)
-    if entry.how == "hit":
-        stamps = re.findall(_STAMP, spawn.excerpt(step.log))
-        findings.is_stale_hit = stamps != [findings.stamp.encode()]
-    return findings
+        compile = Compile(step, settings, step.log, stop_file)
+        if cache == "sccache":
+            compile.prefix = [settings.cache_program]
+            # Without its direct mode, sccache hashes what the preprocessor really reads.
+            compile.env = env | {"SCCACHE_DIRECT": "false"}
+            compile.env["SCCACHE_C_CUSTOM_CACHE_BUSTER"] = _compiler_key(step, settings)
+        entry.status = compile.run(_listing_headers(step))
+        entry.peak = compile.peak
+        entry.tags = compile.tags
+    if not entry.status:
+        return _findings(step, entry, started_ns)
+    if cache != "none" and entry.status not in _KILLED:
+        _blame_the_cache(step, _listing_headers(step), settings.cache_program, stop_file)
+    return None
 
 
 def _listing_headers(step: Step) -> list[str]:
@@ -87,34 +96,6 @@ def _listing_headers(step: Step) -> list[str]:
     if not step.command.has("-MF"):
         argv += ["-MF", step.depfile]
     return argv
-
-
-def _cache_env(step: Step, settings: Settings, started_ns: int, *, recache: bool) -> dict[str, str]:
-    env = dict(settings.cache_env)
-    if recache:
-        env |= {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"}
-    searched = search_paths.portable(step.search_path, env["CCACHE_BASEDIR"])
-    compiler = fingerprint.digest(step.identity.partition(":")[0], compiler_variables(), searched)
-    if settings.cache_kind == "sccache":
-        # Without its direct mode, sccache hashes what the preprocessor really reads.
-        return env | {"SCCACHE_C_CUSTOM_CACHE_BUSTER": compiler, "SCCACHE_DIRECT": "false"}
-
-    handover = {
-        "folder": step.folder.path,
-        "identity": step.identity,
-        "argv": step.command.argv,
-        "search_path": step.search_path,
-        "started_ns": started_ns,
-    }
-    fingerprint.save(f"{step.stem}.started", handover)
-    return env | {
-        "CCACHE_COMPILERCHECK": f"string:{compiler}",
-        "CCACHE_STATSLOG": f"{step.stem}.stats",
-        "CCACHE_PREFIX": f"kernsmith-on-miss {os.environ.get('CCACHE_PREFIX', '')}",
-        "PATH": f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(__file__)}/bin",
-        "KERNSMITH_PYTHON": sys.executable,
-        INSIDE: f"{step.stem}.started",
-    }
 
 
 def _read_statistics(path: str) -> tuple[str, str]:
@@ -139,21 +120,85 @@ def _blame_the_cache(step: Step, argv: list[str], cache: str, stop_file: str) ->
         print(f"error: {problem}; alone, it compiles", file=sys.stderr)
 
 
+def _findings(step: Step, entry: JournalEntry, started_ns: int) -> Findings:
+    from_miss = Remembered.read(f"{step.stem}.findings")
+    findings = (
+        Findings(from_miss.inputs, **from_miss.result)
+        if from_miss
+        else Findings.of(step, started_ns)
+    )
+    stamp = re.search(_STAMP, spawn.excerpt(step.log))
+    if stamp:
+        entry.tags = stamp[2].decode().split()
+    if entry.how == "hit":
+        findings.is_stale_hit = not stamp or stamp[1].decode() != findings.stamp
+    return findings
+
+
+def _compiler_key(step: Step, settings: Settings) -> str:
+    """Return all that shapes an object and is on no command line. Another checkout has the same."""
+    searched = search_paths.portable(step.search_path, settings.cache_env["CCACHE_BASEDIR"])
+    what = step.identity.partition(":")[0]
+    return fingerprint.digest(what, compiler_variables(), searched, settings.fixes_sources)
+
+
+def _through_ccache(
+    step: Step,
+    settings: Settings,
+    entry: JournalEntry,
+    stop_file: str,
+    env: dict[str, str],
+    started_ns: int,
+) -> None:
+    """Run ccache, which calls `on_miss` for the real compile."""
+    handover = {
+        "folder": step.folder.path,
+        "identity": step.identity,
+        "argv": step.command.argv,
+        "search_path": step.search_path,
+        "started_ns": started_ns,
+    }
+    fingerprint.save(f"{step.stem}.started", handover)
+    spawn.remove(f"{step.stem}.findings", f"{step.stem}.stats")
+    env = {
+        **settings.cache_env,
+        **env,
+        "CCACHE_COMPILERCHECK": f"string:{_compiler_key(step, settings)}",
+        "CCACHE_STATSLOG": f"{step.stem}.stats",
+        "CCACHE_PREFIX": f"kernsmith-on-miss {os.environ.get('CCACHE_PREFIX', '')}".strip(),
+        "PATH": f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(__file__)}/bin",
+        "KERNSMITH_PYTHON": sys.executable,
+        INSIDE: f"{step.stem}.started",
+    }
+    argv = [settings.cache_program, *_listing_headers(step)]
+    status, entry.peak = spawn.spawn(argv, env, step.log, stop_file)
+    entry.status = 0 if status == _EDITED else status
+    entry.how, entry.uncached = _read_statistics(f"{step.stem}.stats")
+
+
 def on_miss(argv: list[str]) -> int:
     """Run the real compile, inside ccache.
 
     ccache stores nothing if this fails, and plays back what this prints with each later hit.
     """
+    if os.environ.get(_LOOK_UP_ONLY):
+        return _NOT_CACHED
     handover = fingerprint.load(os.environ[INSIDE])
-    command = CompilerCommand(handover["argv"])
-    step = Step(Folder(handover["folder"]), handover["identity"], command, os.getcwd())
+    folder = Folder(handover["folder"])
+    step = Step(folder, handover["identity"], CompilerCommand(handover["argv"]), os.getcwd())
     step.search_path = handover["search_path"]
-    status, _ = spawn.spawn(argv, {})
+    compile = Compile(step, folder.read_settings(), f"{step.stem}.attempt")
+    start = next((at for at, word in enumerate(argv) if word == step.command.program), 0)
+    compile.prefix = argv[:start]  # The user's own CCACHE_PREFIX, such as distcc.
+    status = compile.run(argv[start:])
+    with open(compile.log, "rb") as output:
+        while block := output.read(spawn.SHOWN_BYTES):
+            sys.stderr.buffer.write(block)
+    spawn.remove(compile.log)
     if status:
         return status
     findings = Findings.of(step, handover["started_ns"])
-    Memo(f"{step.stem}.findings").remember(
-        findings.inputs, stamp=findings.stamp, edited=findings.edited
-    )
-    print(f"kernsmith-fingerprint {findings.stamp}", file=sys.stderr)
+    memo = Memo(f"{step.stem}.findings")
+    memo.remember(findings.inputs, stamp=findings.stamp, edited=findings.edited)
+    print("kernsmith-fingerprint", findings.stamp, *compile.tags, file=sys.stderr)
     return _EDITED if findings.edited else 0

@@ -183,6 +183,13 @@ class CompilerCommand:
             return OTHER
         return OBJECT if len(self.sources) == 1 else BATCH
 
+    def include_folders(self) -> list[str]:
+        """Return the folders that its flags put on the include path, those in response files too."""
+        arguments = list(self.arguments)
+        for path in filter(os.path.isfile, self.response_files()):
+            arguments += _split(read_response_file(path), is_nvcc=self.is_nvcc)
+        return [argument.value for argument in arguments if argument.name in ("-I", "-isystem")]
+
     def response_files(self) -> list[str]:
         """Return the files that hold more of its arguments."""
         named = [path[1:] for path in self.inputs if path.startswith("@")]

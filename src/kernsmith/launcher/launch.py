@@ -6,9 +6,9 @@ import sys
 import time
 
 from kernsmith import fingerprint
-from kernsmith.launcher import caching, search_paths, slots, spawn
+from kernsmith.launcher import caching, rehearsal, search_paths, slots, spawn
 from kernsmith.launcher.caching import Findings
-from kernsmith.launcher.command import BATCH, HEADER, LINK, OTHER, CompilerCommand
+from kernsmith.launcher.command import BATCH, LINK, OBJECT, OTHER, CompilerCommand
 from kernsmith.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
 from kernsmith.launcher.rewrite import rewrite
 from kernsmith.launcher.step import Step, StepResult
@@ -25,6 +25,8 @@ def main(*arguments: str) -> int:
     if arguments[0] == "--on-miss":
         return caching.on_miss(list(arguments[1:]))
     folder_path, identity, target, *argv = arguments
+    if argv[0] == "--postponed":
+        argv = rehearsal.resume(argv[1])
     folder = Folder(folder_path)
     settings = folder.read_settings()
     os.environ[INSIDE] = "1"
@@ -51,18 +53,6 @@ def main(*arguments: str) -> int:
         notes=notes,
     )
     stop_file = f"{folder.failed}/{target}" if target else ""
-    # torch compiles one file at a time when it has no ninja, and only the link needs the objects.
-    if command.compiles and not command.depfile and "-DTORCH_API_INCLUDE_EXTENSION_H" in argv:
-        stop_file = f"{folder.failed}/deferred"
-        slots.take_ticket(f"{folder.deferred}/{os.getpid()}")
-        if os.fork():
-            return 0
-    elif command.mode == LINK and not target:
-        while slots.held(folder.deferred):
-            time.sleep(0.05)
-        if os.path.exists(f"{folder.failed}/deferred"):
-            return 1
-
     _execute(step, settings, entry, stop_file)
     if entry.status and stop_file:
         spawn.write(stop_file, b"")
@@ -79,18 +69,36 @@ def _execute(step: Step, settings: Settings, entry: JournalEntry, stop_file: str
         return
     if command.compiles:
         step.search_path = search_paths.of(command, step.folder.search_paths)
-    if _restore(step):
-        entry.how = "reused"
+    if _restore(step, entry):
         return
     step.memo.forget()
     spawn.remove(step.output, step.log)
-    if command.compiles and command.mode != HEADER:
+    if rehearsal.links_placeholders(step, settings):
+        entry.how = "postponed"
+        entry.status = rehearsal.link(step)
+        sys.stderr.buffer.write(spawn.excerpt(step.log))
+        return
+    if command.mode == OBJECT:
         need = settings.peaks.get(step.name, settings.usual_peak)
         slots.admit(step.folder.slots, settings.jobs, settings.memory, need, command.sources[0])
-    _run(step, settings, entry, stop_file)
+    if rehearsal.may_postpone(step, settings):
+        _take_from_cache_or_postpone(step, settings, entry)
+    else:
+        _run(step, settings, entry, stop_file)
 
 
-def _restore(step: Step) -> bool:
+def _take_from_cache_or_postpone(step: Step, settings: Settings, entry: JournalEntry) -> None:
+    findings = None if settings.checks_only else caching.look_up(step, settings, entry)
+    if findings and not findings.is_stale_hit and not findings.edited:
+        entry.status = _finish(step, findings, entry)
+    else:
+        entry.how = "postponed"
+        entry.uncached = ""
+        entry.status = rehearsal.postpone(step, settings)
+    sys.stderr.buffer.write(caching.without_stamp(spawn.excerpt(step.log)))
+
+
+def _restore(step: Step, entry: JournalEntry) -> bool:
     """Put back the object of the last run, if running the step again would give the same."""
     remembered = step.memo.recall() if step.keeps_object else None
     if not remembered or not os.path.exists(step.kept_object):
@@ -100,7 +108,9 @@ def _restore(step: Step) -> bool:
         return False
     spawn.write(step.depfile, result.depfile)
     spawn.write(step.output, spawn.read(step.kept_object))
-    step.remember(remembered.inputs, result.depfile)
+    step.remember(remembered.inputs, result.depfile, result.tags)
+    entry.how = "reused"
+    entry.tags = result.tags
     return True
 
 
@@ -121,7 +131,7 @@ def _run(step: Step, settings: Settings, entry: JournalEntry, stop_file: str) ->
     sys.stderr.buffer.write(caching.without_stamp(output))
     if findings:
         entry.edited = findings.edited
-        entry.status = _finish(step, findings)
+        entry.status = _finish(step, findings, entry)
 
 
 def _is_stopped(stop_file: str) -> bool:
@@ -151,7 +161,7 @@ def _link(step: Step) -> tuple[int, int]:
     return status, peak
 
 
-def _finish(step: Step, findings: Findings) -> int:
+def _finish(step: Step, findings: Findings, entry: JournalEntry) -> int:
     """Give the output its name, remember how it was made, and return the exit status."""
     command = step.command
     written = fingerprint.signature(command.output)
@@ -164,5 +174,7 @@ def _finish(step: Step, findings: Findings) -> int:
         return 0
     if step.keeps_object:
         spawn.write(step.kept_object, spawn.read(step.output))
-    step.remember(findings.inputs, spawn.read(step.depfile) if command.compiles else b"")
+    step.remember(
+        findings.inputs, spawn.read(step.depfile) if command.compiles else b"", entry.tags
+    )
     return 0

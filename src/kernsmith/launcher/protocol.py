@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kernsmith import fingerprint
 from kernsmith.launcher import spawn
 
-__all__ = ["INSIDE", "Folder", "JournalEntry", "Settings", "WantedArch", "record"]
+__all__ = ["FULL", "INSIDE", "LEAN", "Folder", "JournalEntry", "Settings", "WantedArch", "record"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +20,9 @@ else:
 
 
 INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one in its turn.
+# The tags of a compile that includes torch's umbrella headers.
+LEAN = "lean"
+FULL = "full"
 
 
 @record
@@ -48,6 +51,16 @@ class Settings:
     memory: int  # For all compiles together, in bytes.
     peaks: dict[str, int]  # The memory that each object took last time.
     usual_peak: int
+    lean_headers: bool = False
+    python_flags: Sequence[str] = ()  # The CFLAGS that this Python gives each extension.
+    fixes_sources: bool = False
+    flags_first: Sequence[str] = ()  # Put before the project's own, in each compile of C++ or CUDA.
+    flags_last: Sequence[str] = ()
+    # For a rehearsal: an empty object, and the folders whose sources get it.
+    placeholder: str = ""
+    project_folders: Sequence[str] = ()
+    unrehearsed: int = 0  # How many compiles run for real all the same.
+    checks_only: bool = False
 
 
 @record
@@ -61,11 +74,12 @@ class JournalEntry:
     output: str
     stem: str  # The start of the names of its memo and its log.
     notes: list[str]  # How the command was rewritten.
-    how: str = "ran"  # Or reused, hit, miss, or stopped after another file's error.
+    how: str = "ran"  # Or reused, hit, miss, postponed, or stopped after another file's error.
     status: int = 0
     seconds: float = 0.0
     peak: int = 0
     edited: Sequence[str] = ()  # Inputs that changed while it ran.
+    tags: Sequence[str] = ()  # Which headers it took, and which fixes.
     uncached: str = ""  # Why the cache refused it.
 
 
@@ -78,7 +92,7 @@ class Folder:
         self.steps = f"{path}/steps"  # Each step's memo, log and kept object.
         self.slots = f"{path}/slots"  # A ticket for each running compile.
         self.failed = f"{path}/failed"  # A file for each target that has had an error.
-        self.deferred = f"{path}/deferred"
+        self.postponed = f"{path}/postponed"  # The commands that a rehearsal has put off.
         self.search_paths = f"{path}/search-paths"  # The compilers' answers, for this run only.
 
     def write_settings(self, settings: Settings) -> None:

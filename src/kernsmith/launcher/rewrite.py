@@ -13,7 +13,9 @@ _RESPELLED = {"-MMD": "-MD", "-MD": "-MD", "-MF": "-MF", "-o": "-o"}
 
 def rewrite(command: CompilerCommand, settings: Settings) -> tuple[CompilerCommand, list[str]]:
     """Return the new command, and a note on each change that shapes the result."""
-    argv = _respelled(command)
+    argv = _with_plain_python_flags(_respelled(command), settings.python_flags)
+    if command.sources and not command.is_c:
+        argv = [argv[0], *settings.flags_first, *argv[1:], *settings.flags_last]
     notes: list[str] = []
     # CMake's install looks for the RUNPATH that it asked for, so such a link keeps its paths.
     if command.mode != LINK or not any("-rpath" in word for word in argv):
@@ -40,6 +42,22 @@ def _respelled(command: CompilerCommand) -> list[str]:
         else:
             argv += argument.words
     return argv
+
+
+def _with_plain_python_flags(argv: list[str], flags: Sequence[str]) -> list[str]:
+    """Take -g out of the flags that Python adds, and what else differs between Pythons for nothing.
+
+    They come in one run of words, so a -g that the project or the user asks for stays.
+    """
+    starts = range(len(argv) - len(flags) + 1) if flags else ()
+    start = next((at for at in starts if argv[at : at + len(flags)] == list(flags)), None)
+    if start is None:
+        return argv
+    kept = [flag for flag in flags if not re.fullmatch(r"-g\d?|-W(?![lpa],).*", flag)]
+    # Python 3.12 has replaced the one by the other, which implies it.
+    kept = ["-fno-strict-overflow" if flag == "-fwrapv" else flag for flag in kept]
+    kept = sorted(dict.fromkeys(kept), key=lambda flag: flag == "-fno-strict-overflow")
+    return argv[:start] + kept + _with_plain_python_flags(argv[start + len(flags) :], flags)
 
 
 def _aliased(argv: list[str], aliases: dict[str, str]) -> list[str]:

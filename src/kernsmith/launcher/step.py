@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from kernsmith import fingerprint
 from kernsmith.fingerprint import Disk, Inputs, Memo
@@ -36,6 +37,7 @@ class StepResult:
     size_and_mtime: fingerprint.Signature  # Of the output, as the step left it.
     depfile: bytes
     search_path: list[str]  # The folders that the compiler searched by itself.
+    tags: list[str]
 
 
 class Step:
@@ -73,12 +75,13 @@ class Step:
             return False
         return StepResult(**remembered.result).size_and_mtime == disk.signature(self.output)[:2]
 
-    def remember(self, inputs: Inputs, depfile: bytes) -> None:
+    def remember(self, inputs: Inputs, depfile: bytes, tags: Sequence[str]) -> None:
         """Record that the output, as it is now, was made from these inputs."""
         result = StepResult(
             output=self.output,
             size_and_mtime=fingerprint.signature(self.output)[:2],
             depfile=depfile,
             search_path=self.search_path,
+            tags=list(tags),
         )
         self.memo.remember(inputs, **vars(result))

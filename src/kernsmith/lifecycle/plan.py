@@ -120,8 +120,17 @@ class Plan:
         toolchain.check_available(self.runner, Uv.of(options))
         return replace(self, options=options, toolchain=toolchain)
 
-    def prepare(self, needs: Sequence[str] = (), optional: Sequence[str] = ()) -> BuildEnvironment:
-        """Download what was chosen, these requirements, and the `optional` that can be had."""
+    def prepare(
+        self,
+        needs: Sequence[str] = (),
+        optional: Sequence[str] = (),
+        *,
+        lends_packages: bool = False,
+    ) -> BuildEnvironment:
+        """Download what was chosen, these requirements, and the `optional` that can be had.
+
+        With `lends_packages`, the build can also import whatever the target Python has.
+        """
         runner = self.runner
         uv = Uv.of(self.options)
         toolchain = self.toolchain.provide(runner, uv)
@@ -129,6 +138,9 @@ class Plan:
         _announce(runner, toolchain)
 
         contents = self._contents(needs, optional)
+        if lends_packages:
+            sites = [*contents.borrowed_sites, *self.target_python.sites]
+            contents = replace(contents, borrowed_sites=list(dict.fromkeys(sites)))
         venv = Venv.choose(self.workspace.folder, uv, self.python, self.workspace.session)
         if not venv.is_ours and not venv.is_base and contents.leaves_torch:
             # What the session holds would hide what is borrowed.

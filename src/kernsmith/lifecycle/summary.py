@@ -13,6 +13,11 @@ def summarise(console: Console, report: Report, seconds: float) -> None:
     if lines:
         console.say("\n".join(lines))
         console.step_summary(f"{report.command}: {report.status}", "\n".join(lines))
+    if report.status == "checked":
+        count = len(report.results.get("checked", ()))
+        console.success(
+            f"{report.command}: no fault found in {seconds:.1f} s; {count} file(s) to compile."
+        )
     if report.status == "ok":
         console.success(f"{report.command}: done and checked in {seconds:.1f} s.")
 
@@ -36,11 +41,18 @@ def _artifact_lines(report: Report) -> list[str]:
         for artifact in report.artifacts
     ]
     unchecked = dict.fromkeys(what for artifact in report.artifacts for what in artifact.unchecked)
+    if report.workarounds:
+        lines.append(f"workarounds: {', '.join(report.workarounds)}")
     return lines + [f"not checked: {what}" for what in unchecked]
 
 
 def _cost_lines(report: Report) -> list[str]:
     lines = []
+    if report.headers:
+        lean = report.headers.get("lean", 0)
+        lines.append(
+            f"lean headers: {lean} of {sum(report.headers.values())} files that include torch's"
+        )
     if cache := report.cache:
         remote = f", {cache['remote']} compiled remotely" if "remote" in cache else ""
         lines.append(f"{cache['kind']}: {cache['hits']} hits, {cache['misses']} misses{remote}")

@@ -53,6 +53,7 @@ def describe_python() -> dict[str, Any]:
         "version": sys.version_info[:2],
         "full_version": ".".join(map(str, sys.version_info[:3])),
         "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
+        "compile_flags": (sysconfig.get_config_var("CFLAGS") or "").split(),
         "include": sysconfig.get_path("include"),
         "packages": packages,
         "sites": [path for path in sys.path if path in sites or path.endswith("-packages")],

@@ -75,6 +75,7 @@ class Python:
     version: Version
     full_version: str
     suffixes: list[str]  # Those under which it imports an extension module.
+    compile_flags: list[str]  # Those that setuptools gives each extension.
     include: Path
     packages: Path
     sites: list[str]
@@ -164,3 +165,9 @@ def abi_defines(runner: Runner, python: Python, torch: Torch, work: Path) -> lis
     defines = list(ask(python.executable, "--abi")["defines"])
     runner.do(memo.remember, Inputs([torch.folder / "version.py"]), defines=defines)
     return defines
+
+
+def can_import(python: Python, module: str) -> bool:
+    """Tell whether a Python has a top-level module, without running that module."""
+    code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+    return not process.ask(process.program(python.executable)["-I", "-c", code, module]).status

@@ -140,7 +140,7 @@ class Venv:
             own = [self.base.torch.folder.parent, *map(Path, self.base.sites)]
             clean_site.link_requirements(["torch"], self.base, own, links)
             clean_site.link(self.base.torch.folder, links / "torch")
-            sites.append(str(links))
+            sites.insert(0, str(links))
         lines = [f"import site; site.addsitedir({site!a})\n" for site in sites if not self.is_base]
         storage.write(self.packages / "kernsmith-borrowed.pth", "".join(lines))
 

@@ -29,6 +29,7 @@ class AnyWheelOptions(WheelOptions):
     local_version: bool = switch(
         "Add CUDA and torch to the version, as in +cu130torch2.16", default=True
     )
+    check: bool = switch("Fetch, configure and preprocess, but compile nothing", in_config=False)
 
     @property
     def base(self) -> Path:
@@ -55,4 +56,4 @@ def wheel(build: Build, options: AnyWheelOptions) -> None:
         source = naming.parse(
             options.source, options.base, Uv.of(options), version, job.own_files(build)
         )
-    job.run(build, options, plan, source, WheelSpec(is_foreign=True))
+    job.run(build, options, plan, source, WheelSpec(is_foreign=True, checks_only=options.check))

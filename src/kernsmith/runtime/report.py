@@ -46,6 +46,8 @@ class Report:
     steps: list[Step] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     cache: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, int] = field(default_factory=dict)
+    workarounds: dict[str, str] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
@@ -59,6 +61,12 @@ class Report:
             path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
         else:
             storage.write(path, text)
+
+    def mark_restarted(self) -> None:
+        """Note that the steps which have failed so far didn't end the build: it has started again."""
+        for step in self.steps:
+            if step.status == "failed":
+                step.status = "restarted"
 
 
 def check_replaceable(path: Path) -> None:

@@ -206,6 +206,14 @@ class Options:
         "auto",
         env=("KERNSMITH_CACHE",),
     )
+    headers: str = option(
+        "KIND",
+        "lean compiles only the parts of torch's umbrella headers that a file uses; full, all",
+        one_of("lean", "full"),
+        "lean",
+        env=("KERNSMITH_HEADERS",),
+    )
+    workarounds: bool = switch("Work around known kinds of breakage, and say so", default=True)
     compress: bool = switch("Compress GPU code harder; takes CUDA 12.8, and driver 550 to load")
     provided: tuple[str, ...] = option(
         "NAMES", "Symbols, libraries and modules that the host supplies", names, (), repeats=True

@@ -11,6 +11,7 @@ from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.environment import BuildEnvironment
 from kernsmith.errors import CheckError, KernsmithError
+from kernsmith.fingerprint import Memo
 from kernsmith.lifecycle.build import Build
 from kernsmith.lifecycle.plan import Needs, Plan
 from kernsmith.python import interpreter, requirements
@@ -21,6 +22,9 @@ from kernsmith.targets import checks, selection
 from kernsmith.targets.commands import TargetCommands, TorchUse, built_file, relative_to_root
 from kernsmith.targets.options import TargetOptions
 from kernsmith.targets.precompiling import Precompiler
+from kernsmith.tools.uv import Uv
+from kernsmith.workarounds import header_packages
+from kernsmith.workarounds.state import announce
 
 Failures = dict[str, KernsmithError]  # By the target's name.
 
@@ -40,8 +44,7 @@ def build_targets(
     if any(map(_needs_whole_toolkit, targets)):
         environment = environment.completed()
 
-    builder = _GraphBuilder(environment, options, targets, build.output_dir)
-    failures = builder.compile()
+    builder, failures = _compile(environment, options, targets, build.output_dir)
     publisher = build.publisher(environment)
     for commands in builder.commands:
         name = commands.target.name
@@ -56,6 +59,35 @@ def build_targets(
         raise _summary(targets, failures, build.output_dir)
     _warn_of_orphans(build, known)
     build.runner.do(builder.precompiler.start_in_background)
+
+
+def _compile(
+    environment: BuildEnvironment, options: TargetOptions, targets: list[Target], output_dir: Path
+) -> tuple["_GraphBuilder", Failures]:
+    """Compile the targets, and again if they have missed a header that kernsmith can supply."""
+    runner = environment.runner
+    memo = Memo(environment.work / "headers.memo", options.workarounds)
+    remembered = memo.recall()
+    supplied: dict[str, list[str]] = remembered.result["supplied"] if remembered else {}
+    while True:
+        folders: dict[str, list[Path]] = {}
+        for target in targets:
+            for name in supplied.get(target.name, []):
+                announce(runner, "header-packages", header_packages.reason(name))
+                folder = header_packages.provide(runner, Uv.of(options), name)
+                folders.setdefault(target.name, []).append(folder)
+        builder = _GraphBuilder(environment, options, targets, output_dir, folders)
+        failures = builder.compile()
+        missed = builder.missed_header_packages() if failures and options.workarounds else set()
+        new = sorted(
+            (target, name) for target, name in missed if name not in supplied.get(target, [])
+        )
+        if not new:
+            return builder, failures
+        for target_name, name in new:
+            supplied.setdefault(target_name, []).append(name)
+        memo.remember(supplied=supplied)
+        runner.report.mark_restarted()
 
 
 def _plan(build: Build, options: TargetOptions, targets: list[Target], output_dir: Path) -> Plan:
@@ -96,6 +128,7 @@ class _GraphBuilder:
         options: TargetOptions,
         targets: list[Target],
         output_dir: Path,
+        supplied_headers: dict[str, list[Path]],
     ) -> None:
         self.environment = environment
         self.graph = Graph(Launcher(environment), options.root)
@@ -115,6 +148,7 @@ class _GraphBuilder:
                 root=options.root,
                 work=environment.work,
                 output_dir=output_dir,
+                supplied_headers=supplied_headers.get(target.name, ()),
             )
             self.commands.append(commands)
 
@@ -143,6 +177,16 @@ class _GraphBuilder:
             else:
                 self._add(commands)
         return failures | self._run()
+
+    def missed_header_packages(self) -> set[tuple[str, str]]:
+        """Return each target whose compile has missed a well-known header, with its package."""
+        missed = set()
+        for node in self.graph.nodes.values():
+            log = Path(node.step.log)
+            if log.exists() and not Path(node.step.output).exists():
+                names = header_packages.missing_in(log.read_text(errors="replace"))
+                missed |= {(node.target, name) for name in names}
+        return missed
 
     def _identity(self, commands: TargetCommands) -> str:
         """Return the identity of only those tools that a target uses."""

@@ -53,6 +53,7 @@ class TargetCommands:
     root: Path
     work: Path
     output_dir: Path
+    supplied_headers: Sequence[Path] = ()  # From the workaround for well-known headers.
 
     def spell(self, path: Path) -> str:
         """Write a path as its commands have it."""
@@ -94,6 +95,8 @@ class TargetCommands:
                 self.spell, is_device=is_device, for_torch=for_torch
             )
             command = command[flags]
+        for folder in self.supplied_headers:
+            command = command["-isystem", folder]
 
         define = self.toolchain.device_define if is_device else "-D{}".format
         users = [*map(define, self.target.defines), *self._users_flags(language)]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kernsmith.compile.graph import Graph, Node
 from kernsmith.fingerprint import Disk
+from kernsmith.launcher.api import LEAN
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.console import in_ci
 from kernsmith.runtime.process import Command
@@ -69,9 +70,11 @@ class Precompiler:
 
     def start_in_background(self) -> None:
         """Start making a header that the build went without, at the lowest priority."""
+        launcher = self.graph.launcher
         if not self.stale or self.wanted is not None or in_ci():
             return
-        launcher = self.graph.launcher
+        if any(entry.output in self.headers and LEAN in entry.tags for entry in launcher.journal()):
+            return  # Lean headers are quicker still.
         launcher.environment.runner.say(
             "Precompiling torch/extension.h in the background; --no-pch turns that off."
         )

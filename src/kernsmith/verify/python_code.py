@@ -7,6 +7,9 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 
+from kernsmith.binaries.binary import installed_name
+from kernsmith.binaries.wheelfile import Wheel
+
 # The ways in which Python code loads a library itself, or changes how the next one is loaded.
 _LOADS_BY_HAND = re.compile(
     rb"\b(ctypes|cffi|load_library|load_module|dlopen|setdlopenflags|pathfinder)\b"
@@ -37,6 +40,19 @@ class PythonCode:
     def loads_by_hand(self) -> bool:
         """Whether it has the means to load a library that the loader wouldn't find."""
         return bool(_LOADS_BY_HAND.search(self._text))
+
+    @classmethod
+    def of_wheel(cls, wheel: Wheel) -> "PythonCode":
+        """Read the code in a wheel."""
+        sources = {installed_name(name): text for name, text in wheel.python_sources().items()}
+        return cls([*map(installed_name, wheel.files)], sources.__getitem__)
+
+    def certain_imports(self) -> set[str]:
+        """Return the modules that importing its top-level names is sure to import."""
+        tops = self._tops & self._paths.keys()
+        return {
+            name for top in tops for name, is_certain in self.imports_of(top).items() if is_certain
+        }
 
     def mentions(self, name: str) -> bool:
         """Tell whether a name occurs anywhere in it."""

@@ -1,29 +1,35 @@
 """Build the wheel of one project. The caller checks it and publishes it."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from kernsmith.compile import jobs
+from kernsmith.binaries import wheelfile
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.environment import BuildEnvironment
+from kernsmith.fingerprint import Inputs, Memo
+from kernsmith.launcher.api import Settings
 from kernsmith.lifecycle.plan import Plan
 from kernsmith.python import requirements, torch_releases
 from kernsmith.python.metadata import Metadata
 from kernsmith.runtime import storage
 from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.process import Command
 from kernsmith.settings.projects import ProjectFacts
 from kernsmith.sources import patches
 from kernsmith.sources.base import Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.cuda import archs
 from kernsmith.tools import cmake, git
-from kernsmith.wheels import variables
+from kernsmith.verify import torch_usage
+from kernsmith.verify.python_code import PythonCode
+from kernsmith.wheels import adjusting, advice, backend_run, provenance, variables
 from kernsmith.wheels.backend import Backend
 from kernsmith.wheels.options import WheelOptions
 from kernsmith.wheels.project import Project
+from kernsmith.workarounds import after_failure
+from kernsmith.workarounds.state import Adjustments, announce
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,43 +39,19 @@ class WheelSpec:
     defines: Mapping[str, str] = field(default_factory=dict)  # For CMake.
     # It is anybody's project: our archs replace those that it hard-codes, and it is always copied.
     is_foreign: bool = False
+    checks_only: bool = False  # Everything but the compiles, and no wheel.
+    is_editable: bool = False  # By PEP 660, in the user's own folder.
 
 
 @dataclass(frozen=True)
 class BuiltWheel:
     """A wheel as its backend has left it, with how it was built."""
 
-    path: Path
+    path: Path | None  # None after a check.
     project: Project
     facts: ProjectFacts
     plan: Plan
     environment: BuildEnvironment
-
-
-def build_wheel(backend: Backend, *, sets_archs: bool = False) -> Path:
-    """Have a backend build its wheel, with every compile going through the launcher."""
-    environment = backend.environment
-    work = environment.work
-    root = environment.options.root
-    folder = backend.project.folder
-    # The backend starts afresh, so nothing stale survives. The launcher has kept the objects.
-    environment.runner.do(storage.emptied, work / "cmake")
-    is_in_root = work.is_relative_to(root) and not folder.is_relative_to(work)
-    settings = Launcher(environment).settings(root if is_in_root else work, sets_archs=sets_archs)
-
-    def run(command: Command) -> None:
-        job = Compilation(
-            name="Build the wheel",
-            command=lambda _: command,
-            settings=settings,
-            gib_each=jobs.TEMPLATE_GIB if environment.torch else jobs.PLAIN_GIB,
-            # Only the backend knows the count. A few files near the top are worth nvcc threads.
-            cuda_files=len([*folder.glob("*/*.cu"), *folder.glob("*/*/*/*.cu")]),
-            objects=work / "cmake" if backend.project.uses_scikit_build else folder / "build",
-        )
-        run_compilation(environment, job)
-
-    return backend.build(run)
 
 
 @dataclass
@@ -77,8 +59,9 @@ class Lessons:
     """What a project's backend has revealed, and its standard files didn't say."""
 
     wants_torch: bool = False
-    torch_requirements: list[str] = field(default_factory=list)
+
     metadata: bytes = b""
+    extra_requirements: list[str] | None = None
 
 
 class ProjectBuilder:
@@ -97,53 +80,160 @@ class ProjectBuilder:
         self.work = plan.workspace.folder
         self.table = options.project_table
         self.lessons = Lessons()
+        self.adjustments = Adjustments()
+        self._project: Project | None = None  # Of the current attempt, as are the next.
+        self._environment: BuildEnvironment | None = None
 
     def build(self) -> BuiltWheel:
         """Build the wheel."""
-        while True:
-            try:
-                if built := self._attempt():
-                    return built
-            except CommandError:
-                if self.lessons.wants_torch or not (self.work / "notes/wants-torch").exists():
-                    raise
-                self.runner.say("The project's build imports torch, so it starts again with one.")
-                self.runner.report.steps[-1].status = "restarted"
-                self.lessons.wants_torch = True
+        original = self.source.original(self.runner, self.work)
+        # What was learnt of a project holds until its build files or its tools change.
+        settled = (
+            self.plan.toolchain.identity,
+            self.plan.python,
+            self.options.torch,
+            self.options.workarounds,
+        )
+        learnt = Memo(
+            self.work / "learnt.memo",
+            original,
+            settled,
+            self.options.own_facts,
+            self.options.config,
+        )
+        if remembered := learnt.recall():
+            self.lessons.wants_torch = remembered.result["wants_torch"]
+            self.adjustments = Adjustments(**remembered.result["adjustments"])
+        for name, reason in self.adjustments.reasons.items():
+            announce(self.runner, name, reason)
 
-    def _attempt(self) -> BuiltWheel | None:
+        built = None
+        while not built:
+            try:
+                built = self._attempt(original)
+            except CommandError as error:
+                if not self._learn_from(error):
+                    raise
+                self.runner.report.mark_restarted()
+        build_files = Inputs(
+            original / name for name in ("setup.py", "pyproject.toml", "CMakeLists.txt")
+        )
+        result = {"wants_torch": self.lessons.wants_torch, "adjustments": asdict(self.adjustments)}
+        self.runner.do(learnt.remember, build_files, **result)
+        return built
+
+    def _learn_from(self, error: CommandError) -> bool:
+        """Tell whether another attempt may go further than the one that has ended with this error."""
+        if not self.lessons.wants_torch and (self.work / "notes/wants-torch").exists():
+            self.runner.say("The project's build imports torch, so it starts again with one.")
+            self.lessons.wants_torch = True
+            return True
+        if not self.lessons.wants_torch and re.search(
+            r'provided by "Torch"|FindTorch\.cmake', error.details
+        ):
+            self.lessons.wants_torch = True
+            return True
+        if not self._project or error.is_machines_fault:
+            return False
+        logs = [error.details, error.findings.tail]
+        if self._environment:
+            logs += Launcher(self._environment).failed_outputs()
+        failure = after_failure.Failure(
+            error=error.details,
+            all_errors="\n".join(logs),
+            python=self.plan.target_python,
+            cuda=(self._environment or self.plan).toolchain.cuda,
+            build_requires=self._project.build_requires,
+        )
+        if self.options.workarounds and after_failure.apply(self.runner, failure, self.adjustments):
+            return True
+        advice.improve(
+            error, self._project, self.plan, self.adjustments, self._torch_bounds(self._project)
+        )
+        return False
+
+    def _attempt(self, original: Path) -> BuiltWheel | None:
         """Build the wheel, or return None on learning something that changes how to."""
         self.runner.do(storage.emptied, self.work / "notes")
-        project = self._read(self.source.original(self.runner, self.work))
+        self._environment = None
+        project = self._read(original)
         project.check_has_sources()
         facts = self._facts(project)
-        project = self._read(self._fetch(project, facts))
+        reset_tree = partial(self._fetch, project, facts)
+        project = self._project = self._read(reset_tree())
         plan = self._plan_for(project, facts)
-        needs = [*project.build_requires, *facts.requires, *project.tool_requirements]
-        environment = plan.prepare(requirements.without_torch(needs)).completed()
-        backend = Backend(
-            environment,
-            project,
-            *variables.for_backend(environment, project, facts, self.spec.defines),
-        )
+        backend, settings = self._prepare(project, facts, plan)
+        environment = backend.environment
 
-        self.runner.do(Launcher(environment).configure, Launcher(environment).settings(self.work))
-        more = backend.extra_requirements()
-        environment.install(more)
-        self.lessons.torch_requirements = list(filter(requirements.is_torch, more))
-        if project.dependencies is None and not self.lessons.metadata:
-            metadata = backend.metadata()
-            self.lessons.metadata = metadata.text if metadata else b"\n"
-            project = project.described_by(Metadata(self.lessons.metadata))
+        project = self._project = self._ask(backend)
         if self._facts(project) != facts or self._plan_for(project, facts).torch != plan.torch:
             return None
-
         for warning in self.table.mistakes(project.name):
             self.runner.warn(warning)
         self._warn_of_torch_bounds(project, environment)
-        self.runner.do(storage.emptied, self.work / "dist")
-        path = build_wheel(backend, sets_archs=self.spec.is_foreign)
+
+        preview = partial(self._preview, environment, project, facts)
+        path = backend_run.rehearse_and_build(
+            backend, settings, preview, reset_tree, checks_only=self.spec.checks_only
+        )
+        self.runner.do(adjusting.report_silent_ones, environment, backend.notes)
         return BuiltWheel(path, project, facts, plan, environment)
+
+    def _prepare(
+        self, project: Project, facts: ProjectFacts, plan: Plan
+    ) -> tuple[Backend, Settings]:
+        """Set up the virtualenv, the toolkit and the launcher for the project's backend."""
+        state = self.adjustments
+        stated = [*project.build_requires, *facts.requires, *project.tool_requirements]
+        needs = adjusting.build_requirements(state, stated)
+        environment = plan.prepare(needs, lends_packages=state.lends_target_packages)
+        environment = self._environment = adjusting.with_libraries(state, environment)
+        usual, config_settings = variables.for_backend(
+            environment, project, facts, self.spec.defines
+        )
+        kind = "editable" if self.spec.is_editable else "wheel"
+        backend = Backend(
+            environment,
+            project,
+            adjusting.variables(state, environment, usual),
+            config_settings,
+            kind,
+        )
+        settings = backend_run.launcher_settings(backend, sets_archs=self.spec.is_foreign)
+        adjusting.configure_launcher(state, environment, settings)
+        self.runner.do(Launcher(environment).clear_journal)
+        self.runner.do(Launcher(environment).configure, settings)
+        return backend, settings
+
+    def _ask(self, backend: Backend) -> Project:
+        """Ask the backend for its other requirements, and for what the standard files don't say."""
+        lessons = self.lessons
+        project = backend.project
+        if lessons.extra_requirements is None:
+            lessons.extra_requirements = backend.extra_requirements()
+        backend.environment.install(lessons.extra_requirements)
+        if project.dependencies is None and not lessons.metadata:
+            metadata = backend.metadata()
+            lessons.metadata = metadata.text if metadata else b"\n"
+        return project.described_by(Metadata(lessons.metadata))
+
+    def _preview(
+        self,
+        environment: BuildEnvironment,
+        project: Project,
+        facts: ProjectFacts,
+        wheel: Path | None,
+    ) -> None:
+        """Find the faults that a rehearsal shows, before the first slow compile."""
+        adjusting.report_silent_ones(environment, self.work / "notes")
+        journal = Launcher(environment).journal()
+        if not wheel:
+            return
+        if provenance.should_have_gpu_code(project, facts) and not provenance.compiled_gpu_code(
+            journal
+        ):
+            raise provenance.no_gpu_code(f"the wheel of {project.name}", project, journal)
+        torch_usage.warn_of_removed_names(environment, PythonCode.of_wheel(wheelfile.read(wheel)))
 
     def _read(self, folder: Path) -> Project:
         if self.options.dry_run and not folder.exists():
@@ -165,6 +255,8 @@ class ProjectBuilder:
     def _fetch(self, project: Project, facts: ProjectFacts) -> Path:
         """Return the folder to build in: a patched copy, unless the backend writes nothing there."""
         folder = project.folder
+        if self.spec.is_editable:
+            return folder
         is_safe = isinstance(self.source, FolderSource) and project.uses_scikit_build
         is_safe = is_safe and not self.spec.is_foreign and not facts.patches
         if is_safe and cmake.can_take(folder) and not git.missing_submodules(folder):
@@ -175,7 +267,7 @@ class ProjectBuilder:
         return copy
 
     def _torch_bounds(self, project: Project) -> str:
-        stated = [*project.build_requires, *self.lessons.torch_requirements]
+        stated = [*project.build_requires, *(self.lessons.extra_requirements or ())]
         stated += project.dependencies or ()
         return requirements.torch_bounds(stated, self.plan.target_python.full_version)
 
@@ -187,7 +279,7 @@ class ProjectBuilder:
         if facts.min_arch:
             name = project.name or self.source.name
             archs.require_at_least(tools.archs, tools.arch_source, facts.min_arch, name)
-        needs = [*project.build_requires, *facts.requires, *self.lessons.torch_requirements]
+        needs = [*project.build_requires, *facts.requires, *(self.lessons.extra_requirements or ())]
         if self.lessons.wants_torch or any(map(requirements.is_torch, needs)):
             return plan.with_torch(bounds=self._torch_bounds(project))
         return replace(plan, torch=None)

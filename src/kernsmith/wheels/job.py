@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernsmith import arch
-from kernsmith.binaries import contents
+from kernsmith.binaries import contents, wheelfile
+from kernsmith.binaries.binary import Binary
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.lifecycle.build import Build
 from kernsmith.lifecycle.plan import Needs, Plan
@@ -24,10 +25,12 @@ from kernsmith.toolchain.cuda import archs, nvcc
 from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.tools.uv import Uv
 from kernsmith.verify.checks import Promise
+from kernsmith.verify.python_code import PythonCode
 from kernsmith.wheels import provenance
 from kernsmith.wheels.builder import BuiltWheel, ProjectBuilder, WheelSpec
 from kernsmith.wheels.options import WheelOptions
 from kernsmith.wheels.reuse import LastBuild
+from kernsmith.workarounds.in_the_wheel import WheelFixes
 
 
 def plan(
@@ -77,6 +80,10 @@ def own_files(build: Build) -> list[Path]:
 def run(build: Build, options: WheelOptions, plan: Plan, source: Source, spec: WheelSpec) -> None:
     """Bring a source's wheel in the output folder up to date, and install it if that is asked for."""
     runner = build.runner
+    if spec.checks_only:
+        ProjectBuilder(source, plan, options, spec).build()
+        runner.outcome = "checked" if runner.outcome == "ok" else runner.outcome
+        return
     last_build = runner.do(LastBuild, build, plan, source)
     if not (last_build and last_build.restore()):
         built = ProjectBuilder(source, plan, options, spec).build()
@@ -93,30 +100,55 @@ def publish(
     publisher: Publisher, options: WheelOptions, source: Source, built: BuiltWheel, spec: WheelSpec
 ) -> Path:
     """Check a wheel that has just been built, and return its copy in the output folder."""
+    assert built.path
     environment = built.environment
     libraries = contents.inspect(built.path)
+    wanted = _required_codes(options, source, built, spec, libraries)
+    if warning := provenance.native_code_warning(built.path, Launcher(environment).journal()):
+        publisher.warn(warning)
+
+    fixes = WheelFixes(environment)
+    if spec.is_foreign and options.workarounds:
+        wheel = wheelfile.read(built.path)
+        fixes.require_pkg_resources(PythonCode.of_wheel(wheel))
+        fixes.require_cuda_libraries(wheel, libraries)
+    has_local_version = options.local_version and built.facts.local_version is not False
+    amendments = Amendments(
+        local_version=metadata.local_version(environment) if has_local_version else "",
+        requires=fixes.requires,
+        record=record_of(source, built) if spec.is_foreign else None,
+        edit=fixes.set_runpaths if fixes.runpaths else None,
+    )
+    promise = Promise(wanted, needs_code=bool(wanted), provided=options.provided)
+    return publisher.publish_wheels([built.path], promise, amendments, manylinux=options.manylinux)
+
+
+def _required_codes(
+    options: WheelOptions,
+    source: Source,
+    built: BuiltWheel,
+    spec: WheelSpec,
+    libraries: list[Binary],
+) -> list[str]:
+    """Return the device code that the wheel must hold, once it is known to have been made here."""
+    assert built.path
+    environment = built.environment
     journal = Launcher(environment).journal()
     held = contents.codes(libraries)
     wanted = environment.toolchain.codes
-    if not any(library.codes or library.has_unread_device_code for library in libraries):
-        if spec.is_foreign or not held:
-            raise provenance.no_gpu_code(built.path.name, built.project, journal)
-    elif spec.is_foreign:
+    if not spec.is_foreign and held:
+        return wanted
+    if any(library.codes or library.has_unread_device_code for library in libraries):
         original = source.original(environment.runner, environment.work)
         provenance.require_compiled_here(
             built.path, libraries, journal, built.project, original, options.provided
         )
-        wanted = [_stand_in(code, held) for code in wanted]
-    if warning := provenance.native_code_warning(built.path, journal):
-        publisher.warn(warning)
-
-    has_local_version = options.local_version and built.facts.local_version is not False
-    amendments = Amendments(
-        local_version=metadata.local_version(environment) if has_local_version else "",
-        record=_record(source, built) if spec.is_foreign else None,
-    )
-    promise = Promise(wanted, needs_code=bool(wanted), provided=options.provided)
-    return publisher.publish_wheels([built.path], promise, amendments, manylinux=options.manylinux)
+        return [_stand_in(code, held) for code in wanted]
+    is_native = bool(libraries) and not provenance.should_have_gpu_code(built.project, built.facts)
+    if not (spec.is_foreign and is_native):
+        raise provenance.no_gpu_code(built.path.name, built.project, journal)
+    environment.runner.say(f"Note: {built.project.name} has no GPU code of its own to compile.")
+    return []
 
 
 def _stand_in(code: str, held: list[str]) -> str:
@@ -132,7 +164,8 @@ def _stand_in(code: str, held: list[str]) -> str:
     return next((other for other in serving if other in held), code)
 
 
-def _record(source: Source, built: BuiltWheel) -> BuildRecord:
+def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
+    """Return the record to put in a wheel."""
     environment = built.environment
     facts = built.facts
     return BuildRecord(
@@ -146,6 +179,7 @@ def _record(source: Source, built: BuiltWheel) -> BuildRecord:
         cmake_args=list(facts.cmake_args),
         config_settings=list(facts.config_settings),
         setup_args=list(facts.setup_args),
+        workarounds=dict(sorted(environment.runner.report.workarounds.items())),
     )
 
 

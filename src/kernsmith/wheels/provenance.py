@@ -9,6 +9,7 @@ from pathlib import Path
 from kernsmith.binaries.binary import Binary
 from kernsmith.errors import CheckError
 from kernsmith.launcher.api import CompilerCommand, JournalEntry
+from kernsmith.settings.projects import ProjectFacts
 from kernsmith.wheels.project import Project
 
 _SWITCH = re.compile("CUDA|GPU|FORCE|EXT|ACCELERATOR|BUILD_OPS")
@@ -23,11 +24,6 @@ def compiled_gpu_code(journal: Sequence[JournalEntry]) -> bool:
         CompilerCommand(entry.argv).is_cuda or (entry.sources and entry.argv[0].endswith("hipcc"))
         for entry in journal
     )
-
-
-def has_gpu_sources(folder: Path) -> bool:
-    """Tell whether a tree holds any CUDA or HIP source."""
-    return any(folder.rglob("*.cu")) or any(folder.rglob("*.hip"))
 
 
 def how_to_turn_on(project: Project) -> str:
@@ -109,3 +105,10 @@ def native_code_warning(wheel: Path, journal: Sequence[JournalEntry]) -> str:
             risk = f"{wheel.name} may crash on another processor"
             return f"{name} is compiled with -march=native, so {risk}"
     return ""
+
+
+def should_have_gpu_code(project: Project, facts: ProjectFacts) -> bool:
+    """Tell whether a wheel without GPU code is a fault: unless the table knows, by the sources."""
+    if facts.gpu_code is not None:
+        return facts.gpu_code
+    return any(project.folder.rglob("*.cu")) or any(project.folder.rglob("*.hip"))

@@ -70,6 +70,7 @@ class LastBuild:
         runner.report.artifacts += [Artifact(**fields) for fields in last["artifacts"]]
         runner.report.results |= last["results"]
         runner.report.toolchain |= last["toolchain"]
+        runner.report.workarounds |= last["workarounds"]
         if self._plan.cache.kind != "none":
             runner.report.cache = {"kind": self._plan.cache.kind, "hits": 0, "misses": 0}
         for warning in last["warnings"]:
@@ -98,6 +99,7 @@ class LastBuild:
             inputs,
             packages=_packages(map(str, sites)),
             results=report.results,
+            workarounds=report.workarounds,
             artifacts=[asdict(artifact) for artifact in report.artifacts],
             warnings=publisher.warnings,
             toolchain={name: str(value) for name, value in report.toolchain.items()},

@@ -57,6 +57,11 @@ def for_backend(
         settings.append(f"build-dir={environment.work / 'cmake'}")
         if build_type := cmake.defines(arguments).get("CMAKE_BUILD_TYPE"):
             settings.append(f"cmake.build-type={build_type}")  # It ignores CMAKE_ARGS for this.
+    # setup.py reads its own flags in every command. setuptools' belong after the command's name.
+    if facts.setup_args:
+        are_its_own = facts.setup_args[0].partition("=")[0] in project.script
+        key = "--global-option" if are_its_own else "--build-option"
+        settings.append(f"{key}={shlex.join(facts.setup_args)}")
     overridden = {setting.partition("=")[0] for setting in facts.config_settings}
     settings = [setting for setting in settings if setting.partition("=")[0] not in overridden]
     return variables, [*settings, *facts.config_settings]

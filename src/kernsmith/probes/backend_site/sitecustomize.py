@@ -6,10 +6,12 @@ check or the wheel. What it learns, it tells by leaving a file in the folder KER
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 
@@ -19,15 +21,79 @@ def note(name: str) -> None:
         pass
 
 
+class Properties:
+    """What torch.cuda.get_device_properties returns, as far as an arch tells."""
+
+    def __init__(self, number: int) -> None:
+        self.major, self.minor = divmod(number, 10)
+        self.name = f"NVIDIA sm_{number}"
+        self.total_memory = 16 << 30
+        self.multi_processor_count = 80
+
+
+def answer_for_gpus(cuda: Any, numbers: list[int]) -> None:
+    """Make torch.cuda tell the project of these GPUs. torch itself still gets the truth."""
+
+    def properties(device: Any = None) -> Properties:
+        index = device if isinstance(device, int) else getattr(device, "index", None)
+        return Properties(numbers[index if isinstance(index, int) else 0])
+
+    def capability(device: Any = None) -> tuple[int, int]:
+        return properties(device).major, properties(device).minor
+
+    answers: dict[str, Callable[..., Any]] = {
+        "is_available": lambda: True,
+        "device_count": lambda: len(numbers),
+        "current_device": lambda: 0,
+        "get_device_capability": capability,
+        "get_device_properties": properties,
+        "get_device_name": lambda device=None: properties(device).name,
+    }
+    for name, answer in answers.items():
+        if hasattr(cuda, name):
+            setattr(cuda, name, only_for_the_project(getattr(cuda, name), answer))
+
+
+def only_for_the_project(
+    real: Callable[..., Any], answer: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Return a function that gives `answer` to any caller outside torch."""
+
+    @functools.wraps(real)
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "torch":
+            return real(*args, **kwargs)
+        note("asked-about-gpu")
+        return answer(*args, **kwargs)
+
+    return choose
+
+
 class TorchWatcher:
     """An import hook that sees the build ask for torch, however deep in a helper that is."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        """End a build that asks for a torch before kernsmith has chosen one. It starts again."""
-        if name == "torch" and not os.environ.get("KERNSMITH_HAS_TORCH"):
+        """Find torch, and have its import end with the answers about the GPU.
+
+        A build that asks before kernsmith has chosen a torch is ended, to start again with one.
+        """
+        if name != "torch":
+            return None
+        if not os.environ.get("KERNSMITH_HAS_TORCH"):
             note("wants-torch")
             os._exit(1)
-        return None
+        numbers = [int(number) for number in os.environ.get("KERNSMITH_GPUS", "").split()]
+        spec: Any = importlib.machinery.PathFinder.find_spec(name)
+        if not spec or not spec.loader or not numbers:
+            return None
+        import_torch = spec.loader.exec_module
+
+        def import_and_answer(torch: Any) -> None:
+            import_torch(torch)
+            answer_for_gpus(getattr(torch, "cuda", None), numbers)
+
+        spec.loader.exec_module = import_and_answer
+        return spec
 
 
 def run_the_one_that_this_hides() -> None:

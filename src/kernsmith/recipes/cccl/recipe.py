@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernsmith import arch
@@ -76,7 +76,8 @@ def _usual_folder(options: CcclOptions) -> Path:
 def pytorch_cccl(build: Build, options: CcclOptions) -> None:
     """Check whether a CCCL change breaks PyTorch."""
     runner = build.runner
-    plan = _plan(build, options)
+    # The check is of every header that PyTorch includes, so none may be left out.
+    plan = replace(_plan(build, options), options=replace(options, headers="full"))
     cccl = options.cccl or options.root
     tag = options.cccl_tag
     candidate.check(cccl, tag, options.sources["cccl"] if options.cccl else "the root")

@@ -13,7 +13,7 @@ from kernsmith.recipes.flashinfer.tree import stage_jit_cache
 from kernsmith.runtime import process, storage
 from kernsmith.sources.base import Source
 from kernsmith.wheels.backend import Backend
-from kernsmith.wheels.builder import build_wheel
+from kernsmith.wheels.backend_run import build_wheel
 from kernsmith.wheels.project import Project
 
 _SHARED_FIELDS = ("Author", "License-Expression", "Project-URL", "Requires-Python")

@@ -1,0 +1,107 @@
+"""Run someone else's build first with its slow compiles put off, and then those all together.
+
+launcher/rehearsal.py has the launcher's side, and says why.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernsmith.compile.history import History
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.run import Compilation, run_compilation
+from kernsmith.environment import BuildEnvironment
+from kernsmith.fingerprint import Memo
+from kernsmith.launcher.api import JournalEntry, Settings
+from kernsmith.runtime import machine, process, storage
+from kernsmith.tools import ninja
+
+
+class Rehearsal:
+    """The rehearsal of one build."""
+
+    def __init__(self, environment: BuildEnvironment) -> None:
+        self.environment = environment
+        self.launcher = Launcher(environment)
+        tools = environment.toolchain
+        self._has_built = Memo(
+            self.launcher.path / "built.memo", environment.identity, tools.arch_names
+        )
+
+    def set_up(self, settings: Settings, project: Path, *, checks_only: bool) -> None:
+        """Change the launcher's settings so that it puts off the project's slow compiles."""
+        environment = self.environment
+        placeholder = self.launcher.path / "placeholder.o"
+        storage.emptied(Path(self.launcher.folder.postponed))
+        if not placeholder.exists():
+            compiler = process.program(environment.toolchain.cc.path)
+            process.ask(compiler["-c", "-fPIC", "-x", "c", os.devnull, "-o", placeholder])
+        settings.placeholder = str(placeholder)
+        settings.project_folders = [f"{path.resolve()}/" for path in (environment.work, project)]
+        settings.checks_only = checks_only
+        if self._has_built.recall():
+            settings.unrehearsed = environment.options.jobs or machine.resources().cores
+
+    def postponed(self) -> list[JournalEntry]:
+        """Return the compiles that the launcher has put off."""
+        entries = {
+            entry.stem: entry for entry in self.launcher.journal() if entry.verb == "compile"
+        }
+        return [
+            entry for entry in entries.values() if entry.how == "postponed" and not entry.status
+        ]
+
+    def found_a_fault(self) -> bool:
+        """Tell whether a failed rehearsal failed as the real build would, and not on a placeholder."""
+        journal = self.launcher.journal()
+        return not self.postponed() or any(
+            entry.status for entry in journal[-machine.resources().cores :]
+        )
+
+    def compile_postponed(self, settings: Settings, gib_each: float) -> None:
+        """Compile all that was put off, and remove whatever was made from placeholders."""
+        environment = self.environment
+        journal = self.launcher.journal()
+        # A source that the build has deleted again is left to the real run.
+        entries = [
+            entry for entry in self.postponed() if Path(entry.cwd, entry.sources[0]).exists()
+        ]
+        ninja_file = self.launcher.path / "postponed/build.ninja"
+        ninja.write(ninja_file, self._edges(entries))
+        command = environment.venv.program("ninja")["-f", ninja_file].with_cwd(ninja_file.parent)
+        job = Compilation(
+            name=f"Compile {len(entries)} file(s)",
+            command=lambda count: command["-j", count],
+            settings=settings,
+            gib_each=gib_each,
+            cuda_files=sum(entry.sources[0].endswith(".cu") for entry in entries),
+            outputs=[entry.output for entry in entries],
+        )
+        run_compilation(environment, job)
+        for entry in journal:
+            if entry.how == "postponed":
+                Path(entry.cwd, entry.output).unlink(missing_ok=True)
+
+    def _edges(self, entries: Sequence[JournalEntry]) -> list[ninja.Edge]:
+        """Return the longest compiles first. Two that write one object take turns."""
+        history = History(self.launcher.path)
+
+        def expected_cost(entry: JournalEntry) -> tuple[float, bool, int]:
+            source = Path(entry.cwd, entry.sources[0])
+            return history.seconds(entry.output), source.suffix == ".cu", source.stat().st_size
+
+        edges = []
+        last_writer: dict[Path, str] = {}
+        for entry in sorted(entries, key=expected_cost, reverse=True):
+            name = os.path.basename(entry.stem)
+            command = self.launcher.command(target="postponed")
+            command = command["--postponed", f"{self.launcher.folder.postponed}/{name}"]
+            output = Path(entry.cwd, entry.output)
+            after = [last_writer[output]] if output in last_writer else []
+            last_writer[output] = f"{name}.done"
+            edges.append(ninja.Edge(entry.sources[0], command, f"{name}.done", after))
+        return edges
+
+    def succeeded(self) -> None:
+        """Note that these tools have built the project, so that a small edit needs no rehearsal."""
+        self._has_built.remember()

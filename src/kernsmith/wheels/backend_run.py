@@ -1,0 +1,99 @@
+"""Have a backend build its wheel, with every compile going through the launcher."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+
+from kernsmith.compile import jobs, reporting
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.rehearsal import Rehearsal
+from kernsmith.compile.run import Compilation, run_compilation
+from kernsmith.launcher.api import Settings
+from kernsmith.runtime import storage
+from kernsmith.runtime.diagnose import CommandError
+from kernsmith.runtime.process import Command
+from kernsmith.wheels.backend import Backend
+
+# Given the wheel of a rehearsal, if that has made one, it raises an error for any fault in sight.
+Preview = Callable[[Path | None], None]
+
+
+def launcher_settings(backend: Backend, *, sets_archs: bool = False) -> Settings:
+    """Return the launcher's usual settings for a backend."""
+    environment = backend.environment
+    work = environment.work
+    root = environment.options.root
+    is_in_root = work.is_relative_to(root) and not backend.project.folder.is_relative_to(work)
+    return Launcher(environment).settings(root if is_in_root else work, sets_archs=sets_archs)
+
+
+def build_wheel(backend: Backend, settings: Settings | None = None) -> Path:
+    """Run the backend once, and return its wheel."""
+    environment = backend.environment
+    folder = backend.project.folder
+
+    def run(command: Command) -> None:
+        job = Compilation(
+            name="Build the wheel",
+            command=lambda _: command,
+            settings=settings or launcher_settings(backend),
+            gib_each=_gib_each(backend),
+            # Only the backend knows the count. A few files near the top are worth nvcc threads.
+            cuda_files=len([*folder.glob("*/*.cu"), *folder.glob("*/*/*/*.cu")]),
+            objects=environment.work / "cmake" if backend.project.uses_scikit_build else None,
+        )
+        run_compilation(environment, job)
+
+    return backend.build(run)
+
+
+def _gib_each(backend: Backend) -> float:
+    environment = backend.environment
+    if not environment.torch:
+        return jobs.PLAIN_GIB
+    return jobs.TORCH_GIB if environment.options.headers == "lean" else jobs.TEMPLATE_GIB
+
+
+def rehearse_and_build(
+    backend: Backend,
+    settings: Settings,
+    preview: Preview,
+    reset_tree: Callable[[], object],
+    *,
+    checks_only: bool = False,
+) -> Path | None:
+    """Build a wheel, after a rehearsal that finds its faults and lets its compiles run together.
+
+    If the rehearsal has nothing to put off, it was the real build. `checks_only` returns None.
+    """
+    environment = backend.environment
+    runner = environment.runner
+    if environment.options.dry_run:
+        return build_wheel(backend, settings)
+    # The backend starts afresh, so nothing stale survives. The launcher has kept the objects.
+    storage.emptied(environment.work / "cmake")
+    storage.emptied(environment.work / "dist")
+    rehearsal = Rehearsal(environment)
+    rehearsing = copy.copy(settings)
+    rehearsal.set_up(rehearsing, backend.project.folder, checks_only=checks_only)
+    try:
+        wheel = build_wheel(backend, rehearsing)
+    except CommandError as error:
+        if error.is_machines_fault or rehearsal.found_a_fault():
+            raise
+        runner.say("The build needs its real objects to go further.")
+        runner.report.mark_restarted()
+        wheel = None
+    reporting.tell_of_rewrites(runner, rehearsal.launcher.journal())
+    if rehearsal.postponed() or checks_only:
+        preview(wheel)
+        if checks_only:
+            runner.report.results["checked"] = [entry.sources[0] for entry in rehearsal.postponed()]
+            return None
+        rehearsal.compile_postponed(settings, _gib_each(backend))
+        reset_tree()
+        storage.emptied(environment.work / "dist")
+        with runner.console.mode(hushed=not environment.options.verbose):
+            wheel = build_wheel(backend, settings)
+    rehearsal.succeeded()
+    return wheel
