@@ -66,6 +66,12 @@ def build(session: nox.Session) -> None:
     run_in_session(session, "build")
 
 
+@nox.session(name="install")
+def install_packages(session: nox.Session) -> None:
+    """Install packages into a Python, and build those that need it."""
+    run_in_session(session, "install")
+
+
 kernsmith.matrix_sessions()
 
 
@@ -119,6 +125,13 @@ def tests_upstream(session: nox.Session) -> None:
     """Build real projects, older FlashInfers, and two matrix cells."""
     install(session, "tests", TORCH)
     session.run("pytest", "-m", "upstream", *session.posargs)
+
+
+@nox.session
+def tests_corpus(session: nox.Session) -> None:
+    """Check and build real sdists unaided, and print a table of them. Takes hours."""
+    install(session, "tests", TORCH)
+    session.run("python", "benchmarks/corpus.py", *session.posargs)
 
 
 @nox.session

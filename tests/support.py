@@ -37,6 +37,7 @@ def clean_env():
     return env | {
         "KERNSMITH_HOME": str(upstreams.CACHE / "home"),
         "KERNSMITH_CACHE": "none",
+        "KERNSMITH_STORE": "none",
         "CUDA_VISIBLE_DEVICES": "",
         "UV_PYTHON_DOWNLOADS": "never",
         "PATH": f"{Path(sys.executable).parent}:{env['PATH']}",

@@ -135,7 +135,7 @@ def test_a_torch_project_with_no_ninja_and_an_old_standard(user, tmp_path):
         "a.cu": KERNEL,
         "b.cu": KERNEL.replace("k(", "b("),
     }
-    meet = f"""case "$*" in *" a.cu"*) touch {tmp_path}/a ;; *" b.cu"*) touch {tmp_path}/b ;;
+    meet = f"""case "$*" in *_a.cudafe1.cpp*) touch {tmp_path}/a ;; *_b.cudafe1.cpp*) touch {tmp_path}/b ;;
         *) exec {shutil.which("g++")} "$@" ;; esac
         timeout 60 sh -c 'until [ -e {tmp_path}/a -a -e {tmp_path}/b ]; do sleep 0.1; done' &&
         exec {shutil.which("g++")} "$@"

@@ -161,7 +161,8 @@ def test_a_bisect_names_the_commit_and_skips_those_that_do_not_install(user, tmp
     flags = [f"--pytorch-repo={pytorch}", "--arch=8.0", "--min-targets=2", "--bisect=good..HEAD"]
     for fault in ("echo 'cp: No space left on device'", "kill -TERM $$"):
         stopped = user("pytorch-cccl", *flags, cwd=root, FAULT=fault).fails("Install CCCL")
-        assert "skip" not in stopped.out
+        assert not stopped.report["results"].get("bisect", {}).get("skipped")
+        assert "bisect skip" not in stopped.out
     found = user("pytorch-cccl", *flags, cwd=root).ok()
     result = found.report["results"]["bisect"]
     assert result["commit"] == commits[20] and "broken" in result["error"]

@@ -1,6 +1,7 @@
 """Read NVIDIA's fat binaries: the images, one for each arch, that a CUDA source compiles to."""
 
 import mmap
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -68,6 +69,18 @@ class Image(NamedTuple):
         except (cramjam.DecompressionError, OSError) as error:
             raise ValueError(f"an image of a fat binary can't be unpacked: {error}") from None
         return bytes(buffer)
+
+    def cubins(self, data: Data) -> Iterator[tuple[Arch, bytes]]:
+        """Yield each cubin in it, with its arch."""
+        archs = [arch for arch in self.archs if arch.cubin]
+        if not archs:
+            return
+        content = self.unpack(data)
+        starts = [found.start() for found in re.finditer(rb"\x7fELF\x02\x01\x01", content)]
+        if len(starts) < len(archs):
+            raise ValueError("a cubin is not an ELF file")
+        for arch, start in zip(archs, starts, strict=False):
+            yield arch, content[start:]
 
 
 class Unit(NamedTuple):

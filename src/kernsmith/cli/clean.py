@@ -3,13 +3,16 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernsmith.cli.disk_use import Kept
+from kernsmith.errors import SettingError
 from kernsmith.lifecycle.recipe import all_options
 from kernsmith.publish import ledger
 from kernsmith.publish.ledger import Published
+from kernsmith.publish.store import Store
 from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
 from kernsmith.settings import config, options
@@ -70,15 +73,16 @@ class _Cleaner:
     is_dry: bool
     say: Callable[[str], None]
 
-    def remove(self, path: Path) -> None:
-        self.say(f"{'would remove' if self.is_dry else 'removed'} {path}")
+    def remove(self, path: Path, description: object = None) -> None:
+        self.say(f"{'would remove' if self.is_dry else 'removed'} {description or path}")
         if not self.is_dry:
             storage.remove(path)
 
     def clean(self, work: Path) -> None:
         """Remove a work folder, and what it has published for this tree."""
         staying: dict[Path, dict[str, Published]] = {}  # By the tree that each is for.
-        with storage.locked(work, lambda: self.say("Waiting for a build to finish...")):
+        lock = storage.locked(work, lambda: self.say("Waiting for a build to finish..."))
+        with nullcontext() if self.is_dry else lock:
             for name, entry in ledger.read(work).items():
                 path = Path(name)
                 # A copied tree's record names the files of the tree that it was copied from.
@@ -88,26 +92,45 @@ class _Cleaner:
                     owner = Path(entry.root or config.find_root(path.parent))
                     staying.setdefault(owner, {})[name] = entry
                 elif self.keeps_artifacts:
-                    staying.setdefault(self.root, {})[name] = entry
+                    staying.setdefault(Path(entry.root or self.root), {})[name] = entry
                 elif storage.sha256(path) == entry.sha256:
                     self.remove(path)
                 else:
                     self.say(f"kept {path}: it changed after it was built")
-            self.remove(work)
+            self.remove(work, Kept.work_folder(work))
         for owner, entries in staying.items() if not self.is_dry else ():
             _keep_in_mind(owner, entries)
 
 
 def main(flags: Namespace) -> None:
-    """Remove this tree's work folders and artifacts."""
+    """Remove this tree's work folders and artifacts, or those that are chosen from all trees."""
     request = options.Request({"root": flags.root, "work_dir": flags.work_dir}, Path.cwd())
     root = request.root
-    cleaner = _Cleaner(root, flags.keep_artifacts, flags.dry_run, Console().say)
+    chooses = bool(flags.project) or flags.unused_days is not None
+    if flags.unused_days is not None and not flags.unused_days >= 0:
+        raise SettingError(f"--unused-days is {flags.unused_days:g}", "Give 0 or more.")
+    # What is old enough to be removed unseen may well have a published file that is still in use.
+    keeps_artifacts = flags.keep_artifacts or flags.unused_days is not None
+    cleaner = _Cleaner(root, keeps_artifacts, flags.dry_run, Console().say)
     places = _places(root, request, with_downloads=flags.toolkits)
-    folders = dict.fromkeys(folder for place in places for folder in _work_folders(place))
+    if chooses:
+        places.append(storage.user_cache() / "work")
+    folders = list(dict.fromkeys(folder for place in places for folder in _work_folders(place)))
+    stored = []
+    if chooses:
+        choice = (flags.project, flags.unused_days)
+        folders = [
+            work
+            for work in folders
+            if work.name != "kept" and Kept.work_folder(work).is_chosen(*choice)
+        ]
+        stored = [Kept(entry, (entry.parent.name,)) for entry in Store.local().entries()]
+        stored = [entry for entry in stored if entry.is_chosen(*choice)]
     for work in folders:
         cleaner.clean(work)
-    if not folders:
+    for entry in stored:
+        cleaner.remove(entry.path, entry)
+    if not folders and not stored:
         cleaner.say("Nothing to remove.")
     elif not flags.dry_run:
         for holder, _, _ in os.walk(root / ".kernsmith", topdown=False):

@@ -21,6 +21,8 @@ from kernsmith.runtime.runner import DryRunner
 from kernsmith.settings.options import Options, Request, resolve
 from kernsmith.toolchain import cache, corex, host, rocm
 from kernsmith.toolchain.cuda import toolkits
+from kernsmith.wheels import foreign
+from kernsmith.wheels.options import ForeignOptions
 
 
 def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:
@@ -29,7 +31,10 @@ def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:
     try:
         options = resolve(recipe.name, recipe.options, request, all_options())
         with opened(recipe, options, runner, request) as build:
-            recipe.run(build, options)
+            if isinstance(options, ForeignOptions):  # Any project will do, so none is named.
+                foreign.plan(build, options).prepare()
+            else:
+                recipe.run(build, options)
     except KernsmithError as error:
         runner.problems.append(error)
     steps = (step.name for step in runner.report.steps if step.name.startswith("Download "))

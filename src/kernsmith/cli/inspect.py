@@ -4,6 +4,7 @@ import json
 import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from kernsmith.arch import Arch
 from kernsmith.binaries import contents
 from kernsmith.binaries.binary import Binary
 from kernsmith.binaries.elf import Elf, newest
+from kernsmith.cli import kernels
 from kernsmith.cli.against import Outcome
 from kernsmith.errors import CheckError, SettingError
 from kernsmith.runtime import machine
@@ -52,11 +54,17 @@ def main(flags: Namespace) -> None:
         facts = inspection.as_json() | facts
         facts["unmet"] = [{"arch": name, "file": file} for name, file in unmet]
 
+    found = kernels.listed(flags) if flags.kernels else []
+    if flags.kernels:
+        facts["kernels"] = [asdict(kernel) for kernel in found]
+
     console = Console(quiet=flags.json)
     if flags.json:
         print(json.dumps(facts, indent=2))
     if inspection:
-        if not outcome:
+        if flags.kernels:
+            console.say("\n".join(kernels.lines(found)))
+        elif not outcome:
             console.say("\n".join(inspection.lines()))
         if inspection.whole.has_unread_device_code:
             Console().warn("some HIP code is compressed, and its archs can't be read")

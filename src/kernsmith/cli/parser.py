@@ -14,22 +14,37 @@ from kernsmith.runtime.console import Console
 from kernsmith.settings.options import Option, Options, Request, dashed, declared
 
 EXAMPLES = {
-    "": ["doctor", "wheel causal-conv1d==1.7.0 --arch 8.9"],
+    "": ["doctor", "install -r requirements.txt", "wheel causal-conv1d==1.7.0 --arch 8.9"],
+    "install": [
+        "torch torchsort --arch 8.9",
+        "-r requirements.txt --store /shared/wheels",
+        "-e .",
+        "--repair",
+    ],
     "build-ex": ["--nvcc --arch '8.0;9.0a'", "--cuda-version 12.8 --dry-run"],
     "xllm-kernels": ["--python .venv", "prebuilt/ --corex"],
     "flashinfer-wheel": ["--ref v0.7.8 --arch 9.0a --list-ops", "--ref v0.7.8 --ops 'norm,rope'"],
     "fastvideo-kernel": ["--source FastVideo --arch 9.0a", "--ref main --no-install"],
     "kernels-wheel": ["--install", "--rocm --arch gfx90a"],
     "pytorch-cccl": ["--quick --arch 9.0", "--quick --bisect v3.0.0..HEAD"],
-    "wheel": ["causal-conv1d==1.7.0 --arch 8.9 --install", "./my-project --manylinux"],
+    "wheel": [
+        "causal-conv1d==1.7.0 --arch 8.9 --install",
+        "./my-project --check",
+        "-r requirements.txt",
+    ],
     "build": ["--arch 8.9", "--target attention --dry-run"],
     "doctor": ["", "--json"],
-    "inspect": ["any.whl --require-arch 9.0", "any.whl --against .venv", "--against python3"],
+    "inspect": ["any.whl --require-arch 9.0", "any.so --kernels", "--against python3"],
     "index": ["dist --output-dir site"],
     "arch": ["'sm_80, 9.0a' --cuda-version 13.0 --format cmake"],
     "matrix": [""],
-    "clean": ["--dry-run", "--keep-artifacts"],
+    "clean": ["--dry-run", "torchsort", "--unused-days 30"],
 }
+
+
+_GROUPS = ("common options", "options of this build", "tools and speed", "folders and output")
+_COMMON = ("arch", "python", "output_dir", "dry_run", "check", "repair", "ref", "target")
+_OUTPUT = ("root", "work_dir", "verbose", "report")
 
 
 def describe(spec: Option) -> str:
@@ -39,21 +54,29 @@ def describe(spec: Option) -> str:
 
 
 def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None:
-    """Add a build's flags. Every default is None, so that a flag that wasn't typed lets the
-    environment speak.
+    """Add a build's flags, in groups, with the common ones first.
+
+    Every default is None, so that a flag that wasn't typed lets the environment speak.
     """
-    for name, spec in declared(options).items():
-        flag, text = f"--{dashed(name)}", describe(spec)
+    groups = {title: parser.add_argument_group(title) for title in _GROUPS}
+    specs = declared(options)
+    for name in sorted(specs, key=lambda name: (name in declared(Options), name not in _COMMON)):
+        spec = specs[name]
+        group = groups[_group_of(name, spec)]
+        flag = f"--{dashed(name)}"
         if not spec.metavar:
             action: Any = argparse.BooleanOptionalAction if spec.in_config else "store_true"
-            parser.add_argument(flag, action=action, default=None, help=text)
+            group.add_argument(flag, action=action, default=None, help=describe(spec))
             continue
         action = "append" if spec.repeats else "store"
         names = filter(None, [spec.short, flag])
-        parser.add_argument(*names, action=action, metavar=spec.metavar, help=text)
+        text = argparse.SUPPRESS if spec.positional else describe(spec)
+        group.add_argument(*names, action=action, metavar=spec.metavar, help=text)
+    for name, spec in specs.items():
         if spec.positional:
-            unless_given = argparse.SUPPRESS
-            parser.add_argument(name, nargs="?", default=unless_given, help=f"The same as {flag}")
+            count = "*" if spec.repeats else "?"
+            text = f"{spec.help} (or {f'--{dashed(name)}'})"
+            parser.add_argument(name, nargs=count, default=argparse.SUPPRESS, help=text)
 
 
 def attach_values(arguments: Sequence[str]) -> list[str]:
@@ -65,13 +88,24 @@ def attach_values(arguments: Sequence[str]) -> list[str]:
     return joined
 
 
+def _group_of(name: str, spec: Option) -> str:
+    common, own, tools, output = _GROUPS
+    if name in _COMMON or spec.short in ("-r", "-e"):
+        return common
+    if name not in declared(Options):
+        return own
+    return output if name in _OUTPUT else tools
+
+
+def _positionals(options: type[Options]) -> str:
+    specs = [spec for spec in declared(options).values() if spec.positional]
+    return "".join(f" [{spec.metavar}{'...' if spec.repeats else ''}]" for spec in specs)
+
+
 def _layout(command: str) -> dict[str, Any]:
-    lines = (
-        f"  kernsmith {command} {each}".replace("h  ", "h ").rstrip() for each in EXAMPLES[command]
-    )
-    epilog = "\n".join(["examples:", *lines])
+    lines = [" ".join(filter(None, ["  kernsmith", command, words])) for words in EXAMPLES[command]]
     return {
-        "epilog": epilog,
+        "epilog": "\n".join(["examples:", *lines]),
         "formatter_class": argparse.RawDescriptionHelpFormatter,
         "allow_abbrev": False,
     }
@@ -89,6 +123,7 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
     for name, recipe in RECIPES.items():
         build = command(dashed(name), recipe.summary)
         if dashed(name) == wanted:
+            build.usage = "%(prog)s [options]" + _positionals(recipe.options)
             add_options(build, recipe.options)
 
     doctor = command("doctor", "Show what this machine has, and which builds can run on it.")
@@ -98,6 +133,9 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
         "--against",
         metavar="PYTHON",
         help="Fail unless it will load there; with no file, check every package",
+    )
+    inspect.add_argument(
+        "--kernels", action="store_true", help="List each kernel's registers and memory"
     )
     inspect.add_argument("--require-arch", metavar="LIST", help="Fail unless it runs on these")
     inspect.add_argument(
@@ -114,7 +152,13 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
     spell.add_argument("--cuda-version", metavar="X.Y", help="Check the list against this CUDA")
     spell.add_argument("--format", choices=list(arch.SPELLINGS), default="torch")
     matrix = command("matrix", "Print the build matrix as JSON for GitHub Actions.")
-    clean = command("clean", "Remove what kernsmith made in this tree, and nothing else.")
+    clean = command("clean", "Remove what kernsmith made, and nothing else.")
+    clean.add_argument(
+        "project", nargs="?", help="Only this project, in any tree and in the local store"
+    )
+    clean.add_argument(
+        "--unused-days", type=float, metavar="N", help="Only what has been unused so long, likewise"
+    )
     clean.add_argument("--work-dir", metavar="DIR", help="Where the work folders are")
     clean.add_argument("--keep-artifacts", action="store_true", help="Remove work folders only")
     clean.add_argument(

@@ -16,6 +16,7 @@ from kernsmith.publish.ledger import Ledger
 from kernsmith.publish.metadata import Amendments
 from kernsmith.runtime import storage
 from kernsmith.runtime.report import Artifact
+from kernsmith.runtime.runner import Runner
 from kernsmith.verify import artifacts
 from kernsmith.verify.artifacts import Check
 from kernsmith.verify.checks import Promise
@@ -100,24 +101,25 @@ class Publisher:
         verdicts = artifacts.check_wheels(environment, environment.python, wheels, promise, check)
         for wheel, verdict in verdicts.items():
             place = self.place_for(wheel, name)
-            self._warn_if_other_archs(place, verdict.codes)
+            warn_if_other_archs(environment.runner, place, verdict.codes)
             self.consulted |= verdict.consulted
             self._report(self.ledger.publish(wheel, place, verdict), verdict.warnings)
         return self.place_for(wheels[0], name)
-
-    def _warn_if_other_archs(self, place: Path, codes: list[str]) -> None:
-        """Warn before a wheel replaces one for other GPUs: their file names are the same."""
-        try:
-            earlier = contents.codes(contents.inspect(place))
-        except CheckError:
-            return
-        if not set(earlier) <= set(codes):
-            self.environment.runner.warn(
-                f"{place} was for {' '.join(earlier)}, and is replaced by one for "
-                f"{' '.join(codes)}. To keep both, give each its own --output-dir"
-            )
 
     def _report(self, artifact: Artifact, warnings: list[str]) -> None:
         self.environment.runner.report.artifacts.append(artifact)
         for warning in warnings:
             self.warn(warning)
+
+
+def warn_if_other_archs(runner: Runner, place: Path, codes: list[str]) -> None:
+    """Warn before a wheel replaces one for other GPUs: their file names are the same."""
+    try:
+        earlier = contents.codes(contents.inspect(place))
+    except CheckError:
+        return
+    if not set(earlier) <= set(codes):
+        runner.warn(
+            f"{place} was for {' '.join(earlier)}, and is replaced by one for "
+            f"{' '.join(codes)}. To keep both, give each its own --output-dir"
+        )

@@ -5,8 +5,9 @@ import re
 import shutil
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernsmith import probes
 from kernsmith.arch import Version
@@ -18,6 +19,9 @@ from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
 from kernsmith.settings.options import Options, detected
 from kernsmith.tools.uv import Uv
+
+if TYPE_CHECKING:
+    from packaging.tags import Tag
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,18 @@ class Python:
 
     def __str__(self) -> str:
         return f"Python {self.version} at {self.executable}"
+
+    def tags(self) -> list["Tag"]:
+        """Return the tags of the wheels that it can install, the best first."""
+        return _tags(self.version)
+
+
+@cache
+def _tags(version: Version) -> list["Tag"]:
+    from packaging import tags
+
+    name = f"cp{version.major}{version.minor}"
+    return [*tags.cpython_tags(version, [name]), *tags.compatible_tags(version, name)]
 
 
 def parse_answer(output: str) -> dict[str, Any] | None:

@@ -95,7 +95,9 @@ class Venv:
     def fill(self, runner: Runner, contents: Contents) -> list[str]:
         """Make it hold these contents in place of the last ones. Return the optional that fail."""
         torch = self.base.torch if self.base and contents.borrows_torch else None
-        memo = Memo(self.path / ".kernsmith-contents", contents, torch, self.uv.offline)
+        memo = Memo(
+            self.path / ".kernsmith-contents", contents, torch, self.uv.offline, self.uv.own_indexes
+        )
         remembered = memo.recall()
         if remembered and self.python.exists() and self._added() <= self.installed():
             return list(remembered.result["unmet"])

@@ -7,14 +7,15 @@ from kernsmith.lifecycle.recipe import RECIPES
 __all__ = ["RECIPES"]
 
 _IN_THE_ORDER_OF_HELP = (
+    "install",
+    "wheel",
+    "ex_engine.build",
     "ex_engine.build_ex",
     "ex_engine.xllm_kernels",
     "flashinfer.recipe",
     "fastvideo",
     "kernels_wheel",
     "cccl.recipe",
-    "wheel",
-    "ex_engine.build",
 )
 for _module in _IN_THE_ORDER_OF_HELP:
     import_module(f"{__name__}.{_module}")

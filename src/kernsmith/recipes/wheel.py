@@ -3,57 +3,81 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith import arch
 from kernsmith.errors import SettingError, origin
+from kernsmith.installer import finishing, summary
+from kernsmith.installer.preparing import Preparation
+from kernsmith.installer.wanted import Wanted, WantedSource
 from kernsmith.lifecycle.build import Build
 from kernsmith.lifecycle.recipe import recipe
+from kernsmith.python import interpreter
 from kernsmith.runtime import storage
 from kernsmith.settings.options import option, switch
-from kernsmith.sources import naming
-from kernsmith.toolchain.cuda import archs
-from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.tools import cmake
-from kernsmith.tools.uv import Uv
-from kernsmith.wheels import job
+from kernsmith.wheels import foreign, job
 from kernsmith.wheels.builder import WheelSpec
-from kernsmith.wheels.options import WheelOptions
+from kernsmith.wheels.options import ForeignOptions
 
 
 @dataclass(frozen=True)
-class AnyWheelOptions(WheelOptions):
+class AnyWheelOptions(ForeignOptions):
     """The options of `kernsmith wheel`."""
 
     source: str | None = option(
         "SOURCE", "A folder, an sdist, git+URL@ref or a requirement", positional=True
     )
-    local_version: bool = switch(
-        "Add CUDA and torch to the version, as in +cu130torch2.16", default=True
+    more_sources: tuple[str, ...] = option(
+        "SOURCE", "Another project", default=(), repeats=True, is_list=True, positional=True
     )
     check: bool = switch("Fetch, configure and preprocess, but compile nothing", in_config=False)
 
     @property
-    def base(self) -> Path:
-        """Where a relative path in `source` starts."""
-        return self.root if self.sources["source"].kind == "config" else self.started_in
+    def has_many(self) -> bool:
+        """Whether more than one project may be asked for."""
+        return bool(self.more_sources or self.requirement)
 
 
 def _work_folder(options: AnyWheelOptions) -> Path:
     """Return a folder for this project alone, outside every tree."""
-    key = naming.project_key(options.source or "", options.base)
-    return storage.cached_work(options.root) / f"wheel-{storage.digest(key)}"
+    name = foreign.work_folder_name(options.source or "", options.base_of("source"))
+    return storage.cached_work(options.root) / ("wheels" if options.has_many else name)
 
 
-@recipe(AnyWheelOptions, work_folder=_work_folder, unsafe=cmake.UNSAFE + " &|()<>#")
+@recipe(AnyWheelOptions, work_folder=_work_folder, unsafe=foreign.UNSAFE)
 def wheel(build: Build, options: AnyWheelOptions) -> None:
     """Build a wheel of any GPU project. This runs the project's code."""
-    default = archs.visible_or_oldest if archs.visible() else archs.supported_of(arch.RELEASE)
-    plan = job.plan(build, options, lambda _: ArchPolicy(default))
+    plan = foreign.plan(build, options)
+    if options.has_many:
+        _build_many(build, options)
+        return
     if not options.source:
         fix = "Name a folder, an sdist, git+URL@ref or a requirement."
         raise SettingError("no project is named", fix)
-    version = plan.target_python.full_version
     with origin(options.sources["source"]):
-        source = naming.parse(
-            options.source, options.base, Uv.of(options), version, job.own_files(build)
+        source = foreign.source_named(
+            build, options, plan, options.source, options.base_of("source")
         )
     job.run(build, options, plan, source, WheelSpec(is_foreign=True, checks_only=options.check))
+
+
+def _build_many(build: Build, options: AnyWheelOptions) -> None:
+    """Build each project that is named, and those in the files that have no wheel that will do."""
+
+    python = interpreter.find(build.runner, options)
+    wanted = Wanted(python.full_version)
+    wanted.read_all(options.requirement, options.constraint)
+    for text in filter(None, [options.source, *options.more_sources]):
+        wanted.sources.append(WantedSource(text, options.base_of("source")))
+    for source in wanted.sources:
+        source.is_editable = False
+    prepared = Preparation(
+        build, options, python, wanted, installs=False, checks_only=options.check
+    )
+    try:
+        prepared.run()
+    finally:
+        summary.describe(build.report, prepared)
+    summary.require_all_ready(prepared, "")
+    if options.check:
+        build.runner.outcome = "checked"
+    elif options.install and not options.dry_run:
+        finishing.install(build, python, prepared)
+        finishing.check_loads(build, python, prepared)

@@ -350,8 +350,10 @@ def _offers(
     for variable_name in spec.env:
         if os.environ.get(variable_name, "").strip():
             yield Offer(os.environ[variable_name], variable(variable_name), request.cwd)
-    own = settings.get(dashed(build), {})
-    for where, table in ((f"tool.kernsmith.{build}", own), ("tool.kernsmith", settings)):
+    tables = {f"tool.kernsmith.{build}": settings.get(dashed(build), {})}
+    if name in declared(Options):  # Another key there may be a build's table, as `install` is.
+        tables["tool.kernsmith"] = settings
+    for where, table in tables.items():
         value = table.get(key)
         if value is None:
             continue

@@ -10,6 +10,7 @@ from kernsmith.errors import CheckError, MachineError
 from kernsmith.fingerprint import Memo
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError
+from kernsmith.runtime.redact import redact
 from kernsmith.runtime.runner import Runner
 from kernsmith.sources.base import Identity, Source
 from kernsmith.sources.folder import FolderSource
@@ -47,6 +48,12 @@ class ArchiveSource(Source):
         """Its URL, unless that is local or holds a login."""
         parts = urlsplit(self.url)
         return "" if parts.scheme == "file" or parts.username or parts.query else self.url
+
+    @property
+    def direct_url(self) -> str:
+        """Its URL, with the project's folder in it."""
+        fragment = f"#subdirectory={self.subfolder}" if self.subfolder != "." else ""
+        return redact(self.url) + fragment
 
     def identity(self, runner: Runner, work: Path) -> Identity:
         """Return the archive's hash."""

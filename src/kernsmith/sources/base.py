@@ -27,6 +27,11 @@ class Source(ABC):
         """What fetches it again on any machine: a requirement or a URL. Empty for a local one."""
         return ""
 
+    @property
+    def direct_url(self) -> str:
+        """Its URL as pip would record it, local or not. Empty for one from an index."""
+        return self.origin
+
     @abstractmethod
     def identity(self, runner: Runner, work: Path) -> Identity | None:
         """Return what it is now, as cheaply as can be. Return None if that can't be told."""

@@ -15,7 +15,7 @@ from kernsmith.sources import checkout, git_data
 from kernsmith.sources.base import Identity, Source
 from kernsmith.sources.manifest import Manifest, is_within
 from kernsmith.sources.mirror import Mirror
-from kernsmith.tools import git
+from kernsmith.tools import compile_commands, git
 
 # What an earlier build has left. setuptools would take it on trust, whatever archs it was made for.
 _LEFTOVERS = r"build/(temp\.|lib\.|lib$|bdist\.)[^/]*|_skbuild|dist/(.*/)?([^/]*\.whl|report\.json)"
@@ -34,6 +34,11 @@ class FolderSource(Source):
     def __post_init__(self) -> None:
         self.name = self.folder.name
 
+    @property
+    def direct_url(self) -> str:
+        """The folder's URL."""
+        return self.folder.as_uri()
+
     def manifest(self) -> Manifest:
         """List the project's folder whole and, around it, what git tracks."""
         folder = os.path.realpath(self.folder)
@@ -43,7 +48,7 @@ class FolderSource(Source):
         leftover = re.compile(rf"{re.escape(folder)}/({_LEFTOVERS})")
 
         def is_skipped(path: str) -> bool:
-            if path in own_files or leftover.fullmatch(path):
+            if path in own_files or leftover.fullmatch(path) or compile_commands.is_ours(path):
                 return True
             if path.endswith(
                 "/CMakeCache.txt"

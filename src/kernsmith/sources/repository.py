@@ -49,6 +49,11 @@ class GitSource(Source):
         return re.sub(r"(https?://)[^/]+@", r"\1", self.url)
 
     @property
+    def direct_url(self) -> str:
+        """The same, for a local repository too."""
+        return self.origin or self.url
+
+    @property
     def url(self) -> str:
         """Its URL as pip writes it, at the commit that was fetched."""
         repo = self.repo.as_uri() if isinstance(self.repo, Path) else self.repo

@@ -30,6 +30,7 @@ class RequirementSource(Source):
     requirement: str  # A name, with any version specifiers.
     python_version: str
     uv: Uv
+    may_be_pure: bool = False
     _archive: ArchiveSource | None = field(default=None, init=False)
     _version: str = field(default="", init=False)
 
@@ -40,6 +41,16 @@ class RequirementSource(Source):
     def origin(self) -> str:
         """The requirement for exactly this release."""
         return f"{self.name}=={self._version}"
+
+    @property
+    def direct_url(self) -> str:
+        """Nothing: it comes from an index."""
+        return ""
+
+    def settle(self, sdist: ArchiveSource, version: str) -> None:
+        """Take an sdist that a resolver has found already."""
+        self._archive = sdist
+        self._version = version
 
     def identity(self, runner: Runner, work: Path) -> Identity:
         """Return the hash of the sdist that the requirement means now."""
@@ -55,7 +66,8 @@ class RequirementSource(Source):
         if not found:
             return work / "source" / self.name
         folder = found.original(runner, work)
-        require_native_sources(folder)
+        if not self.may_be_pure:
+            require_native_sources(folder)
         return folder
 
     def fetch(self, runner: Runner, work: Path) -> Path:

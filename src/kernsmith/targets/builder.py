@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernsmith.compile import jobs
+from kernsmith.compile import database, jobs
 from kernsmith.compile.graph import Graph
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.run import Compilation, run_compilation
@@ -15,10 +15,10 @@ from kernsmith.fingerprint import Memo
 from kernsmith.lifecycle.build import Build
 from kernsmith.lifecycle.plan import Needs, Plan
 from kernsmith.python import interpreter, requirements
-from kernsmith.runtime import storage
+from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError
 from kernsmith.settings.targets import TORCH_EXTENSION, Target, with_dependencies
-from kernsmith.targets import checks, selection
+from kernsmith.targets import checks, selection, stack_growth
 from kernsmith.targets.commands import TargetCommands, TorchUse, built_file, relative_to_root
 from kernsmith.targets.options import TargetOptions
 from kernsmith.targets.precompiling import Precompiler
@@ -45,6 +45,8 @@ def build_targets(
         environment = environment.completed()
 
     builder, failures = _compile(environment, options, targets, build.output_dir)
+    if written := build.runner.do(database.write, environment, options.root, builder.compiles, {}):
+        build.ledger.note(written, storage.sha256(written))
     publisher = build.publisher(environment)
     for commands in builder.commands:
         name = commands.target.name
@@ -53,6 +55,7 @@ def build_targets(
                 raise KernsmithError(f"it depends on {broken}, which failed")
             if name not in failures:
                 build.runner.do(checks.publish, publisher, commands)
+                build.runner.do(stack_growth.mention, environment, commands.built)
         except KernsmithError as error:
             failures[name] = error
     if failures:
@@ -134,6 +137,7 @@ class _GraphBuilder:
         self.graph = Graph(Launcher(environment), options.root)
         self.precompiler = Precompiler(self.graph, options.pch)
         self.commands: list[TargetCommands] = []
+        self.compiles: list[database.Compile] = []  # As editors should see them.
         torch = self._torch_use()
         folder_of = partial(selection.folder_of, environment, options)
         located = {target.name: target.located(folder_of) for target in targets}
@@ -229,6 +233,7 @@ class _GraphBuilder:
             tools.check_path(str(source), is_absolute=True)
             for path in (source, commands.built, *commands.includes):
                 tools.check_path(commands.spell(path))
+        self.compiles.append((process.argv_of(command["-c", source]), str(self.graph.cwd)))
         if language == "cxx" and commands.torch and tools.cxx.gcc:
             command = self.precompiler.with_header(commands, identity, command, source, output)
         self.graph.add_compile(

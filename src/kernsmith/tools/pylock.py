@@ -1,13 +1,18 @@
 """Read pylock.toml, the standard lock file, in which uv also answers kernsmith's questions."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from kernsmith.errors import SettingError
 from kernsmith.settings import config
 from kernsmith.tools.indexes import as_url
+
+if TYPE_CHECKING:
+    from packaging.tags import Tag
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,20 @@ class LockedPackage:
     wheels: tuple[LockedFile, ...]
     direct_url: str  # As pip writes it: a git+ URL, or that of a folder or an archive.
     is_editable: bool
+
+    @property
+    def is_native(self) -> bool:
+        """Whether any of its wheels is for one platform only."""
+        return any(not wheel.file_name.endswith("-any.whl") for wheel in self.wheels)
+
+    def wheel_for(self, tags: Sequence["Tag"]) -> LockedFile | None:
+        """Return the wheel that has the earliest of these tags, if any has one."""
+        from packaging.utils import parse_wheel_filename
+
+        by_tag = {
+            tag: wheel for wheel in self.wheels for tag in parse_wheel_filename(wheel.file_name)[3]
+        }
+        return next((by_tag[tag] for tag in tags if tag in by_tag), None)
 
 
 def read(path: Path) -> list[LockedPackage]:

@@ -26,7 +26,7 @@ from kernsmith.verify.python_code import module_name
 
 _SYSTEM_LIBRARY = re.compile(r"/(usr/)?lib(64)?/([\w-]+-linux-gnu/)?[^/]+")
 # What a careless setup.py packs beside the package. Nobody imports these from the wheel.
-_STRAY_NAMES = re.compile(r"tests?|testing|examples?|benchmarks?|docs?|scripts|setup|conftest")
+STRAY_NAMES = re.compile(r"tests?|testing|examples?|benchmarks?|docs?|scripts|setup|conftest")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class ImportTrial:
             for path in map(binary.installed_name, wheel.files):
                 if re.fullmatch(r"\w+(/__init__)?\.py", path):
                     names.add(module_name(path))
-        strays = sorted(filter(_STRAY_NAMES.fullmatch, names))
+        strays = sorted(filter(STRAY_NAMES.fullmatch, names))
         verdict.unchecked += [f"import {name}: it seems no part of the package" for name in strays]
         return sorted(names.difference(strays))
 

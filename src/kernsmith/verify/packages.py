@@ -90,11 +90,7 @@ class Target:
 
         version = self.python.version
         platforms = list(tags.platform_tags())
-        interpreter = f"cp{version.major}{version.minor}"
-        accepted = {
-            *tags.cpython_tags(version, [interpreter], platforms),
-            *tags.compatible_tags(version, interpreter, platforms),
-        }
+        accepted = set(self.python.tags())
         tag = min(wheel.tags, key=str)
         if not accepted & wheel.tags and tag.platform in (*platforms, "any"):
             yield Fault(

@@ -1,7 +1,8 @@
 """Build the wheel of one project. The caller checks it and publishes it."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -41,6 +42,9 @@ class WheelSpec:
     is_foreign: bool = False
     checks_only: bool = False  # Everything but the compiles, and no wheel.
     is_editable: bool = False  # By PEP 660, in the user's own folder.
+    may_be_pure: bool = False  # It is wanted even if it has nothing to compile.
+    facts: ProjectFacts | None = None  # In place of the table's and the flags'.
+    built_with: Sequence[str] = ()  # The hashes of our own wheels that it needs in order to build.
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,6 @@ class Lessons:
     """What a project's backend has revealed, and its standard files didn't say."""
 
     wants_torch: bool = False
-
     metadata: bytes = b""
     extra_requirements: list[str] | None = None
 
@@ -104,6 +107,9 @@ class ProjectBuilder:
         if remembered := learnt.recall():
             self.lessons.wants_torch = remembered.result["wants_torch"]
             self.adjustments = Adjustments(**remembered.result["adjustments"])
+            if self.spec.is_editable:  # Each question to the backend may cost an import of torch.
+                self.lessons.extra_requirements = remembered.result["extra_requirements"]
+                self.lessons.metadata = os.fsencode(remembered.result["metadata"])
         for name, reason in self.adjustments.reasons.items():
             announce(self.runner, name, reason)
 
@@ -118,7 +124,10 @@ class ProjectBuilder:
         build_files = Inputs(
             original / name for name in ("setup.py", "pyproject.toml", "CMakeLists.txt")
         )
-        result = {"wants_torch": self.lessons.wants_torch, "adjustments": asdict(self.adjustments)}
+        result = asdict(self.lessons) | {
+            "metadata": os.fsdecode(self.lessons.metadata),
+            "adjustments": asdict(self.adjustments),
+        }
         self.runner.do(learnt.remember, build_files, **result)
         return built
 
@@ -173,9 +182,13 @@ class ProjectBuilder:
         self._warn_of_torch_bounds(project, environment)
 
         preview = partial(self._preview, environment, project, facts)
-        path = backend_run.rehearse_and_build(
-            backend, settings, preview, reset_tree, checks_only=self.spec.checks_only
-        )
+        path: Path | None
+        if self.spec.is_editable:  # A rehearsal would leave its placeholders in the user's tree.
+            path = backend_run.build_wheel(backend, settings)
+        else:
+            path = backend_run.rehearse_and_build(
+                backend, settings, preview, reset_tree, checks_only=self.spec.checks_only
+            )
         self.runner.do(adjusting.report_silent_ones, environment, backend.notes)
         return BuiltWheel(path, project, facts, plan, environment)
 
@@ -191,7 +204,10 @@ class ProjectBuilder:
         usual, config_settings = variables.for_backend(
             environment, project, facts, self.spec.defines
         )
-        kind = "editable" if self.spec.is_editable else "wheel"
+        kind = "wheel"
+        if self.spec.is_editable:
+            kind = "editable"
+            usual |= variables.for_editable(environment)
         backend = Backend(
             environment,
             project,
@@ -250,7 +266,9 @@ class ProjectBuilder:
         return project
 
     def _facts(self, project: Project) -> ProjectFacts:
-        return self.options.own_facts.over(self.table.facts(project.name, self.source.name))
+        return self.spec.facts or self.options.own_facts.over(
+            self.table.facts(project.name, self.source.name)
+        )
 
     def _fetch(self, project: Project, facts: ProjectFacts) -> Path:
         """Return the folder to build in: a patched copy, unless the backend writes nothing there."""

@@ -15,9 +15,10 @@ from kernsmith.publish import metadata
 from kernsmith.publish.metadata import Amendments
 from kernsmith.publish.publisher import Publisher
 from kernsmith.publish.record import BuildRecord
-from kernsmith.python import installing
+from kernsmith.python import direct_url, installing
 from kernsmith.python.interpreter import Python
 from kernsmith.settings.options import DEFAULT, Options, agreed, one_of, variable
+from kernsmith.settings.projects import normal_name
 from kernsmith.sources.base import Source
 from kernsmith.toolchain import rocm
 from kernsmith.toolchain.base import Toolchain
@@ -26,10 +27,11 @@ from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.tools.uv import Uv
 from kernsmith.verify.checks import Promise
 from kernsmith.verify.python_code import PythonCode
-from kernsmith.wheels import provenance
+from kernsmith.wheels import editors, provenance
 from kernsmith.wheels.builder import BuiltWheel, ProjectBuilder, WheelSpec
-from kernsmith.wheels.options import WheelOptions
+from kernsmith.wheels.options import ForeignOptions, WheelOptions
 from kernsmith.wheels.reuse import LastBuild
+from kernsmith.wheels.stored import StoredWheel
 from kernsmith.workarounds.in_the_wheel import WheelFixes
 
 
@@ -84,16 +86,25 @@ def run(build: Build, options: WheelOptions, plan: Plan, source: Source, spec: W
         ProjectBuilder(source, plan, options, spec).build()
         runner.outcome = "checked" if runner.outcome == "ok" else runner.outcome
         return
-    last_build = runner.do(LastBuild, build, plan, source)
-    if not (last_build and last_build.restore()):
+    last_build = runner.do(LastBuild, build, plan, source, spec)
+    stored = None
+    if isinstance(options, ForeignOptions) and options.chosen_store and last_build:
+        stored = StoredWheel(build, options, plan, source, spec)
+    # A shared store must get the wheel, even if this machine has built it before.
+    shares = isinstance(options, ForeignOptions) and isinstance(options.store, Path)
+    is_reused = not shares and last_build and last_build.restore()
+    if not is_reused and not (stored and stored.restore()):
         built = ProjectBuilder(source, plan, options, spec).build()
         plan = built.plan
         if last_build:
             publisher = build.publisher(built.environment)
             publish(publisher, options, source, built, spec)
+            editors.describe_project(build, source, built)
+            if stored:
+                stored.add(built, publisher, build.report.artifacts[-1])
             last_build.remember(publisher, built.facts.patches)
     if options.install:
-        install(build, plan)
+        install(build, plan, source.direct_url)
 
 
 def publish(
@@ -112,7 +123,10 @@ def publish(
         wheel = wheelfile.read(built.path)
         fixes.require_pkg_resources(PythonCode.of_wheel(wheel))
         fixes.require_cuda_libraries(wheel, libraries)
-    has_local_version = options.local_version and built.facts.local_version is not False
+    is_pure = spec.may_be_pure and not libraries
+    has_local_version = (
+        options.local_version and not is_pure and built.facts.local_version is not False
+    )
     amendments = Amendments(
         local_version=metadata.local_version(environment) if has_local_version else "",
         requires=fixes.requires,
@@ -144,8 +158,8 @@ def _required_codes(
             built.path, libraries, journal, built.project, original, options.provided
         )
         return [_stand_in(code, held) for code in wanted]
-    is_native = bool(libraries) and not provenance.should_have_gpu_code(built.project, built.facts)
-    if not (spec.is_foreign and is_native):
+    is_wanted = spec.is_foreign and bool(libraries or spec.may_be_pure)
+    if not is_wanted or provenance.should_have_gpu_code(built.project, built.facts):
         raise provenance.no_gpu_code(built.path.name, built.project, journal)
     environment.runner.say(f"Note: {built.project.name} has no GPU code of its own to compile.")
     return []
@@ -183,10 +197,14 @@ def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
     )
 
 
-def install(build: Build, plan: Plan) -> None:
+def install(build: Build, plan: Plan, url: str = "") -> None:
     """Install the build's wheels into the target Python, with their torch if that has none."""
     wheels = [Path(artifact.path) for artifact in build.report.artifacts]
     torch = plan.torch_requirement
     if not torch and "torch" in build.report.toolchain:
         torch = f"torch=={build.report.toolchain['torch'].partition('+')[0]}"
-    installing.install(build.runner, Uv.of(build.options), plan.target_python, wheels, torch)
+    python = plan.target_python
+    installing.install(build.runner, Uv.of(build.options), python, wheels, torch)
+    for wheel in wheels:
+        name = normal_name(wheel.name.partition("-")[0])
+        direct_url.write(direct_url.installed_packages(python.packages)[name], url)

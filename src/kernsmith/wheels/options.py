@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith.publish.store import Store
 from kernsmith.settings.options import Options, Source, config_setting, option, switch, words
 from kernsmith.settings.projects import ProjectFacts, ProjectTable
 from kernsmith.tools import cmake
@@ -76,3 +77,45 @@ class CMakeOptions(WheelOptions):
     """Those of a ready-made build of a CMake project."""
 
     source: Path | None = option("DIR", "The project to build", Path)
+
+
+def _store_place(text: str) -> Path | str:
+    return text if text == "none" else Path(text)
+
+
+@dataclass(frozen=True)
+class ForeignOptions(WheelOptions):
+    """Those of a build of anybody's project."""
+
+    requirement: tuple[Path, ...] = option(
+        "FILE",
+        "A requirements file or a pylock.toml",
+        Path,
+        (),
+        repeats=True,
+        is_list=True,
+        short="-r",
+    )
+    constraint: tuple[Path, ...] = option(
+        "FILE", "A constraints file", Path, (), repeats=True, is_list=True, short="-c"
+    )
+    store: Path | str | None = option(
+        "DIR",
+        "Where finished wheels are kept and shared, or none (default: in the user's cache)",
+        _store_place,
+        env=("KERNSMITH_STORE",),
+    )
+    local_version: bool = switch(
+        "Add CUDA and torch to the version, as in +cu130torch2.16", default=True
+    )
+
+    @property
+    def chosen_store(self) -> Store | None:
+        """The store to use. Whoever turns the compiler cache off wants no local store either."""
+        if isinstance(self.store, Path):
+            return Store(self.store)
+        return None if "none" in (self.store, self.cache) else Store.local()
+
+    def base_of(self, name: str) -> Path:
+        """Return where a relative path starts, in an option that may hold paths or other text."""
+        return self.root if self.sources[name].kind == "config" else self.started_in

@@ -18,13 +18,13 @@ from kernsmith.lifecycle.plan import Plan
 from kernsmith.publish.publisher import Publisher
 from kernsmith.runtime import storage
 from kernsmith.runtime.report import Artifact
-from kernsmith.settings.options import declared
+from kernsmith.settings.options import Options, declared
 from kernsmith.sources.base import Source
 from kernsmith.tools import ninja
 
 # A shell or a terminal changes these by itself.
 _VOLATILE = re.compile(r"_$|(OLD)?PWD$|SHLVL$|LINES$|COLUMNS$|TERM|SSH_|TMUX|WINDOWID$")
-_SHAPE_NOTHING = ("report", "verbose", "jobs", "nvcc_threads", "cache")
+_SHAPE_NOTHING = ("report", "verbose", "jobs", "nvcc_threads", "cache", "store")
 
 
 def stable_variables() -> list[tuple[str, str]]:
@@ -32,10 +32,17 @@ def stable_variables() -> list[tuple[str, str]]:
     return sorted(item for item in os.environ.items() if not _VOLATILE.match(item[0]))
 
 
+def shaping_options(options: Options) -> list[object]:
+    """Return the values of the options that can change what a build makes."""
+    names = [name for name in declared(type(options)) if name not in _SHAPE_NOTHING]
+    return [*(getattr(options, name) for name in names), options.config]
+
+
 class LastBuild:
     """The memo of the last build of a source into one output folder."""
 
-    def __init__(self, build: Build, plan: Plan, source: Source) -> None:
+    def __init__(self, build: Build, plan: Plan, source: Source, spec: object = None) -> None:
+        self._spec = spec
         self._build = build
         self._plan = plan
         # Taken before the build, so that an edit in the middle of it shows next time.
@@ -43,14 +50,14 @@ class LastBuild:
 
     def _memo(self) -> Memo:
         options = self._build.options
-        names = [name for name in declared(type(options)) if name not in _SHAPE_NOTHING]
+
         tools = self._plan.toolchain
         return Memo(
             self._build.work / f"last-{storage.digest(self._build.output_dir)}.memo",
             __version__,
             self._identity and self._identity.state,
-            [getattr(options, name) for name in names],
-            options.config,
+            shaping_options(options),
+            self._spec,
             stable_variables(),
             (tools.identity, tools.cxx.path, tools.arch_names),
             self._plan.python,
@@ -68,7 +75,7 @@ class LastBuild:
         last = remembered.result
         runner.say("Nothing to build: nothing that the last build could read has changed.")
         runner.report.artifacts += [Artifact(**fields) for fields in last["artifacts"]]
-        runner.report.results |= last["results"]
+        runner.report.results |= last["results"] | {"reused": "last build"}
         runner.report.toolchain |= last["toolchain"]
         runner.report.workarounds |= last["workarounds"]
         if self._plan.cache.kind != "none":
@@ -80,7 +87,7 @@ class LastBuild:
     def remember(self, publisher: Publisher, more_inputs: Iterable[Path] = ()) -> None:
         """Record the build that has just been published, unless some of its inputs are unknown."""
         environment = publisher.environment
-        inputs = _inputs_of_steps(Launcher(environment))
+        inputs = inputs_of_steps(Launcher(environment))
         if not inputs or not self._identity:
             return
         if environment.toolchain.home == self._plan.toolchain.home:
@@ -106,7 +113,7 @@ class LastBuild:
         )
 
 
-def _inputs_of_steps(launcher: Launcher) -> Inputs | None:
+def inputs_of_steps(launcher: Launcher) -> Inputs | None:
     """Return what the compiles and links read, but for what the build itself made from that."""
     work = f"{launcher.environment.work}/"
     temporary = os.environ.get("TMPDIR") or "/tmp"

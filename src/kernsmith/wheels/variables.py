@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from kernsmith.arch import Arch
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.environment import BuildEnvironment
+from kernsmith.runtime import storage
 from kernsmith.settings.options import words
 from kernsmith.settings.projects import ProjectFacts
 from kernsmith.tools import cmake
@@ -84,3 +85,10 @@ def _cmake_arguments(
 def _quoted(word: str) -> str:
     """Quote only what must be: a setup.py may split CMAKE_ARGS at spaces, and keep the quotes."""
     return shlex.quote(word) if re.search(r"""[\s'"\\]""", word) else word
+
+
+def for_editable(environment: BuildEnvironment) -> dict[str, str]:
+    """Return the variable that keeps the objects' paths, by which the launcher knows each compile."""
+    objects = environment.work / "objects"
+    environment.runner.do(storage.emptied, objects)
+    return {"KERNSMITH_OBJECTS": str(objects)}

@@ -11,13 +11,13 @@ A header is kept if any of these holds:
 """
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 
 from kernsmith.launcher import spawn
 from kernsmith.launcher.lean import declarations as kinds
 from kernsmith.launcher.lean.declarations import WORD, Declaration, scan, words_in_source
 from kernsmith.launcher.lean.preprocessed import File, TranslationUnit
-import re
 
 # The headers whose purpose is to include others. Only their includes are ever dropped.
 UMBRELLAS = (
@@ -27,6 +27,10 @@ UMBRELLAS = (
 )
 _ALWAYS_IN_SCOPE = {"at", "c10", "torch", "std"}
 _CALLED_BY_TEMPLATES = {"swap", "begin", "end", "hash_value", "format_as"}  # Unqualified.
+
+
+# Each word of a::b::c in turn, with the one before it.
+_QUALIFIED_WORD = r"(?:(\w+)\s*::\s*|(?<![:\w]))(?=(\w+))"
 
 
 class Roots:
@@ -91,6 +95,9 @@ class Selection:
     def _select(self, *, is_cuda: bool) -> None:
         mentions = self._users_words() | _CALLED_BY_TEMPLATES
         self._in_scope |= mentions
+        self._mentions_hashing = any(
+            "hash" in word.lower() for word in mentions - _CALLED_BY_TEMPLATES
+        )
         for file in self.unit.files.values():
             # What a header declares only in the device's passes wasn't seen.
             is_unseen = is_cuda and b"__CUDA_ARCH__" in spawn.read(file.path)
@@ -204,7 +211,10 @@ class Selection:
 
     def _acts_unnamed(self, declaration: Declaration) -> bool:
         kind = declaration.kind
-        if kind == kinds.EXTENSION:
+        if kind == kinds.EXTENSION and declaration.name == "hash":
+            # A type without one can't be hashed at all, so only a test for that could differ.
+            applies = self._mentions_hashing
+        elif kind == kinds.EXTENSION:
             # What torch doesn't define is the standard library's, and so is kept.
             applies = declaration.name in self._kept_names or "std" in (
                 declaration.name,
@@ -225,7 +235,7 @@ class Selection:
     def _is_about_dropped_type(self, declaration: Declaration) -> bool:
         """Tell whether its head names a type that is dropped, so that nothing kept can match it."""
         own_parameters = set(re.findall(r"\b(?:class|typename)\s+(\w+)\s*[,>=]", declaration.head))
-        for qualifier, word in re.findall(r"(?:(\w+)\s*::\s*)?(\w+)\b(?!\s*::)", declaration.head):
+        for qualifier, word in re.findall(_QUALIFIED_WORD, declaration.head):
             homes = self._types.get(word, ()) if word not in own_parameters else ()
             if qualifier:
                 meant = [home for home in homes if home[-1:] == (qualifier,)]

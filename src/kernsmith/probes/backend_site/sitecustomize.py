@@ -96,6 +96,21 @@ class TorchWatcher:
         return spec
 
 
+def keep_objects_in(folder: str) -> None:
+    """Give setuptools' editable build one folder for its objects, not a new one each time."""
+    import tempfile
+
+    make_temporary = tempfile.mkdtemp
+
+    def make(suffix: Any = None, *more: Any, **keywords: Any) -> Any:
+        if suffix != ".build-temp":
+            return make_temporary(suffix, *more, **keywords)
+        os.makedirs(folder, exist_ok=True)
+        return folder
+
+    tempfile.mkdtemp = make
+
+
 def run_the_one_that_this_hides() -> None:
     """Run the sitecustomize that Python would have found without this folder."""
     others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
@@ -106,4 +121,6 @@ def run_the_one_that_this_hides() -> None:
 
 if "KERNSMITH_NOTES" in os.environ:
     sys.meta_path.insert(0, TorchWatcher())
+if "KERNSMITH_OBJECTS" in os.environ:
+    keep_objects_in(os.environ["KERNSMITH_OBJECTS"])
 run_the_one_that_this_hides()

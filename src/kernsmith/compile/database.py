@@ -1,0 +1,82 @@
+"""Describe a build's compiles to clangd: the user's own files, the real compiler, the full headers."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.environment import BuildEnvironment
+from kernsmith.launcher.api import CompilerCommand
+from kernsmith.tools import compile_commands
+from kernsmith.tools.compile_commands import CompileCommand
+
+Compile = tuple[Sequence[str], str]  # A command, and the folder that it runs in.
+
+# clangd refuses nvcc's own flags, and its wrappers of CUDA's headers lag behind the toolkits.
+_CUDA_FOR_CLANGD = (
+    *("-nocudainc", "-nocudalib", "-D__CUDA_LIBDEVICE__"),
+    *("-include", "cuda_runtime.h", "-include", "__clang_cuda_builtin_vars.h"),
+)
+
+
+def journalled(environment: BuildEnvironment) -> list[Compile]:
+    """Return the compiles that someone else's build has asked for."""
+    journal = Launcher(environment).journal()
+    return [(entry.argv, entry.cwd) for entry in journal if entry.verb == "compile"]
+
+
+def write(
+    environment: BuildEnvironment,
+    folder: Path,
+    compiles: Iterable[Compile],
+    renamed: Mapping[str, str],
+) -> Path | None:
+    """Write the database in `folder`. `renamed` gives the user's folder for each copy of one."""
+    launcher = Launcher(environment)
+    entries = []
+    for argv, cwd in compiles:
+        locate = partial(_users_path, launcher, renamed, cwd)
+        command = CompilerCommand(argv)
+        arguments = [*_compiler(environment, command), *_parser_flags(command, locate)]
+        for source in map(locate, command.sources):
+            entries.append(CompileCommand(str(folder), source, [*arguments, "-c", source]))
+    try:
+        return compile_commands.write(folder, entries)
+    except PermissionError:
+        return None  # A read-only tree still builds.
+
+
+def _users_path(launcher: Launcher, renamed: Mapping[str, str], cwd: str, path: str) -> str:
+    whole = os.path.normpath(launcher.unaliased(os.path.join(cwd, path)))
+    for copy, original in renamed.items():
+        own = original + whole.removeprefix(copy)
+        if f"{whole}/".startswith(f"{copy}/") and os.path.exists(own):
+            return own
+    return whole
+
+
+def _parser_flags(command: CompilerCommand, locate: Callable[[str], str]) -> list[str]:
+    """Return the flags that decide what a parser sees."""
+    flags = []
+    for flag in ("-I", "-isystem", "-iquote"):
+        flags += [flag + locate(path) for path in command.values(flag)]
+    for flag in ("-D", "-U"):
+        flags += [flag + value for value in command.values(flag)]
+    for header in command.values("-include"):
+        flags += ["-include", locate(header) if os.path.exists(locate(header)) else header]
+    if standard := command.value("-std"):
+        flags.append(f"-std={standard}")
+    return flags
+
+
+def _compiler(environment: BuildEnvironment, command: CompilerCommand) -> list[str]:
+    """Return the compiler, with what it would find and include by itself."""
+    tools = environment.toolchain
+    if not command.is_cuda:
+        compiler = tools.cc if command.is_c else tools.cxx
+        return [str(compiler.path), *(word for word in command.argv if word.startswith("-m"))]
+    if not command.is_nvcc:
+        return [str(tools.program)]
+    include = (tools.private or tools.home) / "include"
+    return [str(tools.program), f"-isystem{include}", f"-isystem{include}/cccl", *_CUDA_FOR_CLANGD]

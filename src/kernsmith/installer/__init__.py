@@ -1,0 +1,1 @@
+"""Whole environments: uv resolves and installs, and kernsmith builds what has to be built."""

@@ -1,0 +1,153 @@
+"""Install requirements into a Python, and build those that have to be built."""
+
+import re
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith import __version__
+from kernsmith.errors import CheckError, KernsmithError, SettingError
+from kernsmith.fingerprint import Inputs, Memo
+from kernsmith.installer import finishing, repairing, summary
+from kernsmith.installer.preparing import Preparation
+from kernsmith.installer.wanted import Wanted
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.recipe import recipe
+from kernsmith.python import installing, interpreter
+from kernsmith.python.interpreter import Python
+from kernsmith.runtime import machine, storage
+from kernsmith.settings.options import option, switch
+from kernsmith.sources import naming
+from kernsmith.tools.indexes import local_path
+from kernsmith.tools.uv import Uv
+from kernsmith.wheels import editable, foreign, reuse
+from kernsmith.wheels.options import ForeignOptions
+
+
+@dataclass(frozen=True)
+class InstallOptions(ForeignOptions):
+    """The options of `kernsmith install`."""
+
+    source: tuple[str, ...] = option(
+        "SOURCE",
+        "A requirement, a folder, an sdist, a wheel or git+URL@ref",
+        default=(),
+        repeats=True,
+        is_list=True,
+        positional=True,
+    )
+    editable: tuple[str, ...] = option(
+        "FOLDER",
+        "A project to build in its own folder, and to install as editable",
+        default=(),
+        repeats=True,
+        is_list=True,
+        short="-e",
+    )
+    repair: bool = switch("Rebuild each installed package that won't load here", in_config=False)
+
+
+def _work_folder(options: InstallOptions) -> Path:
+    """Return a folder for this target alone, whose lock keeps two commands from changing it."""
+    target = options.python or shutil.which("python3")
+    return storage.cached_work(options.root) / f"install-{storage.digest(target)}"
+
+
+@recipe(InstallOptions, work_folder=_work_folder, unsafe=foreign.UNSAFE)
+def install(build: Build, options: InstallOptions) -> None:
+    """Install packages, and build those that need it. This runs their code."""
+    runner = build.runner
+    python = interpreter.find(runner, options)
+    installing.check_installable(runner, python)
+    build.output_dir = options.output_dir or build.work / "wheels"
+    wanted = _wanted(options, python)
+    repairs = repairing.find(build, python) if options.repair else repairing.Repairs()
+    wanted.sources += repairs.sources
+
+    state = None if options.repair else runner.do(_state_of_sources, build, python, wanted)
+    if state is not None and _memo(build, python, wanted, state).recall():
+        runner.say(f"Nothing to do: {python} has all that is asked for.")
+        return
+
+    prepared = Preparation(build, options, python, wanted, installs=True)
+    with ExitStack() as held:
+        for number, folder in enumerate([] if options.dry_run else _editable_folders(wanted)):
+            held.enter_context(editable.keeping_libraries(folder, build.work / f"kept/{number}"))
+        held.callback(summary.describe, build.report, prepared)
+        prepared.run()
+        if options.dry_run:
+            return
+        summary.require_all_ready(prepared, f", so {python} is unchanged")
+        finishing.install(build, python, prepared)
+        finishing.check_loads(build, python, prepared)
+    if repairs.hopeless:
+        details = "\n".join(f"{name}: {why}" for name, why in repairs.hopeless.items())
+        fix = "Install a release of each that is made for this torch, or name its source."
+        raise CheckError(f"{', '.join(repairs.hopeless)} can't be repaired", fix, details=details)
+    if state is not None and "outside_inputs" not in build.report.results:
+        patches = [
+            *options.patch,
+            *(path for facts in options.project_table.users.values() for path in facts.patches),
+        ]
+        _memo(build, python, wanted, state).remember(Inputs(patches))
+
+
+def _wanted(options: InstallOptions, python: Python) -> Wanted:
+    wanted = Wanted(python.full_version)
+    wanted.read_all(options.requirement, options.constraint)
+    for text in options.source:
+        wanted.add(text, options.base_of("source"))
+    for text in options.editable:
+        wanted.add(text, options.base_of("editable"), is_editable=True)
+    if options.torch and "torch" not in wanted.names:
+        wanted.add(f"torch=={options.torch}.*", options.root)
+    if not (options.source or options.editable or options.requirement or options.repair):
+        fix = "Name a package, or pass -r FILE, -e FOLDER or --repair."
+        raise SettingError("nothing to install is named", fix)
+    return wanted
+
+
+def _editable_folders(wanted: Wanted) -> list[Path]:
+    editables = [source for source in wanted.sources if source.is_editable]
+    folders = [naming.existing_path(source.text, source.base) for source in editables]
+    return [folder for folder in folders if folder]
+
+
+def _state_of_sources(build: Build, python: Python, wanted: Wanted) -> list[str] | None:
+    """Return what the named sources are now, or None if that can't be told without building."""
+    states = []
+    for named in wanted.sources:
+        try:
+            source = naming.parse(named.text, named.base, Uv.of(build.options), python.full_version)
+            identity = None if named.is_editable else source.identity(build.runner, build.work)
+        except KernsmithError:
+            return None  # Its build will say so, and the others will go on.
+        if not identity:
+            return None
+        states.append(identity.state)
+    return states
+
+
+def _memo(build: Build, python: Python, wanted: Wanted, sources: list[str]) -> Memo:
+    """Return the memo of this request having been met, by the packages that are installed now."""
+    installed = {
+        info.name: info.stat().st_mtime_ns
+        for site in python.sites
+        for info in Path(site).glob("*.dist-info")
+    }
+    local_wheels = [
+        local_path(url) for url in re.findall(r"file:\S+", " ".join(wanted.requirements))
+    ]
+    return Memo(
+        build.work / "installed.memo",
+        __version__,
+        reuse.shaping_options(build.options),
+        reuse.stable_variables(),
+        (
+            wanted.summary(),
+            sources,
+            [path.exists() and path.stat().st_mtime_ns for path in local_wheels],
+        ),
+        (python.executable, sorted(installed.items()), machine.gpus()),
+    )

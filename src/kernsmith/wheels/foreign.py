@@ -1,0 +1,48 @@
+"""Build anybody's project, from the text that names it: from the store if it is there."""
+
+from pathlib import Path
+
+from kernsmith import arch
+from kernsmith.lifecycle.build import Build
+from kernsmith.lifecycle.plan import Plan
+from kernsmith.runtime import storage
+from kernsmith.sources import naming
+from kernsmith.sources.base import Source
+from kernsmith.sources.requirement import RequirementSource
+from kernsmith.toolchain.cuda import archs
+from kernsmith.toolchain.cuda.archs import ArchPolicy
+from kernsmith.tools import cmake
+from kernsmith.tools.uv import Uv
+from kernsmith.wheels import job
+from kernsmith.wheels.options import ForeignOptions
+
+UNSAFE = cmake.UNSAFE + " &|()<>#"  # What some backend can't take in the work folder's path.
+NAME_FILE = "project.txt"  # In a work folder, for `kernsmith clean` to list it by.
+
+
+def work_folder_name(text: str, base: Path) -> str:
+    """Return the name of a work folder for this project alone."""
+    return f"wheel-{storage.digest(naming.project_key(text, base))}"
+
+
+def plan(build: Build, options: ForeignOptions) -> Plan:
+    """Choose the tools, for the visible GPUs or else for a release's."""
+    default = archs.visible_or_oldest if archs.visible() else archs.supported_of(arch.RELEASE)
+    return job.plan(build, options, lambda _: ArchPolicy(default))
+
+
+def source_named(
+    build: Build, options: ForeignOptions, plan: Plan, text: str, base: Path
+) -> Source:
+    """Return the source that the text names or, for a requirement, that the table has for it."""
+    version = plan.target_python.full_version
+    uv = Uv.of(options)
+    source = naming.parse(text, base, uv, version, job.own_files(build))
+    other = options.project_table.facts(source.name).source
+    if other and isinstance(source, RequirementSource):
+        build.runner.say(f"The table of projects has {other} as the source of {source.name}.")
+        name = source.name
+        source = naming.parse(other, options.root, uv, version, job.own_files(build))
+        source.name = name
+    build.runner.do(storage.write, build.work / NAME_FILE, source.name)
+    return source

@@ -1,0 +1,125 @@
+"""Lean headers may never change behaviour. Each trap here compiles either way, and would differ.
+
+The traps are set in a torch of a few lines, so that each takes a second with the real compiler.
+"""
+
+import sys
+
+import pytest
+from support import declare, write
+
+from kernsmith.launcher import search_paths
+from kernsmith.launcher.command import CompilerCommand
+from kernsmith.launcher.lean import shims
+from kernsmith.launcher.lean.selection import Roots, Selection
+
+CORE = """
+    namespace at {
+    struct Tensor {};
+    template <class T> struct caster { static const int value = 0; };
+    template <class T> int cast(T) { return caster<T>::value; }
+    inline int choose(long) { return 0; }
+    template <class T> int operator+(T, long) { return 0; }
+    template <class T> int describe(const T&) { return 0; }
+    template <class T> int show(T value) { return describe(value); }
+    inline int& registered() { static int count; return count; }
+    }
+"""
+NAMED = "_is_named"
+UNNAMED = "_acts_unnamed"
+# What a header that the source seems not to need holds, what the source prints, and the guard.
+TRAPS = {
+    "a macro that #if tests": ("#define HAS_IT 1", "\n#if HAS_IT\n1\n#else\n0\n#endif\n", NAMED),
+    "a macro behind another": (
+        "#define HAS_IT 1",
+        "\n#define MINE HAS_IT\n#if MINE\n1\n#else\n0\n#endif\n",
+        NAMED,
+    ),
+    "a specialization, as a caster is": (
+        "namespace at { template <> struct caster<Tensor> { static const int value = 1; }; }",
+        "at::cast(at::Tensor{})",
+        UNNAMED,
+    ),
+    "a better overload": (
+        "namespace at { inline int choose(int) { return 1; } }",
+        "at::choose(5)",
+        "both",
+    ),
+    "an operator": (
+        "namespace at { inline int operator+(Tensor, int) { return 1; } }",
+        "at::Tensor{} + 5",
+        UNNAMED,
+    ),
+    "an overload that only a template calls": (
+        "namespace at { inline int describe(const Tensor&) { return 1; } }",
+        "at::show(at::Tensor{})",
+        UNNAMED,
+    ),
+    "a registration": (
+        "namespace at { static int done = ++registered(); }",
+        "at::registered()",
+        UNNAMED,
+    ),
+    "a name that a template tests for": (
+        "namespace at { inline int extra(Tensor) { return 1; } }",
+        "[](auto t) { if constexpr (requires { extra(t); }) return 1; else return 0; }(at::Tensor{})",
+        NAMED,
+    ),
+}
+
+
+def printed_when_lean(user, header, expression):
+    torch = user.cwd / "include"
+    once = "#pragma once\n#include <ATen/core.h>\n"
+    files = {
+        "include/torch/extension.h": once + "#include <ATen/trap.h>\n#include <ATen/unused.h>\n",
+        "include/ATen/core.h": "#pragma once\n" + CORE,
+        "include/ATen/trap.h": f"{once}{header}\n",
+        "include/ATen/unused.h": once + "namespace at { struct Unused {}; }\n",
+        "m.cpp": f"#include <torch/extension.h>\nint main() {{ return {expression}; }}\n",
+    }
+    write(user.cwd, files)
+    argv = ["g++", "-std=c++20", f"-I{torch}", "-c", f"{user.cwd}/m.cpp", "-o", f"{user.cwd}/m.o"]
+    command = CompilerCommand(argv)
+    roots = Roots(str(torch), "", search_paths.of(command, str(user.cwd)))
+    lean = shims.prepare(command, roots, f"{user.cwd}/lean")
+    assert not isinstance(lean, str), lean
+    read = user.run(*lean.applied_to(argv), "-H").ok().err
+    assert f"{torch}/ATen/unused.h" not in read
+    user.run("g++", "m.o", "-o", "m").ok()
+    return user.run("./m").status
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_a_trap_is_caught_and_only_by_its_guard(user, monkeypatch, trap):
+    header, expression, guard = TRAPS[trap]
+    assert printed_when_lean(user, header, expression) == 1
+
+    is_named = Selection._is_named
+    if guard != UNNAMED:
+        monkeypatch.setattr(
+            Selection,
+            NAMED,
+            lambda self, file, words: "trap" not in file.path[-7:] and is_named(self, file, words),
+        )
+    if guard != NAMED:
+        monkeypatch.setattr(Selection, UNNAMED, lambda *_: False)
+    assert printed_when_lean(user, header, expression) == 0
+
+
+BINDING = """
+    #include <torch/extension.h>
+    std::vector<torch::Tensor> twice(torch::Tensor x, std::optional<torch::Tensor> y, at::ScalarType type) {
+      return {torch::add(x, y.value_or(x)).to(type)};
+    }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }
+"""
+
+
+def test_a_real_binding_keeps_its_casters(user):
+    declare(user.cwd, {"b.cpp": BINDING}, kind="torch-extension")
+    built = user("build", "--arch=8.0", f"--python={sys.executable}", "--no-pch").ok()
+    assert built.report["headers"] == {"lean": 1} and "lean headers: 1 of 1" in built.out
+    call = "import torch, one; print(one.twice(torch.ones(1), None, torch.int32))"
+    output = user.run(sys.executable, "-c", call, cwd=user.cwd / "build").ok().out
+    assert output == "[tensor([2], dtype=torch.int32)]\n"
