@@ -83,7 +83,8 @@ def printed_when_lean(user, header, expression):
     command = CompilerCommand(argv)
     roots = Roots(str(torch), "", search_paths.of(command, str(user.cwd)))
     lean = shims.prepare(command, roots, f"{user.cwd}/lean")
-    assert not isinstance(lean, str), lean
+    if isinstance(lean, str):
+        return lean
     read = user.run(*lean.applied_to(argv), "-H").ok().err
     assert f"{torch}/ATen/unused.h" not in read
     user.run("g++", "m.o", "-o", "m").ok()
@@ -104,7 +105,11 @@ def test_a_trap_is_caught_and_only_by_its_guard(user, monkeypatch, trap):
         )
     if guard != NAMED:
         monkeypatch.setattr(Selection, UNNAMED, lambda *_: False)
-    assert printed_when_lean(user, header, expression) == 0
+    unguarded = printed_when_lean(user, header, expression)
+    if "macro" in trap:  # A second guard then sends the file back to the full headers.
+        assert "would be preprocessed differently" in unguarded
+    else:
+        assert unguarded == 0
 
 
 BINDING = """

@@ -8,10 +8,9 @@ from support import virtualenv, write
 from upstreams import UV
 
 STUB = "template <class T> __global__ void shared(T*)"
+ASK_FOR_GPU = "nvidia-smi --query-gpu=compute_cap --format=csv,noheader"
 CASES = {
-    "gpu-answers": {
-        "before": "assert subprocess.getoutput('nvidia-smi --query-gpu=compute_cap --format=csv,noheader') == '8.9'"
-    },
+    "gpu-answers": {"before": f"assert subprocess.getoutput('{ASK_FOR_GPU}') == '8.9'"},
     "cuda-libraries": {"files": {"k.cu": "#include <nvrtc.h>\n" + KERNEL}},
     "driver-stub": {"libraries": ["cuda"]},
     "header-packages": {"files": {"k.cu": "#include <glm/vec2.hpp>\n" + KERNEL}},
