@@ -25,7 +25,7 @@ CORE = """
     inline int& registered() { static int count; return count; }
     }
 """
-NAMED = "_is_named"
+NAMED = "_is_named_by_user"
 UNNAMED = "_acts_unnamed"
 # What a header that the source seems not to need holds, what the source prints, and the guard.
 TRAPS = {
@@ -59,6 +59,11 @@ TRAPS = {
         "namespace at { static int done = ++registered(); }",
         "at::registered()",
         UNNAMED,
+    ),
+    "an overload behind a using-directive": (
+        "namespace at { inline int choose(int) { return 1; } }",
+        "[] { using namespace at; return choose(5); }()",
+        "both",
     ),
     "a name that a template tests for": (
         "namespace at { inline int extra(Tensor) { return 1; } }",
@@ -96,12 +101,12 @@ def test_a_trap_is_caught_and_only_by_its_guard(user, monkeypatch, trap):
     header, expression, guard = TRAPS[trap]
     assert printed_when_lean(user, header, expression) == 1
 
-    is_named = Selection._is_named
+    is_named = Selection._is_named_by_user
     if guard != UNNAMED:
         monkeypatch.setattr(
             Selection,
             NAMED,
-            lambda self, file, words: "trap" not in file.path[-7:] and is_named(self, file, words),
+            lambda self, file: "trap" not in file.path[-7:] and is_named(self, file),
         )
     if guard != NAMED:
         monkeypatch.setattr(Selection, UNNAMED, lambda *_: False)

@@ -16,6 +16,13 @@ CASES = {
     "header-packages": {"files": {"k.cu": "#include <glm/vec2.hpp>\n" + KERNEL}},
     "older-setuptools": {"before": "import pkg_resources"},
     "standard-headers": {"files": {"k.cu": KERNEL + "float largest = FLT_MAX;\n"}},
+    "own-lerp": {
+        "files": {
+            "k.cu": KERNEL
+            + "inline __host__ __device__ float lerp(float a, float, float) { return a; }\n"
+        },
+        "flags": ["-std=c++20"],
+    },
     "template-stubs": {
         "files": {
             "k.cu": f"{STUB};\nvoid go() {{ shared<<<1, 1>>>((int*)0); }}\n",

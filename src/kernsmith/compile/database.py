@@ -13,10 +13,12 @@ from kernsmith.tools.compile_commands import CompileCommand
 
 Compile = tuple[Sequence[str], str]  # A command, and the folder that it runs in.
 
-# clangd refuses nvcc's own flags, and its wrappers of CUDA's headers lag behind the toolkits.
+# These stand in for nvcc's own flags, which clangd refuses.
 _CUDA_FOR_CLANGD = (
-    *("-nocudainc", "-nocudalib", "-D__CUDA_LIBDEVICE__"),
-    *("-include", "cuda_runtime.h", "-include", "__clang_cuda_builtin_vars.h"),
+    "-nocudainc",
+    "-nocudalib",
+    "-include",
+    str(Path(__file__).with_name("for_clangd.h")),
 )
 
 

@@ -12,7 +12,7 @@ from kernsmith.launcher.protocol import (
 )
 from kernsmith.launcher.search_paths import parse as parse_search_path
 from kernsmith.launcher.slots import running_sources
-from kernsmith.launcher.source_fixes import STANDARD_HEADERS, TYPE_DISPATCH
+from kernsmith.launcher.source_fixes import OWN_LERP, STANDARD_HEADERS, TYPE_DISPATCH
 from kernsmith.launcher.spawn import SHOWN_BYTES
 from kernsmith.launcher.step import PARTIAL, Step, StepResult, compiler_variables
 from kernsmith.launcher.survey import parse_depfile
@@ -21,6 +21,7 @@ __all__ = [
     "FULL",
     "INSIDE",
     "LEAN",
+    "OWN_LERP",
     "PARTIAL",
     "SHOWN_BYTES",
     "STANDARD_HEADERS",

@@ -8,6 +8,8 @@ import re
 
 TYPE_DISPATCH = "type-dispatch"
 STANDARD_HEADERS = "standard-headers"
+OWN_LERP = "own-lerp"
+_INCLUDE = os.path.join(os.path.dirname(__file__), "include")
 
 _UNDECLARED = (
     r"is undefined|has no member|not declared|not been declared|not name a|is not a member"
@@ -33,8 +35,9 @@ def for_errors(output: bytes) -> dict[str, list[str]]:
     text = output.decode(errors="replace")
     fixes = {}
     if re.search(r"error.*DeprecatedTypeProperties.*ScalarType", text):
-        header = os.path.join(os.path.dirname(__file__), "include/type_dispatch.h")
-        fixes[TYPE_DISPATCH] = ["-include", header]
+        fixes[TYPE_DISPATCH] = ["-include", f"{_INCLUDE}/type_dispatch.h"]
+    if re.search(r"error.* lerp\(.*conflicts with a previous declaration", text):
+        fixes[OWN_LERP] = [f"-I{_INCLUDE}/own_lerp"]
     undeclared = "\n".join(re.findall(rf"error.*(?:{_UNDECLARED}).*", text))
     for header, names in _HEADER_FOR_NAMES.items():
         if re.search(rf"""[\u2018'"](std::)?({names})[\u2019'"]""", undeclared):

@@ -191,6 +191,8 @@ class ImportTrial:
         missing = result.missing_module.partition(".")[0] or result.missing_library
         if loader.matching(*provided)(missing or result.missing_symbol or "?"):
             return f"it needs {missing or result.missing_symbol} from its host"
+        if re.match("cu[A-Z]", result.missing_symbol) and not machine.gpus():
+            return f"it needs {result.missing_symbol} from a driver"
         if result.missing_module:
             is_lacking = any(_may_provide(need, missing) for need in self.lacking)
             is_present = (self.site / missing).exists()

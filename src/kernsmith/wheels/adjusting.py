@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.environment import BuildEnvironment
-from kernsmith.launcher.api import STANDARD_HEADERS, TYPE_DISPATCH, Settings
+from kernsmith.launcher.api import OWN_LERP, STANDARD_HEADERS, TYPE_DISPATCH, Settings
 from kernsmith.python import requirements
 from kernsmith.tools.uv import Uv
 from kernsmith.workarounds import cuda_libraries, gpu_answers, header_packages
@@ -14,6 +14,7 @@ from kernsmith.workarounds.after_failure import is_capped_tool
 from kernsmith.workarounds.state import Adjustments, announce
 
 _SOURCE_FIXES = {
+    OWN_LERP: "The source has a lerp of its own, so C++20's is kept out of the global namespace.",
     TYPE_DISPATCH: "The source passes x.type() to a dispatch macro, so it gets an overload for that.",
     STANDARD_HEADERS: "The source uses <{}> without including it, so that is included first.",
 }

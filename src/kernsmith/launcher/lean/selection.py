@@ -17,6 +17,7 @@ from collections.abc import Iterable, Sequence
 from kernsmith.launcher import spawn
 from kernsmith.launcher.lean import declarations as kinds
 from kernsmith.launcher.lean.declarations import WORD, Declaration, scan, words_in_source
+from kernsmith.launcher.lean.mentions import Mentions
 from kernsmith.launcher.lean.preprocessed import File, TranslationUnit
 
 # The headers whose purpose is to include others. Only their includes are ever dropped.
@@ -82,6 +83,11 @@ class Selection:
             for declaration in declared:
                 if declaration.kind == kinds.TYPE:
                     self._types.setdefault(declaration.name, set()).add(declaration.namespace)
+        self._mentions = Mentions(self.users, files)
+        self._namespaces = {
+            part for homes in self._types.values() for home in homes for part in home
+        }
+        self._namespaces -= {"std"}
         self._select(is_cuda=is_cuda)
 
     def _is_users(self, file: File) -> bool:
@@ -93,11 +99,7 @@ class Selection:
         )
 
     def _select(self, *, is_cuda: bool) -> None:
-        mentions = self._users_words() | _CALLED_BY_TEMPLATES
-        self._in_scope |= mentions
-        self._mentions_hashing = any(
-            "hash" in word.lower() for word in mentions - _CALLED_BY_TEMPLATES
-        )
+        self._in_scope |= self._mentions.words
         for file in self.unit.files.values():
             # What a header declares only in the device's passes wasn't seen.
             is_unseen = is_cuda and b"__CUDA_ARCH__" in spawn.read(file.path)
@@ -106,7 +108,9 @@ class Selection:
         kept_before = 0
         while len(self.kept) > kept_before:  # Each kept header may make others matter.
             kept_before = len(self.kept)
-            self._keep_named(mentions, self.droppable)
+            for file in self._in_order(self.droppable - self.kept):
+                if self._is_named_by_user(file):
+                    self._keep(file)
             while self._clients:
                 self._keep_named(*self._clients.pop())
             for file in self._in_order(self.droppable - self.kept):
@@ -122,23 +126,6 @@ class Selection:
             if self._is_named(file, words):
                 self._keep(file)
 
-    def _users_words(self) -> set[str]:
-        """Return each word of the user's code, as written and as preprocessed, in every branch."""
-        words: set[str] = set()
-        for file in self.users:
-            words |= words_in_source(file.code)
-            words |= words_in_source(spawn.read(file.path).decode(errors="replace"))
-        bodies: dict[str, str] = {}
-        for file in self.unit.files.values():
-            for name, body in file.macros:
-                bodies[name] = bodies.get(name, "") + body
-        macros = list(words & bodies.keys())
-        for name in macros:  # A branch that wasn't taken here has its macros unexpanded.
-            new = words_in_source(bodies[name]) - words
-            words |= new
-            macros += new & bodies.keys()
-        return words
-
     def _keep(self, first: File) -> None:
         pending = [first]
         while pending:
@@ -147,7 +134,7 @@ class Selection:
                 continue
             self.kept.add(file)
             self.reached.add(file)
-            self._learn(self._declarations.get(file, []))
+            self._learn(self._declarations.get(file, []), is_c=self.roots.is_pythons(file))
             if file.parent and not (file.entered_by and file.entered_by.is_portable):
                 pending.append(file.parent)  # Only its own parent can include it.
             umbrellas = (
@@ -170,19 +157,37 @@ class Selection:
             pending += new
         return found
 
-    def _learn(self, declared: list[Declaration]) -> None:
+    def _learn(self, declared: list[Declaration], *, is_c: bool) -> None:
         for declaration in declared:
             if declaration.kind == kinds.USING_NAMESPACE:
                 self._in_scope.update(WORD.findall(declaration.head))
                 self._kept_aliases.add(declaration.name)
             elif declaration.kind != kinds.EXTENSION:
                 self._kept_names.add(declaration.name)
-            if declaration.kind == kinds.FUNCTION:
+            if declaration.kind == kinds.FUNCTION and not is_c:  # No template calls one of C's.
                 self._kept_functions.add((declaration.namespace, declaration.name))
                 self._kept_heads.add((declaration.namespace, _words_of(declaration)))
             elif declaration.kind == kinds.TYPE:
                 self._kept_namespaces.add(declaration.namespace)
                 self._kept_types.add((declaration.namespace, declaration.name))
+
+    def _is_named_by_user(self, file: File) -> bool:
+        mentions = self._mentions
+        if not mentions.words.isdisjoint(self._macros[file]):
+            return True
+        for declaration in self._declarations[file]:
+            name = declaration.name
+            if name not in mentions.words and name not in _CALLED_BY_TEMPLATES:
+                continue
+            if not self._is_new(declaration) or not self._can_be_found(declaration, mentions.words):
+                continue
+            # Torch's macros and the standard templates pass only the types that they are given.
+            is_indirect = declaration.kind == kinds.FUNCTION and name not in mentions.written
+            if is_indirect and self._is_about_dropped_type(declaration):
+                continue
+            if name in _CALLED_BY_TEMPLATES or mentions.may_mean(declaration, self._namespaces):
+                return True
+        return False
 
     def _is_named(self, file: File, words: set[str]) -> bool:
         if not words.isdisjoint(self._macros[file]):
@@ -213,7 +218,7 @@ class Selection:
         kind = declaration.kind
         if kind == kinds.EXTENSION and declaration.name == "hash":
             # A type without one can't be hashed at all, so only a test for that could differ.
-            applies = self._mentions_hashing
+            applies = any("hash" in word.lower() for word in self._mentions.words)
         elif kind == kinds.EXTENSION:
             # What torch doesn't define is the standard library's, and so is kept.
             applies = declaration.name in self._kept_names or "std" in (
