@@ -24,6 +24,8 @@ from kernsmith.toolchain.cuda import toolkits
 
 REPO = Path(__file__).parents[1]
 sys.path.append(str(REPO / "tests"))
+import cold as cold_builds
+import environments
 import support  # noqa: E402
 import upstreams  # noqa: E402
 
@@ -364,9 +366,22 @@ def faults(bench: Bench) -> Iterator[Row]:
     )
 
 
+def cold(bench: Bench) -> Iterator[Row]:
+    flags = cold_builds.parser().parse_args([])
+    return cold_builds.rows(flags.names, bench.scratch, flags)
+
+
+def install(bench: Bench) -> Iterator[Row]:
+    return environments.install(bench.scratch / "install")
+
+
+def editable(bench: Bench) -> Iterator[Row]:
+    return environments.editable(bench.scratch / "editable")
+
+
 def main() -> None:
     usual = (ex, extensions, headers, wheels, matrix, sccache, launcher, size, scale, faults)
-    groups = {group.__name__: group for group in usual}
+    groups = {group.__name__: group for group in (*usual, install, editable, cold)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*groups, "project"], default=list(groups))
     groups["project"] = project

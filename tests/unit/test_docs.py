@@ -10,16 +10,22 @@ ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/options.md"
 
 
-def row(name, option):
+def row(name, option, default):
     flag = f"--{dashed(name)} {option.metavar}".strip()
-    variables = ", ".join(f"`{each}`" for each in option.env)
-    return f"| `{flag}` | {variables} | {option.help} |"
+    flag = f"{option.short}, {flag}".removeprefix(", ")
+    variables = ", ".join(f"`{each}{'=false' * option.env_negated}`" for each in option.env)
+    usual = "" if option.metavar or default is None else f" (default: {'on' if default else 'off'})"
+    return f"| `{flag}` | {variables} | {option.help}{usual} |"
+
+
+def rows(options):
+    return [row(name, option, getattr(options, name)) for name, option in declared(options).items()]
 
 
 def with_tables(page):
-    common, own = [row(*each) for each in declared(Options).items()], {}
+    common, own = rows(Options), {}
     for build, recipe in RECIPES.items():
-        for line in (row(*each) for each in declared(recipe.options).items()):
+        for line in rows(recipe.options):
             if line not in common:
                 own.setdefault(line, []).append(f"`{build}`")
     head = "| Flag | Variable | Meaning |"

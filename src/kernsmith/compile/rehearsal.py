@@ -102,6 +102,14 @@ class Rehearsal:
             edges.append(ninja.Edge(entry.sources[0], command, f"{name}.done", after))
         return edges
 
+    def add_to_journal(self, rehearsed: Sequence[JournalEntry]) -> None:
+        """Journal again what the rehearsal made for real, and the second run had no need to."""
+        made_again = {entry.stem for entry in self.launcher.journal()}
+        for entry in rehearsed:
+            is_real = entry.how != "postponed" and not entry.status
+            if is_real and entry.stem not in made_again and Path(entry.cwd, entry.output).exists():
+                self.launcher.folder.append_to_journal(entry)
+
     def succeeded(self) -> None:
         """Note that these tools have built the project, so that a small edit needs no rehearsal."""
         self._has_built.remember()

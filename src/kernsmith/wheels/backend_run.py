@@ -84,7 +84,8 @@ def rehearse_and_build(
         runner.say("The build needs its real objects to go further.")
         runner.report.mark_restarted()
         wheel = None
-    reporting.tell_of_rewrites(runner, rehearsal.launcher.journal())
+    rehearsed = rehearsal.launcher.journal()
+    reporting.tell_of_rewrites(runner, rehearsed)
     if rehearsal.postponed() or checks_only:
         preview(wheel)
         if checks_only:
@@ -95,5 +96,6 @@ def rehearse_and_build(
         storage.emptied(environment.work / "dist")
         with runner.console.mode(hushed=not environment.options.verbose):
             wheel = build_wheel(backend, settings)
+        rehearsal.add_to_journal(rehearsed)
     rehearsal.succeeded()
     return wheel

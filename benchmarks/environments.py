@@ -1,0 +1,134 @@
+"""Time `kernsmith install` beside uv, and an editable rebuild beside pip. Then try a repair."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import projects
+import support
+from upstreams import UV
+
+Row = tuple[str, str, str]
+REQUIREMENTS = "torch==2.16.*\nsix\nidna\ntorchsort==0.1.10\nwarp-rnnt==0.7.0\n./upper\n./lower\n"
+MODULES = ["torch", "six", "idna", "torchsort", "warp_rnnt", "upper", "lower"]
+PATCH = "--- /dev/null\n+++ b/warp_rnnt/patched.py\n@@ -0,0 +1 @@\n+pass\n"
+SETUP = """
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+setup(name="twice", version="1", py_modules=[], cmdclass={"build_ext": BuildExtension},
+      ext_modules=[CUDAExtension("twice", ["bind.cpp", "twice.cu"])])
+"""
+KERNEL = """
+#include <torch/extension.h>
+__global__ void kernel(float* x) { x[blockIdx.x] *= 2; }
+void twice(torch::Tensor x) { kernel<<<x.numel(), 1>>>(x.data_ptr<float>()); }
+"""
+BINDING = """
+#include <torch/extension.h>
+void twice(torch::Tensor x);
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }
+"""
+
+
+def seconds(cwd: Path, *command: object, **variables: object) -> float:
+    env = support.clean_env() | {"TORCH_CUDA_ARCH_LIST": "8.9"}
+    env |= {name: str(value) for name, value in variables.items()}
+    began = time.monotonic()
+    done = subprocess.run([*map(str, command)], cwd=cwd, env=env, capture_output=True, text=True)
+    assert not done.returncode, (done.stdout + done.stderr)[-5000:]
+    return time.monotonic() - began
+
+
+def import_each(cwd: Path, python: Path) -> float:
+    return sum(seconds(cwd, python, "-Ic", f"import {name}") for name in MODULES)
+
+
+def install(scratch: Path) -> Iterator[Row]:
+    projects.setup_project(scratch / "lower")
+    projects.setup_project(scratch / "upper", before="import lower")
+    config = '[tool.kernsmith.projects.warp-rnnt]\npatches = ["fix.patch"]\n'
+    support.write(scratch, {"r.txt": REQUIREMENTS, "fix.patch": PATCH, "pyproject.toml": config})
+    command = [*support.KERNSMITH, "install", "-r", "r.txt", "--store=store", "--report=r.json"]
+
+    first = support.virtualenv(scratch / "first")
+    cold = seconds(scratch, *command, f"--python={first}", KERNSMITH_HOME=scratch / "home")
+    import_each(scratch, first)
+    yield "install, with an empty store", f"{cold:.0f} s", "everything imports"
+
+    second = support.virtualenv(scratch / "second")
+    command.append(f"--python={second}")
+    home = {"KERNSMITH_HOME": scratch / "other-home"}
+    ours = seconds(scratch, *command, **home)
+    steps = json.loads((scratch / "r.json").read_text())["steps"]
+    compiles = sum(step["name"].startswith("compile ") for step in steps)
+    third = support.virtualenv(scratch / "third")
+    wheels = scratch.glob("store/v1/*/*/*.whl")
+    theirs = seconds(
+        scratch, UV, "pip", "install", "--python", third, "torch==2.16.*", "six", "idna", *wheels
+    )
+    theirs += import_each(scratch, third)
+    compared = (
+        f"{ours / theirs:.2f}x the time of uv and the imports ({theirs:.1f} s), {compiles} compiles"
+    )
+    yield "install, from the store", f"{ours:.1f} s", compared
+    yield "install, with nothing to do", f"{seconds(scratch, *command, **home):.2f} s", ""
+
+    (scratch / "pyproject.toml").write_text("")
+    seconds(scratch, UV, "pip", "install", "--python", second, "torch==2.14.*")
+    repair = [*support.KERNSMITH, "install", "--repair", f"--python={second}"]
+    repaired = seconds(scratch, *repair, **home)
+    import_each(scratch, second)
+    seconds(scratch, second, "-Ic", "import warp_rnnt.patched")
+    yield (
+        "install --repair, for torch 2.14",
+        f"{repaired:.0f} s",
+        "everything imports, patch included",
+    )
+
+
+def editable(scratch: Path) -> Iterator[Row]:
+    files = {"setup.py": SETUP, "twice.cu": KERNEL, "bind.cpp": BINDING}
+    python = support.virtualenv(
+        scratch / "venv", "torch==2.16.*", "pip", "setuptools", "ninja", "numpy"
+    )
+    path = f"{python.parent}:{support.clean_env()['PATH']}"
+    commands = {
+        "pip": [python, "-m", "pip", "install", "--no-build-isolation", "-e", "."],
+        "ours": [*support.KERNSMITH, "install", f"--python={python}", "-e", "."],
+    }
+
+    def rebuild(tool: str) -> float:
+        folder = scratch / tool
+        taken = seconds(folder, *commands[tool], PATH=path)
+        return taken + seconds(folder, python, "-Ic", "import torch, twice")
+
+    for tool in commands:
+        support.write(scratch / tool, files)
+    rebuild("ours")
+    for edited in ("twice.cu", "bind.cpp"):
+        times = {}
+        for tool in commands:
+            support.append(scratch / tool / edited, f"int edited_{edited[0]};\n")
+            times[tool] = rebuild(tool)
+        compared = f"{times['pip'] / times['ours']:.1f}x sooner than pip ({times['pip']:.0f} s)"
+        yield f"install -e, after an edit to {edited}", f"{times['ours']:.0f} s", compared
+
+
+def main() -> None:
+    groups = {"install": install, "editable": editable}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", default=list(groups))
+    for name in parser.parse_args().groups:
+        with tempfile.TemporaryDirectory() as scratch:
+            for row in groups[name](Path(scratch)):
+                print("|", " | ".join(row), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
