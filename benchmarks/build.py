@@ -24,8 +24,8 @@ from kernsmith.toolchain.cuda import toolkits
 
 REPO = Path(__file__).parents[1]
 sys.path.append(str(REPO / "tests"))
-import cold as cold_builds
-import environments
+import cold as cold_builds  # noqa: E402
+import environments  # noqa: E402
 import support  # noqa: E402
 import upstreams  # noqa: E402
 

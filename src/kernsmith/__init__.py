@@ -1,6 +1,6 @@
 """Checked, incremental builds of GPU kernels, torch extensions and their wheels."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Build", "KernsmithError", "Report", "build", "building", "matrix_sessions"]
 
 TYPE_CHECKING = False  # Not typing's: the launcher imports this file once for each compile.

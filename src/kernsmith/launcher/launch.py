@@ -39,7 +39,9 @@ def main(*arguments: str) -> int:
     if not target and command.mode != OTHER:
         command, notes = rewrite(command, settings)
     step = Step(folder, identity, command, os.getcwd())
-    is_query = command.mode == OTHER and not any(map(os.path.isfile, command.sources))
+    # Some builds ask a compiler for its version with a source that doesn't exist, and read stdout.
+    may_be_query = command.mode == OTHER or bool(command.sources and not target)
+    is_query = may_be_query and not any(map(os.path.isfile, command.sources))
     if is_query or re.search(_PROBE_FOLDER, step.output):
         os.execvp(command.program, command.argv)
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from kernsmith.binaries import wheelfile
+from kernsmith.binaries import contents, wheelfile
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.environment import BuildEnvironment
 from kernsmith.fingerprint import Inputs, Memo
@@ -249,6 +249,8 @@ class ProjectBuilder:
             journal
         ):
             raise provenance.no_gpu_code(f"the wheel of {project.name}", project, journal)
+        if not self.spec.may_be_pure and not contents.inspect(wheel):
+            raise provenance.pure_python(project)
         torch_usage.warn_of_removed_names(environment, PythonCode.of_wheel(wheelfile.read(wheel)))
 
     def _read(self, folder: Path) -> Project:
@@ -266,9 +268,13 @@ class ProjectBuilder:
         return project
 
     def _facts(self, project: Project) -> ProjectFacts:
-        return self.spec.facts or self.options.own_facts.over(
-            self.table.facts(project.name, self.source.name)
-        )
+        if self.spec.facts:
+            return self.spec.facts
+        known = self.table.facts(project.name, self.source.name)
+        if not (project.folder / "PKG-INFO").is_file():
+            general = [path for path in known.patches if not path.name.endswith(".sdist.patch")]
+            known = replace(known, patches=tuple(general))
+        return self.options.own_facts.over(known)
 
     def _fetch(self, project: Project, facts: ProjectFacts) -> Path:
         """Return the folder to build in: a patched copy, unless the backend writes nothing there."""

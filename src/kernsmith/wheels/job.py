@@ -158,9 +158,10 @@ def _required_codes(
             built.path, libraries, journal, built.project, original, options.provided
         )
         return [_stand_in(code, held) for code in wanted]
-    is_wanted = spec.is_foreign and bool(libraries or spec.may_be_pure)
-    if not is_wanted or provenance.should_have_gpu_code(built.project, built.facts):
+    if not spec.is_foreign or provenance.should_have_gpu_code(built.project, built.facts):
         raise provenance.no_gpu_code(built.path.name, built.project, journal)
+    if not libraries and not spec.may_be_pure:
+        raise provenance.pure_python(built.project)
     environment.runner.say(f"Note: {built.project.name} has no GPU code of its own to compile.")
     return []
 

@@ -112,3 +112,9 @@ def should_have_gpu_code(project: Project, facts: ProjectFacts) -> bool:
     if facts.gpu_code is not None:
         return facts.gpu_code
     return any(project.folder.rglob("*.cu")) or any(project.folder.rglob("*.hip"))
+
+
+def pure_python(project: Project) -> CheckError:
+    """Return the error for a project that rightly has nothing to compile."""
+    problem = f"{project.name} is pure Python, so its wheel holds no GPU code"
+    return CheckError(problem, "Install it with pip, or with `kernsmith install`.")
