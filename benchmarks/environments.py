@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernsmith.toolchain.cuda import toolkits
+
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import projects
 import support
@@ -105,7 +107,9 @@ def editable(scratch: Path) -> Iterator[Row]:
 
     def rebuild(tool: str) -> float:
         folder = scratch / tool
-        taken = seconds(folder, *commands[tool], PATH=path)
+        taken = seconds(
+            folder, *commands[tool], PATH=path, CUDA_HOME=next(toolkits.installed()).home
+        )
         return taken + seconds(folder, python, "-Ic", "import torch, twice")
 
     for tool in commands:

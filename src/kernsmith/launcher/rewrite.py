@@ -20,7 +20,9 @@ def rewrite(command: CompilerCommand, settings: Settings) -> tuple[CompilerComma
     # CMake's install looks for the RUNPATH that it asked for, so such a link keeps its paths.
     if command.mode != LINK or not any("-rpath" in word for word in argv):
         argv = _aliased(argv, settings.aliases)
-    if settings.torch_standard and any("/torch/include" in word for word in argv):
+    if settings.torch_standard and any(
+        "/torch/include" in path for path in command.include_folders()
+    ):
         argv, notes = raise_standard(argv, settings.torch_standard)
     if not command.is_nvcc:
         return CompilerCommand(argv), notes

@@ -125,6 +125,15 @@ class _PackageJudge:
         entries = [library for library in self.libraries if library.name not in helpers]
         judgements = [self._judge(library) for library in entries or self.libraries]
         some_load = any(not judgement.faults for judgement in judgements)
+        if not some_load and not any(entry.is_module or entry.elf.links_torch for entry in entries):
+            # Among plain libraries, the one that others need may be the main one, and they its plugins.
+            needed = [library for library in self.libraries if library.name in helpers]
+            lack_libraries = all(
+                fault.kind == "library" for each in judgements for fault in each.faults
+            )
+            some_load = lack_libraries and any(
+                not self._judge(library).faults for library in needed
+            )
         for judgement in judgements:
             self._conclude(judgement, some_load=some_load)
         self._check_gpus()
