@@ -122,6 +122,7 @@ setup(name="serial", version="1.0",
 """
 
 
+@pytest.mark.slow
 def test_a_torch_project_with_no_ninja_and_an_old_standard(user, tmp_path):
     """Each CUDA file waits for the other to start, which only works if they compile at once."""
     calls = module(
@@ -151,6 +152,7 @@ def test_a_torch_project_with_no_ninja_and_an_old_standard(user, tmp_path):
 
 
 @needs("ccache")
+@pytest.mark.slow
 def test_a_matrix_shares_its_compiles_and_its_index_serves_pip_and_uv(user, tmp_path):
     other, minor = other_python()
     pythons = [f"3.{sys.version_info.minor}", f"3.{minor}"]

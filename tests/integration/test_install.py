@@ -134,6 +134,7 @@ def test_two_writers_share_a_store_and_a_damaged_entry_is_rebuilt(user, python, 
     assert len([*tmp_path.glob("store/v1/mine/*/*.whl")]) == 3
 
 
+@pytest.mark.slow
 def test_a_published_wheel_for_another_gpu_is_built_instead(user, python, tmp_path):
     links = tmp_path / "links"
     project = setup_project(tmp_path / "ks_gpu")

@@ -32,6 +32,7 @@ def test_the_example_of_a_session(user):
     assert built.ok().archs == {"attention.so": ["sm_80", "sm_90a"]}
 
 
+@pytest.mark.slow
 def test_the_example_with_a_setup_py(user):
     shutil.copytree(REPO / "examples/setup-py", user.cwd, dirs_exist_ok=True)
     assert list(user("wheel", ".", "--arch=8.9").ok().archs.values()) == [["sm_89"]]

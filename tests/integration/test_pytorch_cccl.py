@@ -145,6 +145,7 @@ def test_cuda_12s_header_layout(toolkit_of, tmp_path):
 
 
 @needs("ccache")
+@pytest.mark.slow
 def test_a_bisect_names_the_commit_and_skips_those_that_do_not_install(user, tmp_path):
     user.env["KERNSMITH_CACHE"] = "ccache"
     root = fake_pytorch.cccl(user.cwd / "cccl")

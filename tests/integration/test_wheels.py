@@ -234,6 +234,7 @@ def test_our_wheel_for_every_release_arch(user):
 
 
 @needs("hipcc")
+@pytest.mark.slow
 def test_our_wheel_for_rocm(user):
     built = user("kernels-wheel", "--rocm", PYTORCH_ROCM_ARCH="gfx90a").ok()
     assert list(built.archs.values()) == [["gfx90a"]]

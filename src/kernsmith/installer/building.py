@@ -16,7 +16,7 @@ from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
 from kernsmith.runtime.report import Report
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Request, detected
+from kernsmith.settings.options import DEFAULT, Request, detected
 from kernsmith.sources import naming
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source as ProjectSource
@@ -91,7 +91,7 @@ class PackageBuilder:
             overrides = self.parent.work / "overrides" / f"{storage.digest(lines)}.txt"
             storage.write(overrides, lines)
             indexes = Indexes(variables={"UV_OVERRIDE": overrides.as_uri()}).over(indexes)
-        sources = dict(options.sources)
+        sources = {**options.sources, "install": DEFAULT}
         if package.wanted.arch:
             options = replace(options, arch=package.wanted.arch)
             sources["arch"] = detected("its last build")

@@ -46,6 +46,7 @@ class InstallOptions(ForeignOptions):
         short="-e",
     )
     repair: bool = switch("Rebuild each installed package that won't load here", in_config=False)
+    install: bool = False  # Not a flag here: no wheel is installed until all are ready.
 
 
 def _work_folder(options: InstallOptions) -> Path:
