@@ -6,6 +6,7 @@ The traps are set in a torch of a few lines, so that each takes a second with th
 import sys
 
 import pytest
+from projects import settled
 from support import declare, write
 
 from kernsmith.launcher import search_paths
@@ -73,11 +74,13 @@ TRAPS = {
 }
 
 
-def printed_when_lean(user, header, expression):
+def printed_when_lean(user, header, expression, first=""):
     torch = user.cwd / "include"
     once = "#pragma once\n#include <ATen/core.h>\n"
     files = {
-        "include/torch/extension.h": once + "#include <ATen/trap.h>\n#include <ATen/unused.h>\n",
+        "include/torch/extension.h": once
+        + first
+        + "#include <ATen/trap.h>\n#include <ATen/unused.h>\n",
         "include/ATen/core.h": "#pragma once\n" + CORE,
         "include/ATen/trap.h": f"{once}{header}\n",
         "include/ATen/unused.h": once + "namespace at { struct Unused {}; }\n",
@@ -115,6 +118,14 @@ def test_a_trap_is_caught_and_only_by_its_guard(user, monkeypatch, trap):
         assert "would be preprocessed differently" in unguarded
     else:
         assert unguarded == 0
+
+
+def test_a_header_that_pragma_once_took_for_its_twin_may_be_read(user):
+    stub = "#pragma once\nstruct Stub;\n"
+    settled(user.cwd / "include", {"torch/stub.h": stub, "ATen/stub.h": stub})
+    write(user.cwd, {"include/torch/first.h": "#include <torch/stub.h>\n"})
+    header = "#include <ATen/stub.h>\n#define HAS_IT 1"
+    assert printed_when_lean(user, header, "HAS_IT", first="#include <torch/first.h>\n") == 1
 
 
 BINDING = """

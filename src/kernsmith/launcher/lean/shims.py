@@ -115,10 +115,17 @@ def _difference(selection: Selection, lean: TranslationUnit | None, folder: str)
         return "it doesn't preprocess with lean headers"
     shims = os.path.realpath(folder)
     for path in lean.files.keys() - selection.unit.files.keys():
-        if not path.startswith(shims):
+        if not path.startswith(shims) and not _has_twin(path, selection.unit):
             return f"{path} would be read too"
     for file in (*selection.users, *(selection.droppable & selection.kept)):
         other = lean.files.get(file.path)
         if "".join(file.code.split()) != "".join((other.code if other else "").split()):
             return f"{file.path} would be preprocessed differently"
     return ""
+
+
+def _has_twin(path: str, unit: TranslationUnit) -> bool:
+    """Tell whether `#pragma once` has passed a header over for a copy of it, as gcc's does."""
+    name = os.path.basename(path)
+    namesakes = (other for other in unit.files if os.path.basename(other) == name)
+    return any(spawn.read(other) == spawn.read(path) for other in namesakes)
