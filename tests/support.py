@@ -160,11 +160,11 @@ def wait_until(condition, seconds=30):
 
 
 def snapshot(folder):
-    """Every file's bytes and every link's target."""
+    """Every file's bytes and every link's target, but for what editors are told."""
     return {
         str(path.relative_to(folder)): path.readlink() if path.is_symlink() else path.read_bytes()
         for path in folder.rglob("*")
-        if path.is_symlink() or path.is_file()
+        if (path.is_symlink() or path.is_file()) and path.name != "compile_commands.json"
     }
 
 

@@ -101,7 +101,7 @@ def assert_as_pip_builds(user, habits):
     commit(tree, "v1")
     before = snapshot(tree)
     ours = user("wheel", tree, "--arch=8.0,8.9", f"--output-dir={folder}/ours").ok()
-    (tree / "compile_commands.json").unlink()
+
     assert snapshot(tree) == before
     pip = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation"]
     user.run(*pip, "-w", folder / "pip", tree).ok()
