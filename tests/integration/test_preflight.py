@@ -116,4 +116,4 @@ def test_doctor_says_which_builds_can_run(user, toolkit):
     user.hide("ccache", "sccache")
     screen = user("doctor", TORCH_CUDA_ARCH_LIST="7.0").ok().out
     assert "apt install ccache" in screen and "--cuda-version 12.9" in screen
-    assert screen.count("blocked") == 8 and list(user.cwd.iterdir()) == []
+    assert screen.count("blocked") == len(facts["builds"]) and list(user.cwd.iterdir()) == []
