@@ -49,7 +49,8 @@ def _check_loading(
     process = loader.Loader()
     if (elf.module_inits or elf.links_torch) and not elf.is_program:
         if python:
-            process = loader.inside(python, with_torch=elf.links_torch)
+            # A torch extension may link to none of torch's libraries, and still rely on its CUDA.
+            process = loader.inside(python, with_torch=elf.links_torch or bool(environment.torch))
         else:
             provided += ["Py*", "_Py*"]
     process.by_hand = loader.by_file_name(tools.library_path())
