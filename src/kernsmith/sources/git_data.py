@@ -8,6 +8,7 @@ from kernsmith.tools import git
 
 _OF_THE_REPOSITORY = ("refs", "packed-refs", "reftable", "shallow", "info", "config")
 _OF_THE_WORKTREE = ("HEAD", "index")
+_NAMES_AT_ONCE = 500
 
 
 def enclosing_checkout(folder: Path) -> Path | None:
@@ -48,7 +49,10 @@ def version_facts(checkout: Path) -> list[str]:
 
 
 def copy(checkout: Path, place: Path) -> None:
-    """Make `place` a checkout with the same refs and index, which borrows the original's objects."""
+    """Make `place` a checkout with the same refs and index, which borrows the original's objects.
+
+    It has the same files modified, so that a version from git is dirty only if the original's is.
+    """
     answer = git.ask(checkout, "rev-parse", "--absolute-git-dir", "--git-common-dir")
     if not answer or not place.is_dir():
         return
@@ -66,3 +70,13 @@ def copy(checkout: Path, place: Path) -> None:
     git.ask(Path("/"), "config", f"--file={private}/config", "--unset-all", "core.worktree")
     git.ask(Path("/"), "config", f"--file={private}/config", "core.bare", "false")
     git.ask(place, "update-index", "-q", "--refresh")  # Or every file would seem to be modified.
+    # The copy leads some links elsewhere, and leaves out old build products.
+    if differing := _modified(place):
+        names = sorted(differing - _modified(checkout))
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            batch = names[start : start + _NAMES_AT_ONCE]
+            git.ask(place, "update-index", "--assume-unchanged", "--", *batch)
+
+
+def _modified(checkout: Path) -> set[str]:
+    return set(filter(None, git.ask(checkout, "ls-files", "-z", "--modified").split("\0")))
