@@ -11,6 +11,7 @@ from kernsmith.python import requirements
 from kernsmith.python.metadata import Metadata
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError, Findings
+from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
 from kernsmith.sources import archive
 from kernsmith.sources.archive import ArchiveSource
@@ -21,6 +22,8 @@ from kernsmith.tools.pylock import LockedPackage
 from kernsmith.tools.uv import Uv
 
 NATIVE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".hip", ".pyx", ".rs", ".f90"}
+_LOG_LINE = re.compile(r"^(DEBUG|INFO|WARN) .*\n", re.M)
+_UNREADABLE_BOUND = re.compile(r"Failed to parse `requires-python`: `(.*?)`")
 
 
 @dataclass
@@ -98,13 +101,13 @@ class RequirementSource(Source):
 
     def _newest_sdist(self, runner: Runner, scratch: Path) -> LockedPackage:
         runner.say(f"Looking for the sdist of {self.requirement}.")
-        newest = self._resolve(scratch, "--universal")
+        newest = self._resolve(runner, scratch, "--universal")
         if newest.sdist:
             return newest
         repository = self._repository_of(newest, scratch)
         advice = f"kernsmith wheel git+{repository or 'URL'}@REF"
         try:
-            older = self._resolve(scratch, "--no-binary=:all:")
+            older = self._resolve(runner, scratch, "--no-binary=:all:")
         except CommandError:
             raise SettingError(
                 f"no release of {self.requirement} has an sdist, so there is no source to build",
@@ -116,7 +119,24 @@ class RequirementSource(Source):
         )
         return older
 
-    def _resolve(self, scratch: Path, flag: str) -> LockedPackage:
+    def _resolve(self, runner: Runner, scratch: Path, flag: str) -> LockedPackage:
+        answer = process.ask(self._lookup(scratch)[flag])
+        for bound in sorted(set(_UNREADABLE_BOUND.findall(answer.err))):
+            runner.warn(
+                f"a release of {self.name} says Requires-Python: {bound}, which is no valid bound, "
+                "so it is passed over. To build that release, name its sdist's URL"
+            )
+        if not answer.status:
+            return pylock.read(scratch / "pylock.toml")[0]
+        if self.uv.offline:
+            problem = f"{self.requirement} isn't fetched yet, and --offline downloads nothing"
+            raise MachineError(problem, "Run once without --offline, or name its sdist's file.")
+        findings = Findings()
+        findings.feed(_LOG_LINE.sub("", answer.err))
+        raise CommandError(f"{self.requirement} was not found on the package index", findings)
+
+    def _lookup(self, scratch: Path) -> Command:
+        """Return the command with which uv writes the newest fitting release to pylock.toml."""
         uv = self.uv
         if pinned := uv.indexes.pinned.get(self.name):
             uv = replace(uv, own_indexes=Indexes(default=pinned, extra=[pinned]))
@@ -124,19 +144,13 @@ class RequirementSource(Source):
         stated = f'[[dependency-metadata]]\nname = "{self.name}"\n'
         storage.write(storage.emptied(scratch) / "uv.toml", stated)
         storage.write(scratch / "wanted.in", self.requirement + "\n")
-        command = uv.pip("compile")["--quiet", "--no-deps", "--no-python-downloads", flag]
-        command = command[f"--python-version={self.python_version}", "wanted.in"]
+        command = uv.pip("compile")["--no-deps", "--no-python-downloads", "wanted.in"]
+        command = command[f"--python-version={self.python_version}", "-o", "pylock.toml"]
+        if not uv.offline:  # uv tells of a file that it skips only in its log, and on first sight.
+            command = command["--verbose", "--no-cache"]
         # The index settings are in the variables by now, so this file may take any other's place.
         command = command["--directory", scratch, "--config-file", scratch / "uv.toml"]
-        answer = process.ask(command["-o", "pylock.toml"].with_env(UV_NO_CONFIG="0"))
-        if not answer.status:
-            return pylock.read(scratch / "pylock.toml")[0]
-        if uv.offline:
-            problem = f"{self.requirement} isn't fetched yet, and --offline downloads nothing"
-            raise MachineError(problem, "Run once without --offline, or name its sdist's file.")
-        findings = Findings()
-        findings.feed(answer.err)
-        raise CommandError(f"{self.requirement} was not found on the package index", findings)
+        return command.with_env(UV_NO_CONFIG="0")
 
     def _repository_of(self, package: LockedPackage, scratch: Path) -> str:
         """Read the repository's address from the metadata of one of the release's wheels."""
