@@ -53,8 +53,9 @@ def link_requirements(
 
 
 def _link_package(package: "Distribution", folder: Path) -> None:
-    tops = {name.partition("/")[0] for name in files_of(package)} - {"..", "__pycache__"}
-    for top in tops | set((package.read_text("top_level.txt") or "").split()):
+    # In spite of its name, top_level.txt may list subfolders too, as triton's does.
+    paths = [*files_of(package), *(package.read_text("top_level.txt") or "").split()]
+    for top in {path.partition("/")[0] for path in paths} - {"", "..", "__pycache__"}:
         link(Path(str(package.locate_file(top))), folder / top)
 
 
