@@ -84,6 +84,7 @@ def set_archs(
         # It uses the instructions of those GPUs, so it may not compile for any other.
         serving = [name for name in own if any(name in arch.served_by for arch in wanted)]
         codes = [f"sm_{name}" for name in serving or own]
+        codes += _implied_ptx(command, wanted)
     else:
         codes = [code for arch in wanted for code in _codes_for(arch, own)]
     if wants_lto and command.mode != LINK:
@@ -102,6 +103,18 @@ def set_archs(
     if chosen != own:
         return argv, [f"archs {' '.join(own) or 'none'} became {' '.join(chosen)}"]
     return argv, []
+
+
+def _implied_ptx(command: CompilerCommand, wanted: Sequence[WantedArch]) -> list[str]:
+    """Return the plain PTX that a lone -arch=sm_90a also makes, if a wanted GPU relies on it."""
+    if command.has("-code"):
+        return []
+    codes = []
+    for name in _names(" ".join(command.values("-arch"))):
+        others = [arch for arch in wanted if name not in arch.served_by]
+        if any(_number(arch.name) > _number(name) for arch in others):
+            codes.append(f"compute_{_number(name)}")
+    return codes
 
 
 def _codes_for(arch: WantedArch, own: list[str]) -> list[str]:
@@ -133,4 +146,8 @@ def _has_suffix(name: str) -> bool:
 
 def _names(flags: str) -> list[str]:
     names = set(re.findall(r"(?:sm|compute|lto)_(\d+[af]?)", flags))
-    return sorted(names, key=lambda name: (int(name.rstrip("af")), name))
+    return sorted(names, key=lambda name: (_number(name), name))
+
+
+def _number(name: str) -> int:
+    return int(name.rstrip("af"))
