@@ -22,6 +22,7 @@ _NOT_CACHED = 76  # The exit status of a miss that isn't to be compiled yet.
 _EDITED = 75  # The exit status that keeps ccache from storing an object whose inputs changed.
 _LOOK_UP_ONLY = "KERNSMITH_LOOK_UP_ONLY"
 _KILLED = (137, 143)
+_NEARLY_FULL_BYTES = 16 << 20
 
 
 class Findings:
@@ -85,7 +86,7 @@ def compile_source(
     if not entry.status:
         return _findings(step, entry, started_ns)
     if cache != "none" and entry.status not in _KILLED:
-        _blame_the_cache(step, _listing_headers(step), settings.cache_program, stop_file)
+        _blame_the_cache(step, _listing_headers(step), settings, stop_file)
     return None
 
 
@@ -108,16 +109,32 @@ def _read_statistics(path: str) -> tuple[str, str]:
     return "ran", ["", *events][-1]
 
 
-def _blame_the_cache(step: Step, argv: list[str], cache: str, stop_file: str) -> None:
+def _blame_the_cache(step: Step, argv: list[str], settings: Settings, stop_file: str) -> None:
     """Say so if a compile that failed with no error in its source works without the cache."""
     output = spawn.excerpt(step.log)
     if spawn.blames_the_source(output) or b"No space left" in output:
         return
+    if full := _full_cache_folder(step, settings):
+        print(f"error: {full}: No space left on device", file=sys.stderr)
+        return
     status, _ = spawn.spawn(argv, {}, os.devnull, stop_file)
     if not status:
         spawn.remove(step.command.output)
-        problem = f"{cache} doesn't work with {os.path.basename(argv[0])} here"
+        problem = f"{settings.cache_program} doesn't work with {os.path.basename(argv[0])} here"
         print(f"error: {problem}; alone, it compiles", file=sys.stderr)
+
+
+def _full_cache_folder(step: Step, settings: Settings) -> str:
+    """Return ccache's folder if it is full. ccache keeps a compile's errors there, so it loses them."""
+    if settings.cache_kind != "ccache":
+        return ""
+    answer = f"{step.stem}.folder"
+    spawn.spawn([settings.cache_program, "--get-config=cache_dir"], settings.cache_env, answer)
+    folder = os.fsdecode(spawn.read(answer)).strip()
+    if not os.path.isdir(folder):
+        return ""
+    disk = os.statvfs(folder)
+    return folder if disk.f_bavail * disk.f_frsize < _NEARLY_FULL_BYTES else ""
 
 
 def _findings(step: Step, entry: JournalEntry, started_ns: int) -> Findings:
