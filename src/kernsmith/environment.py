@@ -31,9 +31,9 @@ class BuildEnvironment:
 
     @property
     def identity(self) -> str:
-        """The identity of all the compilers and the torch, as WHAT:WHERE."""
-        torch = storage.digest(self.torch and (self.torch.identity, self.options.headers))
-        return torch + self.toolchain.identity
+        """The identity of the compilers, the torch and what the launcher may change, as WHAT:WHERE."""
+        torch = self.torch and (self.torch.identity, self.options.headers)
+        return storage.digest(torch, self.options.workarounds) + self.toolchain.identity
 
     @property
     def sites(self) -> list[Path]:

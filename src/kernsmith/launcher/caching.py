@@ -156,7 +156,7 @@ def _compiler_key(step: Step, settings: Settings) -> str:
     """Return all that shapes an object and is on no command line. Another checkout has the same."""
     searched = search_paths.portable(step.search_path, settings.cache_env["CCACHE_BASEDIR"])
     what = step.identity.partition(":")[0]
-    return fingerprint.digest(what, compiler_variables(), searched, settings.fixes_sources)
+    return fingerprint.digest(what, compiler_variables(), searched)
 
 
 def _through_ccache(
