@@ -14,6 +14,7 @@ import os
 import site
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -45,7 +46,9 @@ def attempt(module: str) -> dict[str, Any]:
 def in_a_fork(answer: Path, names: list[str], work: Callable[[], Results]) -> Results:
     """Do `work` in a copy of this process. If that dies, each of `names` has failed."""
     answer.write_text("{}")
-    child = os.fork()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of torch's idle threads, which no import waits for.
+        child = os.fork()
     if not child:
         answer.write_text(json.dumps(work()))
         os._exit(0)

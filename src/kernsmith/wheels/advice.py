@@ -1,5 +1,6 @@
 """Give a failed build of a project the cause and the fix that only its context can tell."""
 
+import re
 import shlex
 
 from kernsmith.arch import Version
@@ -10,6 +11,8 @@ from kernsmith.tools import git
 from kernsmith.wheels.project import Project
 from kernsmith.workarounds.after_failure import is_too_old_for_cccl
 from kernsmith.workarounds.state import Adjustments
+
+_IN_CCCL = re.compile(r"\b(cub|thrust)(::|/)|\bcuda(::|/)std\b|namespace .(cub|thrust)\b")
 
 
 def improve(
@@ -25,13 +28,20 @@ def improve(
     if empty and ("No such file" in error.details or "CMake Error" in error.details):
         error.cause = f"The submodule {', '.join(empty)} is empty, as in a ZIP from a forge."
         error.fix = "Build the repository itself, as git+URL@REF, which fetches its submodules."
-    elif cuda and cuda.major > 12 and (state.uses_older_cccl or is_too_old_for_cccl(error.details)):
+    elif cuda and cuda.major > 12 and _is_cccls_fault(error, state):
         error.cause = (
             f"The source is older than CUDA {cuda}, whose CUB and Thrust lack what it uses."
         )
         error.fix = (
             f"Build it for CUDA 12 and a torch to match: {_older_command(plan, torch_bounds)}"
         )
+
+
+def _is_cccls_fault(error: CommandError, state: Adjustments) -> bool:
+    """Tell whether CCCL lacks what the source uses, or the older CCCL that it was given fails too."""
+    if state.uses_older_cccl:
+        return bool(_IN_CCCL.search(error.details))
+    return is_too_old_for_cccl(error.details)
 
 
 def _older_command(plan: Plan, torch_bounds: str) -> str:
