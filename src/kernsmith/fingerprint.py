@@ -6,11 +6,11 @@ the same arguments, and the same files read. This module is the only place that 
 The launcher imports it once for each compile, so it imports little of Python and none of kernsmith.
 """
 
-import hashlib
 import marshal
 import os
 import stat
 import time
+from _blake2 import blake2b  # hashlib has the same, but loads OpenSSL first.
 from collections.abc import Iterable
 from functools import cache
 
@@ -29,7 +29,11 @@ _COARSEST_CLOCK_NS = 2 * 10**9
 
 def digest(*parts: object) -> str:
     """Hash values by their repr. Sets have no stable one, so sort them first."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+    return _hash(repr(parts).encode())
+
+
+def _hash(content: bytes) -> str:
+    return blake2b(content, digest_size=12).hexdigest()
 
 
 def signature(path: AnyPath) -> Signature:
@@ -67,7 +71,7 @@ def read_and_digest(path: str) -> tuple[bytes, str]:
             content = file.read()
     except OSError:
         return b"", MISSING
-    return content, hashlib.sha256(content).hexdigest()[:24]
+    return content, _hash(content)
 
 
 @cache
@@ -108,7 +112,8 @@ class Inputs:
         self.files: dict[str, tuple[Signature | None, str]] = {}
         # For each folder: the names that were sought there, and those that were found.
         self.folders: dict[str, tuple[set[str], set[str]]] = {}
-        self.add(paths)
+        if paths:
+            self.add(paths)
 
     def add(self, paths: Iterable[AnyPath]) -> None:
         """Note these files as they are now. A missing one counts too: it must stay missing."""

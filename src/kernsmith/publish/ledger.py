@@ -55,8 +55,10 @@ class Ledger:
 
     def note(self, path: Path, sha256: str) -> None:
         """Record a file that this build has written."""
-        self.entries[str(path)] = Published(sha256, str(self._work), str(self._root))
-        self._has_changed = True
+        entry = Published(sha256, str(self._work), str(self._root))
+        if self.entries.get(str(path)) != entry:
+            self.entries[str(path)] = entry
+            self._has_changed = True
 
     def publish(self, built: Path, place: Path, verdict: Verdict) -> Artifact:
         """Copy a file that has passed its checks. An identical file keeps its time stamp."""

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.runtime import storage
@@ -42,5 +42,5 @@ def write(folder: Path, commands: list[CompileCommand]) -> Path | None:
         by_file[command.file] = CompileCommand(
             command.directory, command.file, [*command.arguments, MARK]
         )
-    storage.write_json(path, [asdict(by_file[file]) for file in sorted(by_file)])
+    storage.write_json(path, [vars(by_file[file]) for file in sorted(by_file)])
     return path

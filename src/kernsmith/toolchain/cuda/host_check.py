@@ -1,6 +1,7 @@
 """Whether a toolkit and a host compiler work together, found by compiling a few lines once."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from kernsmith.arch import Version
@@ -9,6 +10,7 @@ from kernsmith.fingerprint import Inputs, Memo
 from kernsmith.launcher.api import compiler_variables
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError, Findings
+from kernsmith.runtime.runner import Runner
 from kernsmith.toolchain.cuda.toolkits import Toolkit
 from kernsmith.toolchain.host import Compiler
 
@@ -23,7 +25,7 @@ def oldest_cuda(glibc: Version | None) -> Version:
     return max(needed, default=Version(0, 0))
 
 
-def problem(toolkit: Toolkit, cxx: Compiler) -> KernsmithError | None:
+def problem(runner: Runner, toolkit: Toolkit, cxx: Compiler) -> KernsmithError | None:
     """Say why the two don't work together, or return None. For a download, a table has to do."""
     message = f"{toolkit} can't compile with {cxx}"
     if not toolkit.release or not cxx.version:
@@ -32,7 +34,7 @@ def problem(toolkit: Toolkit, cxx: Compiler) -> KernsmithError | None:
             return None
         fix = f"Pass --cuda-version {oldest} or later, or set CXX to conda-forge's g++."
         return KernsmithError(f"{message}: glibc {cxx.glibc} is too new for it", fix)
-    output = _trial_compile(toolkit, cxx)
+    output = _trial_compile(runner, toolkit, cxx)
     if not output:
         return None
     findings = Findings()
@@ -41,7 +43,7 @@ def problem(toolkit: Toolkit, cxx: Compiler) -> KernsmithError | None:
     return KernsmithError(f"{message}: {error.cause or error.details}".rstrip("."), error.fix)
 
 
-def _trial_compile(toolkit: Toolkit, cxx: Compiler) -> str:
+def _trial_compile(runner: Runner, toolkit: Toolkit, cxx: Compiler) -> str:
     """Return the output of a compile that fails, or "" if it works."""
     pair = (toolkit.home, cxx.identity, cxx.search_path, compiler_variables())
     memo = Memo(storage.user_cache() / "proofs" / f"{storage.digest(pair)}.memo", pair)
@@ -55,6 +57,8 @@ def _trial_compile(toolkit: Toolkit, cxx: Compiler) -> str:
         answer = process.ask(nvcc.with_cwd(folder))
     if answer.status:  # It isn't remembered: the cause may pass, as a full disk does.
         return f"{answer.out}{answer.err}exit status {answer.status}\n"
-    if os.access(storage.user_cache(), os.W_OK):  # A dry run must not make that folder.
+    with suppress(OSError):  # Without a cache folder, each build tries again.
+        runner.do(storage.user_cache().mkdir, parents=True, exist_ok=True)
+    if os.access(storage.user_cache(), os.W_OK):
         memo.remember(Inputs([toolkit.include / "crt/math_functions.h", toolkit.nvcc]))
     return ""

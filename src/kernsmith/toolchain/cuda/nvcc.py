@@ -60,7 +60,7 @@ class Nvcc(Toolchain):
     def check_available(self, runner: Runner, uv: Uv) -> None:
         """Refuse a toolkit that can't be had, or that can't compile with the host compiler."""
         download.check_possible(runner, uv, self.toolkit)
-        if problem := host_check.problem(self.toolkit, self.cxx):
+        if problem := host_check.problem(runner, self.toolkit, self.cxx):
             runner.missing(problem.message, problem.fix)
 
     def provide(self, runner: Runner, uv: Uv) -> "Nvcc":
@@ -167,7 +167,7 @@ def choose(
     preferred_cxx = first_choice[0]
 
     def works(toolkit: Toolkit) -> bool:
-        return not (preferred_cxx and host_check.problem(toolkit, preferred_cxx))
+        return not (preferred_cxx and host_check.problem(runner, toolkit, preferred_cxx))
 
     torch_cuda = python.torch.cuda if python and python.torch else None
     oldest = host_check.oldest_cuda(preferred_cxx.glibc if preferred_cxx else None)
