@@ -13,7 +13,6 @@ from kernsmith.environment import BuildEnvironment
 from kernsmith.errors import SettingError
 from kernsmith.lifecycle.plan import Needs, Plan, Workspace, make_plan
 from kernsmith.publish.ledger import Ledger
-from kernsmith.publish.metadata import Amendments
 from kernsmith.publish.publisher import Publisher
 from kernsmith.python import interpreter
 from kernsmith.python.virtualenv import Contents, Venv
@@ -24,8 +23,7 @@ from kernsmith.settings.options import Options, absolute
 from kernsmith.toolchain import base, corex, host
 from kernsmith.toolchain.cuda import nvcc
 from kernsmith.tools.uv import Uv
-from kernsmith.verify.artifacts import Check
-from kernsmith.verify.checks import Promise
+from kernsmith.verify.checks import Check, Promise
 
 T = TypeVar("T", str, Path)
 
@@ -100,6 +98,8 @@ class Build:
         )
         publisher = self.publisher(environment)
         if built.suffix == ".whl":
+            from kernsmith.publish.metadata import Amendments  # Only a wheel pays for its imports.
+
             published = self.runner.do(
                 publisher.publish_wheels,
                 [built, *others],

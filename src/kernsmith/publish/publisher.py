@@ -1,25 +1,27 @@
-"""Check built files, and copy those that pass to the output folder."""
+"""Check built files, and copy those that pass to the output folder.
+
+The code that checks and amends is imported when it is needed: a build with no change needs none.
+"""
 
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernsmith import __version__
 from kernsmith.binaries import contents
 from kernsmith.environment import BuildEnvironment
 from kernsmith.errors import CheckError, SettingError
 from kernsmith.fingerprint import Inputs, Memo
-from kernsmith.publish import manylinux as auditwheel
-from kernsmith.publish import metadata
 from kernsmith.publish.ledger import Ledger
-from kernsmith.publish.metadata import Amendments
 from kernsmith.runtime import storage
 from kernsmith.runtime.report import Artifact
 from kernsmith.runtime.runner import Runner
-from kernsmith.verify import artifacts
-from kernsmith.verify.artifacts import Check
-from kernsmith.verify.checks import Promise
+from kernsmith.verify.checks import Check, Promise
+
+if TYPE_CHECKING:
+    from kernsmith.publish.metadata import Amendments
 
 
 @dataclass
@@ -70,6 +72,8 @@ class Publisher:
         if remembered and str(place) in self.ledger.entries:
             self._report(Artifact(**remembered.result["artifact"]), remembered.result["warnings"])
             return place
+        from kernsmith.verify import artifacts
+
         verdict = artifacts.check_library(self.environment, built, place, promise, check)
         artifact = self.ledger.publish(built, place, verdict)
         inputs = Inputs([built, place, *verdict.consulted])
@@ -81,13 +85,17 @@ class Publisher:
         self,
         built: Sequence[Path],
         promise: Promise,
-        amendments: Amendments,
+        amendments: "Amendments",
         *,
         name: str = "",
         check: Check | None = None,
         manylinux: bool = False,
     ) -> Path:
         """Amend, check and publish wheels that are installed together. Return the first's place."""
+        from kernsmith.publish import manylinux as auditwheel
+        from kernsmith.publish import metadata
+        from kernsmith.verify import artifacts
+
         environment = self.environment
         if not environment.python:
             raise SettingError("a wheel needs a Python to be checked in", "Pass --python.")

@@ -1,7 +1,7 @@
 """The checks that stand between a built file and the output folder."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernsmith.binaries import binary, loader, wheelfile
@@ -11,12 +11,9 @@ from kernsmith.errors import CheckError
 from kernsmith.python import interpreter
 from kernsmith.python.interpreter import Python
 from kernsmith.verify import checks
-from kernsmith.verify.checks import Promise, Verdict
+from kernsmith.verify.checks import Check, Promise, Verdict
 from kernsmith.verify.import_trial import ImportTrial
 from kernsmith.verify.loading import LoadPolicy
-
-# Given the library, or the folder that wheels are installed in, it returns what it has checked.
-Check = Callable[[Path], Sequence[str]]
 
 
 def check_library(

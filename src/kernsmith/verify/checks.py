@@ -1,12 +1,16 @@
 """Check that a library holds what it was built to hold, whether alone or in a wheel."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kernsmith.binaries import contents
 from kernsmith.binaries.binary import Binary
 from kernsmith.errors import CheckError
+
+# Given the library, or the folder that wheels are installed in, it returns what it has checked.
+Check = Callable[[Path], Sequence[str]]
 
 
 @dataclass(frozen=True)
