@@ -87,7 +87,7 @@ class Build:
             problem = f"name={name!r} can't name {len(others) + 1} wheels"
             raise SettingError(problem, 'Drop it, or name a subfolder, as in name="cu130/".')
         # A file that another tool has compiled must hold the archs that were asked for, too.
-        asks_for_archs = self.options.arch and not self._environment and built.is_file()
+        asks_for_archs = self.options.arch and built.is_file()
         is_for_gpus = asks_for_archs and contents.codes(contents.inspect(built))
         environment = self._cuda if is_for_gpus else self.environment
         promise = Promise(
