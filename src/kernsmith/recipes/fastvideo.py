@@ -59,7 +59,9 @@ def fastvideo_kernel(build: Build, options: FastVideoOptions) -> None:
         source = GitSource(options.repo, ref, _SUBFOLDER, options.offline, is_whole=False)
     else:
         source = FolderSource(_local(build, options), job.own_files(build), options.offline)
-    spec = WheelSpec(defines={"FASTVIDEO_KERNEL_BUILD_TK": thunderkittens})
+    spec = WheelSpec(
+        defines={"FASTVIDEO_KERNEL_BUILD_TK": thunderkittens}, undeclared_imports=["einops"]
+    )
     job.run(build, options, plan, source, spec)
 
 

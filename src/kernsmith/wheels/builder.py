@@ -38,6 +38,7 @@ class WheelSpec:
     """How a recipe wants its project built."""
 
     defines: Mapping[str, str] = field(default_factory=dict)  # For CMake.
+    undeclared_imports: Sequence[str] = ()  # The wheel is made to require those that it imports.
     # It is anybody's project: our archs replace those that it hard-codes, and it is always copied.
     is_foreign: bool = False
     checks_only: bool = False  # Everything but the compiles, and no wheel.

@@ -123,6 +123,8 @@ def publish(
         wheel = wheelfile.read(built.path)
         fixes.require_pkg_resources(PythonCode.of_wheel(wheel))
         fixes.require_cuda_libraries(wheel, libraries)
+    if spec.undeclared_imports:
+        fixes.require_if_imported(wheelfile.read(built.path), spec.undeclared_imports)
     is_pure = spec.may_be_pure and not libraries
     has_local_version = (
         options.local_version and not is_pure and built.facts.local_version is not False

@@ -33,6 +33,17 @@ class WheelFixes:
             reason = f"The package imports pkg_resources, so it requires {LAST_WITH_PKG_RESOURCES}."
             announce(self.environment.runner, "pkg-resources", reason)
 
+    def require_if_imported(self, wheel: Wheel, packages: Sequence[str]) -> None:
+        """Require each of these packages that the wheel imports, and doesn't declare."""
+        declared = set(map(requirements.name_of, wheel.metadata.requires))
+        imported = PythonCode.of_wheel(wheel).certain_imports()
+        for name in packages:
+            if name in imported and name not in declared:
+                self.requires.append(name)
+                self.environment.runner.say(
+                    f"The package imports {name}, so its wheel requires it."
+                )
+
     def require_cuda_libraries(self, wheel: Wheel, libraries: Sequence[Binary]) -> None:
         """Require and find each of NVIDIA's libraries that neither torch nor the wheel brings."""
         environment = self.environment
