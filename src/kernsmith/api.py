@@ -12,7 +12,8 @@ from kernsmith.lifecycle import execution
 from kernsmith.lifecycle.build import Build
 from kernsmith.lifecycle.recipe import Recipe
 from kernsmith.runtime.report import Report
-from kernsmith.settings.options import Options, Request, from_keywords
+from kernsmith.settings.options import Options
+from kernsmith.settings.resolving import Request, from_keywords
 
 if TYPE_CHECKING:
     import nox

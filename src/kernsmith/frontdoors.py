@@ -14,7 +14,8 @@ from kernsmith.lifecycle.execution import EXIT_FAILED, EXIT_INTERRUPTED, execute
 from kernsmith.lifecycle.recipe import Recipe
 from kernsmith.recipes import RECIPES
 from kernsmith.runtime.console import Console
-from kernsmith.settings.options import Option, Options, Request, dashed, declared
+from kernsmith.settings.options import Option, Options, dashed, declared
+from kernsmith.settings.resolving import Request
 
 if TYPE_CHECKING:
     import nox

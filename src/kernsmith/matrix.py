@@ -10,7 +10,7 @@ from kernsmith.lifecycle.recipe import all_options
 from kernsmith.python import torch_releases
 from kernsmith.recipes import RECIPES
 from kernsmith.settings import config
-from kernsmith.settings.options import read_config
+from kernsmith.settings.resolving import read_config
 
 _WHERE = "tool.kernsmith.matrix"
 _AXES = {"cuda": "--cuda-version", "torch": "--torch", "python": "--python"}

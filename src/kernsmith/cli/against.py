@@ -12,7 +12,8 @@ from kernsmith.python import interpreter
 from kernsmith.python.interpreter import Python
 from kernsmith.runtime.console import Console
 from kernsmith.runtime.runner import quiet_runner
-from kernsmith.settings.options import Options, Source, absolute, program
+from kernsmith.settings.options import Options, Source
+from kernsmith.settings.values import absolute, program
 from kernsmith.toolchain.cuda import toolkits
 from kernsmith.verify.packages import PackageVerdict, Target
 

@@ -15,7 +15,9 @@ from kernsmith.publish.ledger import Published
 from kernsmith.publish.store import Store
 from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
-from kernsmith.settings import config, options
+from kernsmith.settings import config
+from kernsmith.settings.options import Options
+from kernsmith.settings.resolving import Request, resolve
 
 _DOWNLOADS = ("toolkits", "sdists", "wheels")
 
@@ -52,11 +54,11 @@ def _keep_in_mind(root: Path, entries: dict[str, Published]) -> None:
     ledger.write(folder, ledger.read(folder) | moved)
 
 
-def _places(root: Path, request: options.Request, *, with_downloads: bool) -> list[Path]:
+def _places(root: Path, request: Request, *, with_downloads: bool) -> list[Path]:
     """Return the folders under which this tree's work folders may lie."""
     places = [storage.cached_work(root), root / ".kernsmith", root / "build"]
     for name in all_options():
-        work_dir = options.resolve(name, options.Options, request, all_options()).work_dir
+        work_dir = resolve(name, Options, request, all_options()).work_dir
         if work_dir:
             # Only its ledger tells the folder of a user's own session from another tree's.
             records = work_dir.glob(f"*/{ledger.FILE_NAME}")
@@ -104,7 +106,7 @@ class _Cleaner:
 
 def main(flags: Namespace) -> None:
     """Remove this tree's work folders and artifacts, or those that are chosen from all trees."""
-    request = options.Request({"root": flags.root, "work_dir": flags.work_dir}, Path.cwd())
+    request = Request({"root": flags.root, "work_dir": flags.work_dir}, Path.cwd())
     root = request.root
     chooses = bool(flags.project) or flags.unused_days is not None
     if flags.unused_days is not None and not flags.unused_days >= 0:

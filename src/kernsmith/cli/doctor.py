@@ -18,7 +18,8 @@ from kernsmith.runtime import machine
 from kernsmith.runtime.console import Console
 from kernsmith.runtime.report import Report
 from kernsmith.runtime.runner import DryRunner
-from kernsmith.settings.options import Options, Request, resolve
+from kernsmith.settings.options import Options
+from kernsmith.settings.resolving import Request, resolve
 from kernsmith.toolchain import cache, corex, host, rocm
 from kernsmith.toolchain.cuda import toolkits
 from kernsmith.wheels import foreign

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from kernsmith import matrix
 from kernsmith.errors import SettingError
-from kernsmith.settings import options
+from kernsmith.settings.resolving import find_root
 
 
 def main(flags: Namespace) -> None:
     """Print each possible cell, and say which are left out."""
-    root = options.find_root(flags.root, Path.cwd())
+    root = find_root(flags.root, Path.cwd())
     include = []
     for cell in matrix.cells(root):
         if cell.conflict:

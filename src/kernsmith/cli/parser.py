@@ -11,7 +11,8 @@ from kernsmith.errors import KernsmithError, from_os_error
 from kernsmith.lifecycle.execution import EXIT_FAILED, EXIT_INTERRUPTED, execute
 from kernsmith.recipes import RECIPES
 from kernsmith.runtime.console import Console
-from kernsmith.settings.options import Option, Options, Request, dashed, declared
+from kernsmith.settings.options import Option, Options, dashed, declared
+from kernsmith.settings.resolving import Request
 
 EXAMPLES = {
     "": ["doctor", "install -r requirements.txt", "wheel causal-conv1d==1.7.0 --arch 8.9"],

@@ -16,16 +16,17 @@ from kernsmith.runtime import storage
 from kernsmith.runtime.console import Console
 from kernsmith.runtime.report import Report
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import DEFAULT, Request, detected
+from kernsmith.settings.options import DEFAULT, detected
+from kernsmith.settings.resolving import Request
 from kernsmith.sources import naming
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source as ProjectSource
 from kernsmith.sources.requirement import RequirementSource
 from kernsmith.tools.indexes import Indexes
 from kernsmith.tools.uv import Uv
-from kernsmith.wheels import editable, foreign, job
+from kernsmith.wheels import editable, foreign
 from kernsmith.wheels.builder import WheelSpec
-from kernsmith.wheels.options import ForeignOptions
+from kernsmith.wheels.options import UNSAFE_FOR_BACKENDS, ForeignOptions
 from kernsmith.wheels.project import Project
 
 
@@ -61,7 +62,7 @@ class PackageBuilder:
         name = foreign.work_folder_name(package.wanted.text, package.wanted.base)
         folder = (self.options.work_dir or storage.cached_work(options.root)) / name
         recipe = Recipe(
-            "wheel", ForeignOptions, work_folder=lambda _: folder, unsafe=foreign.UNSAFE
+            "wheel", ForeignOptions, work_folder=lambda _: folder, unsafe=UNSAFE_FOR_BACKENDS
         )
         request = Request({}, options.started_in)
         package.error = None
@@ -122,7 +123,7 @@ class PackageBuilder:
         if wanted.is_editable and not self.checks_only:
             editable.build_in_place(build, options, plan, source, spec)
         else:
-            job.run(build, options, plan, source, spec)
+            foreign.run(build, options, plan, source, spec)
         package.outcome = "checked"
         for artifact in build.report.artifacts:
             package.wheel = Path(artifact.path)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from kernsmith.errors import SettingError, origin
 from kernsmith.python import requirements
-from kernsmith.settings.options import absolute, words
 from kernsmith.settings.projects import ProjectFacts
+from kernsmith.settings.values import absolute, words
 from kernsmith.sources import archive, naming
 from kernsmith.tools import indexes, pylock
 from kernsmith.tools.indexes import Indexes

@@ -19,7 +19,8 @@ from kernsmith.python.virtualenv import Contents, Venv
 from kernsmith.runtime import process
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Options, absolute
+from kernsmith.settings.options import Options
+from kernsmith.settings.values import absolute
 from kernsmith.toolchain import base, corex, host
 from kernsmith.toolchain.cuda import nvcc
 from kernsmith.tools.uv import Uv

@@ -15,8 +15,9 @@ from kernsmith.lifecycle.summary import summarise
 from kernsmith.runtime.console import Console
 from kernsmith.runtime.report import Report, check_replaceable, is_stream
 from kernsmith.runtime.runner import DryRunner, Runner
-from kernsmith.settings import options as settings
-from kernsmith.settings.options import Options, Request
+from kernsmith.settings import resolving
+from kernsmith.settings.options import Options, declared
+from kernsmith.settings.resolving import Request
 
 EXIT_FAILED = 1
 EXIT_INTERRUPTED = 130
@@ -32,7 +33,7 @@ def execute(recipe: Recipe, request: Request) -> Report:
 @contextmanager
 def opened(recipe: Recipe, options: Options, runner: Runner, request: Request) -> Iterator[Build]:
     """Give the block a Build, with its work folder locked."""
-    for name in settings.declared(recipe.options):
+    for name in declared(recipe.options):
         runner.note_setting(name, getattr(options, name), options.sources[name])
     work = recipe.work(options)
     runner.note_setting("work_dir", work, options.sources["work_dir"])
@@ -57,7 +58,7 @@ def running(recipe: Recipe, request: Request) -> Iterator[Build]:
     try:
         with _signals_as_interrupts():
             report_path = _claim_report(recipe, request, report)
-            options = settings.resolve(recipe.name, recipe.options, request, all_options())
+            options = resolving.resolve(recipe.name, recipe.options, request, all_options())
             console.live &= not options.verbose
             runner = DryRunner(console, report) if options.dry_run else Runner(console, report)
             with opened(recipe, options, runner, request) as build:
@@ -84,7 +85,7 @@ def running(recipe: Recipe, request: Request) -> Iterator[Build]:
 
 def _claim_report(recipe: Recipe, request: Request, report: Report) -> Path | None:
     """Return the report's path. It is written at once, so that a kill leaves no earlier "ok"."""
-    path = settings.report_path(recipe.name, request)
+    path = resolving.report_path(recipe.name, request)
     if path:
         check_replaceable(path)
         if path.exists() and not is_stream(path):

@@ -20,13 +20,9 @@ class Recipe:
     name: str
     options: type[Options] = Options
     run: BuildFunction = lambda build, options: None
+    summary: str = ""  # Its line in --help.
     work_folder: Callable[[Any], Path] | None = None  # If not under the root.
     unsafe: str = ""  # The characters that its tools can't take in a path.
-
-    @property
-    def summary(self) -> str:
-        """Its line in --help."""
-        return self.run.__doc__ or ""
 
     def can_take(self, path: Path) -> bool:
         """Tell whether its tools can work in a folder with this path."""
@@ -48,14 +44,9 @@ class Recipe:
 RECIPES: dict[str, Recipe] = {}
 
 
-def recipe(options: type[Options], **more: Any) -> Callable[[BuildFunction], Recipe]:
-    """Register a function as the built-in build of the same name."""
-
-    def register(function: BuildFunction) -> Recipe:
-        RECIPES[function.__name__] = Recipe(function.__name__, options, function, **more)
-        return RECIPES[function.__name__]
-
-    return register
+def register(*recipes: Recipe) -> None:
+    """Add built-in builds, in the order of --help."""
+    RECIPES.update((recipe.name, recipe) for recipe in recipes)
 
 
 def all_options() -> Mapping[str, type[Options]]:

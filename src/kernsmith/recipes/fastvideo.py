@@ -1,7 +1,7 @@
 """FastVideo's kernel package, built and installed."""
 
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,37 +9,24 @@ from kernsmith import arch
 from kernsmith.arch import Arch
 from kernsmith.errors import SettingError
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.recipe import recipe
 from kernsmith.python import interpreter
 from kernsmith.python.interpreter import Python
+from kernsmith.recipes.options import FastVideoOptions
 from kernsmith.runtime import machine
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Source, detected, git_ref, location, option, switch
+from kernsmith.settings.options import Source, detected
 from kernsmith.sources.base import Source as ProjectSource
 from kernsmith.sources.folder import FolderSource
 from kernsmith.sources.repository import GitSource
 from kernsmith.toolchain.cuda import archs as arch_choice
 from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.tools import cmake
 from kernsmith.wheels import job
 from kernsmith.wheels.builder import WheelSpec
-from kernsmith.wheels.options import CMakeOptions
 
-_REPO = "https://github.com/hao-ai-lab/FastVideo.git"
 _SUBFOLDER = "fastvideo-kernel"
 
 
-@dataclass(frozen=True)
-class FastVideoOptions(CMakeOptions):
-    """The options of `kernsmith fastvideo-kernel`."""
-
-    repo: str | Path = option("URL", "Repository", location, _REPO)
-    ref: str | None = option("REF", "Clone this branch, tag or commit", git_ref)
-    install: bool = switch("Install the wheel into the target Python", default=True)
-
-
-@recipe(FastVideoOptions, unsafe=cmake.UNSAFE)
-def fastvideo_kernel(build: Build, options: FastVideoOptions) -> None:
+def run(build: Build, options: FastVideoOptions) -> None:
     """Build and install FastVideo's kernels."""
     clones = bool(options.ref) or options.is_given("repo")
     if clones and options.source:

@@ -1,9 +1,7 @@
 """Install requirements into a Python, and build those that have to be built."""
 
 import re
-import shutil
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith import __version__
@@ -13,50 +11,17 @@ from kernsmith.installer import finishing, repairing, summary
 from kernsmith.installer.preparing import Preparation
 from kernsmith.installer.wanted import Wanted
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.recipe import recipe
 from kernsmith.python import installing, interpreter
 from kernsmith.python.interpreter import Python
-from kernsmith.runtime import machine, storage
-from kernsmith.settings.options import option, switch
+from kernsmith.recipes.options import InstallOptions
+from kernsmith.runtime import machine
 from kernsmith.sources import naming
 from kernsmith.tools.indexes import local_path
 from kernsmith.tools.uv import Uv
-from kernsmith.wheels import editable, foreign, reuse
-from kernsmith.wheels.options import ForeignOptions
+from kernsmith.wheels import editable, reuse
 
 
-@dataclass(frozen=True)
-class InstallOptions(ForeignOptions):
-    """The options of `kernsmith install`."""
-
-    source: tuple[str, ...] = option(
-        "SOURCE",
-        "A requirement, a folder, an sdist, a wheel or git+URL@ref",
-        default=(),
-        repeats=True,
-        is_list=True,
-        positional=True,
-    )
-    editable: tuple[str, ...] = option(
-        "FOLDER",
-        "A project to build in its own folder, and to install as editable",
-        default=(),
-        repeats=True,
-        is_list=True,
-        short="-e",
-    )
-    repair: bool = switch("Rebuild each installed package that won't load here", in_config=False)
-    install: bool = False  # Not a flag here: no wheel is installed until all are ready.
-
-
-def _work_folder(options: InstallOptions) -> Path:
-    """Return a folder for this target alone, whose lock keeps two commands from changing it."""
-    target = options.python or shutil.which("python3")
-    return storage.cached_work(options.root) / f"install-{storage.digest(target)}"
-
-
-@recipe(InstallOptions, work_folder=_work_folder, unsafe=foreign.UNSAFE)
-def install(build: Build, options: InstallOptions) -> None:
+def run(build: Build, options: InstallOptions) -> None:
     """Install packages, and build those that need it. This runs their code."""
     runner = build.runner
     python = interpreter.find(runner, options)

@@ -3,20 +3,17 @@
 from kernsmith import arch
 from kernsmith.arch import Arch
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.recipe import recipe
 from kernsmith.runtime import storage
 from kernsmith.settings import targets
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.cuda import archs
 from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.tools import cmake
 from kernsmith.wheels import job
 from kernsmith.wheels.builder import WheelSpec
 from kernsmith.wheels.options import CMakeOptions
 
 
-@recipe(CMakeOptions, unsafe=cmake.UNSAFE)
-def kernels_wheel(build: Build, options: CMakeOptions) -> None:
+def run(build: Build, options: CMakeOptions) -> None:
     """Build a wheel of torch ops with CMake."""
     plan = job.plan(build, options, lambda _: ArchPolicy(archs.supported_of(arch.RELEASE)))
     folder = options.source or options.root / "kernels"

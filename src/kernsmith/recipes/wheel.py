@@ -1,48 +1,17 @@
 """A wheel of any GPU project: a folder, an sdist, a git URL or a requirement."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 from kernsmith.errors import SettingError, origin
 from kernsmith.installer import finishing, summary
 from kernsmith.installer.preparing import Preparation
 from kernsmith.installer.wanted import Wanted, WantedSource
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.recipe import recipe
 from kernsmith.python import interpreter
-from kernsmith.runtime import storage
-from kernsmith.settings.options import option, switch
-from kernsmith.wheels import foreign, job
+from kernsmith.recipes.options import AnyWheelOptions
+from kernsmith.wheels import foreign
 from kernsmith.wheels.builder import WheelSpec
-from kernsmith.wheels.options import ForeignOptions
 
 
-@dataclass(frozen=True)
-class AnyWheelOptions(ForeignOptions):
-    """The options of `kernsmith wheel`."""
-
-    source: str | None = option(
-        "SOURCE", "A folder, an sdist, git+URL@ref or a requirement", positional=True
-    )
-    more_sources: tuple[str, ...] = option(
-        "SOURCE", "Another project", default=(), repeats=True, is_list=True, positional=True
-    )
-    check: bool = switch("Fetch, configure and preprocess, but compile nothing", in_config=False)
-
-    @property
-    def has_many(self) -> bool:
-        """Whether more than one project may be asked for."""
-        return bool(self.more_sources or self.requirement)
-
-
-def _work_folder(options: AnyWheelOptions) -> Path:
-    """Return a folder for this project alone, outside every tree."""
-    name = foreign.work_folder_name(options.source or "", options.base_of("source"))
-    return storage.cached_work(options.root) / ("wheels" if options.has_many else name)
-
-
-@recipe(AnyWheelOptions, work_folder=_work_folder, unsafe=foreign.UNSAFE)
-def wheel(build: Build, options: AnyWheelOptions) -> None:
+def run(build: Build, options: AnyWheelOptions) -> None:
     """Build a wheel of any GPU project. This runs the project's code."""
     plan = foreign.plan(build, options)
     if options.has_many:
@@ -55,12 +24,11 @@ def wheel(build: Build, options: AnyWheelOptions) -> None:
         source = foreign.source_named(
             build, options, plan, options.source, options.base_of("source")
         )
-    job.run(build, options, plan, source, WheelSpec(is_foreign=True, checks_only=options.check))
+    foreign.run(build, options, plan, source, WheelSpec(is_foreign=True, checks_only=options.check))
 
 
 def _build_many(build: Build, options: AnyWheelOptions) -> None:
     """Build each project that is named, and those in the files that have no wheel that will do."""
-
     python = interpreter.find(build.runner, options)
     wanted = Wanted(python.full_version)
     wanted.read_all(options.requirement, options.constraint)

@@ -1,18 +1,14 @@
-"""Flags, environment and pyproject.toml into frozen dataclasses that remember each source."""
+"""Declare each option once, as a field of a frozen dataclass, and those that every build has."""
 
 import dataclasses
-import os
-import re
-import shlex
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from kernsmith.arch import Version
-from kernsmith.errors import SettingError, origin, suggestion
-from kernsmith.settings import config
+from kernsmith.errors import SettingError
+from kernsmith.settings.values import boolean, count, names, one_of, program
 
 T = TypeVar("T")
 
@@ -82,74 +78,9 @@ def switch(help: str, *, default: bool | None = False, **more: Any) -> Any:
     return option("", help, boolean, default, **more)
 
 
-def boolean(text: str) -> bool:
-    """Parse true or false, in their usual spellings."""
-    word = text.strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise SettingError(f"{text!r} is neither true nor false", "Write true or false.")
-    return word in ("true", "yes", "on", "1")
-
-
-def count(text: str) -> int:
-    """Parse a positive whole number."""
-    if not re.fullmatch(r"0*[1-9]\d{0,8}", text.strip(), re.ASCII):
-        raise SettingError(f"{text!r} is not a positive whole number", "Write one, such as 8.")
-    return int(text)
-
-
-def names(text: str) -> tuple[str, ...]:
-    """Parse names that are separated by spaces, commas or semicolons."""
-    if not (found := tuple(re.findall(r"[^\s,;]+", text))):
-        raise SettingError("no name is given", "Name at least one.")
-    return found
-
-
-def words(text: str) -> tuple[str, ...]:
-    """Split arguments as a shell would."""
-    try:
-        return tuple(shlex.split(text))
-    except ValueError as error:
-        raise SettingError(f"can't split {text!r}: {error}", "Quote it as in a shell.") from None
-
-
-def config_setting(text: str) -> str:
-    """Check a setting for a build backend, which is written KEY=VALUE."""
-    if "=" not in text.lstrip("="):
-        raise SettingError(f"{text!r} is not a config setting", "Write KEY=VALUE.")
-    return text
-
-
-def git_ref(text: str) -> str:
-    """Check the name of a branch, a tag or a commit."""
-    if re.search(r"^[-+]|[\s\x00-\x1f~^:?*\[\\]|\.\.|@\{", text):
-        raise SettingError(f"{text!r} is not a git ref", "Name a branch, a tag or a commit.")
-    return text
-
-
-def location(text: str) -> str | Path:
-    """Parse a git URL, which stays text, or a local path."""
-    if text.startswith("-"):
-        raise SettingError(f"{text!r} is not a repository", "Give a git URL or a folder.")
-    return text if re.match(r"\w[\w+.-]*://|[\w.-]+@[\w.-]+:", text) else Path(text)
-
-
-def program(text: str) -> str | Path:
-    """Parse a path, or a name to look up, which stays text."""
-    return Path(text) if "/" in text else text
-
-
-def one_of(*choices: str) -> Callable[[str], str]:
-    """Return a parser that takes one of these words."""
-
-    def parse(text: str) -> str:
-        if text.strip().lower() not in choices:
-            raise SettingError(f"{text!r} is not a choice", suggestion(text, choices))
-        return text.strip().lower()
-
-    return parse
-
-
-@dataclass(frozen=True)
+# Each command defines a dozen of these classes, with some forty fields each. Generating methods
+# that nothing calls would be a twentieth of a build with no change.
+@dataclass(frozen=True, eq=False, repr=False)
 class Options:
     """The options of every build."""
 
@@ -237,9 +168,6 @@ class Options:
         return self.sources[name].kind != "default"
 
 
-AnyOptions = TypeVar("AnyOptions", bound=Options)
-
-
 def declared(options: type[Options]) -> dict[str, Option]:
     """Return the declaration of each option of a build, by its name."""
     fields = dataclasses.fields(options)
@@ -249,151 +177,3 @@ def declared(options: type[Options]) -> dict[str, Option]:
 def dashed(name: str) -> str:
     """Spell an option's name as its flag and its key do."""
     return name.replace("_", "-")
-
-
-def config_keys(options: type[Options]) -> set[str]:
-    """Return the keys that a build's table in pyproject.toml may hold."""
-    return {dashed(name) for name, spec in declared(options).items() if spec.in_config}
-
-
-def read_config(root: Path, builds: Mapping[str, type[Options]]) -> config.Table:
-    """Read `[tool.kernsmith]`, and check every key, those of the other builds too."""
-    known = {*config_keys(Options), "targets", "matrix", "projects", *map(dashed, builds)}
-    settings = config.table(config.load(root), "tool.kernsmith", known)
-    for build, options in builds.items():
-        own = settings.get(dashed(build), {})
-        settings[dashed(build)] = config.table(own, f"tool.kernsmith.{build}", config_keys(options))
-    return settings
-
-
-def find_root(flag: str | Path | None, cwd: Path) -> Path:
-    """Return the tree to work in: the one that --root names, or the project that holds `cwd`."""
-    if flag is None:
-        return config.find_root(cwd)
-    if not (root := absolute(Path(flag), cwd)).is_dir():
-        raise SettingError(f"--root {root} is not a folder", "Name the tree to build.")
-    return root
-
-
-def absolute(path: Path, base: Path) -> Path:
-    """Make a path absolute, with ~ expanded."""
-    # Links stay unresolved: a virtualenv's python is one.
-    return Path(os.path.abspath(base / os.path.expanduser(path)))
-
-
-@dataclass(frozen=True)
-class Request:
-    """What a front door was asked for."""
-
-    flags: Mapping[str, Any]
-    cwd: Path  # Where the user stands. Paths in flags and variables start here.
-    project: Path | None = None  # Where to look for the root, if not there.
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    session: Path | None = None  # The virtualenv of the nox session, if there is one.
-    only_prepares: bool = False  # As under nox's --install-only.
-
-    @property
-    def root(self) -> Path:
-        """The tree to work in."""
-        if self.flags.get("root") is None and self.project:
-            return find_root(self.defaults.get("root"), self.project)
-        return find_root(self.flags.get("root"), self.cwd)
-
-
-class Offer(NamedTuple):
-    """One value for a setting, before it is parsed."""
-
-    raw: Any
-    source: Source
-    base: Path  # Where its relative paths start.
-
-
-def resolve(
-    build: str, options: type[AnyOptions], request: Request, builds: Mapping[str, type[Options]]
-) -> AnyOptions:
-    """Settle each option: a flag beats a variable, then comes pyproject.toml, then the default."""
-    root = request.root
-    settings = read_config(root, builds)
-    values: dict[str, Any] = {}
-    sources = dict.fromkeys(declared(options), DEFAULT)
-    for name, spec in declared(options).items():
-        if offer := next(_offers(build, name, spec, request, settings, root), None):
-            sources[name] = offer.source
-            values[name] = _parse(spec, offer)
-    values["root"] = root
-    return options(**values, sources=sources, config=settings, started_in=request.cwd)
-
-
-def report_path(build: str, request: Request) -> Path | None:
-    """Settle --report alone, so that a run with other wrong settings still replaces the report."""
-    spec = declared(Options)["report"]
-    root = request.cwd
-    settings = {}
-    with suppress(SettingError):
-        root = request.root
-        settings = {dashed(key): value for key, value in config.load(root).items()}
-    with suppress(SettingError, AttributeError):
-        for offer in _offers(build, "report", spec, request, settings, root):
-            return Path(_parse(spec, offer))
-    return None
-
-
-def _offers(
-    build: str, name: str, spec: Option, request: Request, settings: config.Table, root: Path
-) -> Iterator[Offer]:
-    """Yield each value that is given for one setting, the strongest first."""
-    key = dashed(name)
-    flag = request.flags.get(name)
-    if flag not in (None, []):
-        typed = f"--no-{key}" if flag is False else f"--{key}"
-        yield Offer(flag, Source("flag", typed), request.cwd)
-    for variable_name in spec.env:
-        if os.environ.get(variable_name, "").strip():
-            yield Offer(os.environ[variable_name], variable(variable_name), request.cwd)
-    tables = {f"tool.kernsmith.{build}": settings.get(dashed(build), {})}
-    if name in declared(Options):  # Another key there may be a build's table, as `install` is.
-        tables["tool.kernsmith"] = settings
-    for where, table in tables.items():
-        value = table.get(key)
-        if value is None:
-            continue
-        if spec.metavar or not isinstance(value, bool):
-            items = config.strings(table, key, where)
-            value = as_typed(spec, items if isinstance(value, list) else items[0])
-        yield Offer(value, Source("config", f"{key} in [{where}]"), root)
-    if request.defaults.get(name) is not None:
-        yield Offer(request.defaults[name], Source("config", f"the keyword {name}"), root)
-
-
-def as_typed(spec: Option, value: Any) -> Any:
-    """Return a value from TOML or Python as its flag would have it. A list's item is one argument."""
-    if not isinstance(value, list | tuple):
-        return value
-    return [shlex.join(map(str, value))] if spec.parse is words else [*map(str, value)]
-
-
-def from_keywords(options: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Turn the API's keywords into flags."""
-    known = declared(options)
-    for name in keywords.keys() - known.keys():
-        raise SettingError(f"there is no option {name!r}", suggestion(name, known))
-    return {name: as_typed(known[name], value) for name, value in keywords.items()}
-
-
-def _parse(spec: Option, offer: Offer) -> Any:
-    items = offer.raw if isinstance(offer.raw, list) else [str(offer.raw)]
-    with origin(offer.source):
-        if len(items) != 1 and not spec.repeats:
-            raise SettingError(f"{len(items)} values are given", "Give one.")
-        if not "".join(items).strip() and spec.parse is not words:
-            raise SettingError("the value is empty", "Give a value, or leave the setting out.")
-        if spec.is_list:
-            return tuple(_located(spec.parse(item), offer.base) for item in items)
-        value = spec.parse(" ".join(items))
-    if spec.env_negated and offer.source.kind == "variable":
-        return not value
-    return _located(value, offer.base)
-
-
-def _located(value: Any, base: Path) -> Any:
-    return absolute(value, base) if isinstance(value, Path) else value

@@ -9,7 +9,7 @@ from kernsmith import arch
 from kernsmith.arch import Arch
 from kernsmith.errors import origin
 from kernsmith.settings import config
-from kernsmith.settings.options import absolute, boolean, config_setting
+from kernsmith.settings.values import absolute, boolean, config_setting
 
 _KEYS = (
     *("env", "requires", "source", "patches", "cmake-args", "config-settings", "setup-args"),

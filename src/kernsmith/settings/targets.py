@@ -11,7 +11,7 @@ from kernsmith import arch
 from kernsmith.arch import Arch
 from kernsmith.errors import SettingError, origin, suggestion
 from kernsmith.settings import config
-from kernsmith.settings.options import absolute
+from kernsmith.settings.values import absolute
 
 KINDS = ("c-library", "cuda-library", "torch-extension", "torch-library", "executable")
 C_LIBRARY, CUDA_LIBRARY, TORCH_EXTENSION, TORCH_LIBRARY, EXECUTABLE = KINDS

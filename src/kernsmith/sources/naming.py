@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernsmith.errors import SettingError
 from kernsmith.python import requirements
-from kernsmith.settings.options import absolute
+from kernsmith.settings.values import absolute
 from kernsmith.sources import archive
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source

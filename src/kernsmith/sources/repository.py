@@ -8,7 +8,7 @@ from kernsmith import fingerprint
 from kernsmith.errors import SettingError
 from kernsmith.runtime import process
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import git_ref, location
+from kernsmith.settings.values import git_ref, location
 from kernsmith.sources import checkout, git_data
 from kernsmith.sources.base import Identity, Source
 from kernsmith.sources.folder import FolderSource

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kernsmith.errors import SettingError
@@ -11,8 +12,8 @@ from kernsmith.launcher.api import raise_standard
 from kernsmith.python.interpreter import Torch
 from kernsmith.runtime import process
 from kernsmith.runtime.process import Command
-from kernsmith.settings.options import words
 from kernsmith.settings.targets import CUDA_LIBRARY, EXECUTABLE, TORCH_EXTENSION, Target
+from kernsmith.settings.values import words
 from kernsmith.toolchain.base import Toolchain
 
 _TORCH_LIBRARIES = ["c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch"]
@@ -39,7 +40,7 @@ def relative_to_root(path: Path, root: Path) -> str:
 
 def built_file(work: Path, target: Target) -> Path:
     """Return where a target's file lies until it is published."""
-    return work / "out" / target.name / Path(target.output).name
+    return work.joinpath("out", target.name, os.path.basename(target.output))
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class TargetCommands:
         """Write a path as its commands have it."""
         return relative_to_root(path, self.root)
 
-    @property
+    @cached_property
     def built(self) -> Path:
         """Where its file lies until it is published."""
         return built_file(self.work, self.target)

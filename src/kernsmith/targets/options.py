@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.errors import SettingError
-from kernsmith.settings.options import Options, names, option, switch
+from kernsmith.settings.options import Options, option, switch
+from kernsmith.settings.values import names
 from kernsmith.toolchain.corex import ROOT as COREX_ROOT
 from kernsmith.toolchain.corex import find as find_corex
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TargetOptions(Options):
     """Which targets to build, and with which device compiler."""
 

@@ -14,7 +14,8 @@ from kernsmith.launcher.api import compiler_variables, parse_search_path
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.process import Command
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Options, Source, absolute, detected, variable, words
+from kernsmith.settings.options import Options, Source, detected, variable
+from kernsmith.settings.values import absolute, words
 from kernsmith.toolchain import downloads
 from kernsmith.tools.uv import Uv
 

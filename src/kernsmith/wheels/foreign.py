@@ -11,12 +11,12 @@ from kernsmith.sources.base import Source
 from kernsmith.sources.requirement import RequirementSource
 from kernsmith.toolchain.cuda import archs
 from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.tools import cmake
 from kernsmith.tools.uv import Uv
 from kernsmith.wheels import job
+from kernsmith.wheels.builder import ProjectBuilder, WheelSpec
 from kernsmith.wheels.options import ForeignOptions
+from kernsmith.wheels.stored import StoredWheel
 
-UNSAFE = cmake.UNSAFE + " &|()<>#"  # What some backend can't take in the work folder's path.
 NAME_FILE = "project.txt"  # In a work folder, for `kernsmith clean` to list it by.
 
 
@@ -46,3 +46,14 @@ def source_named(
         source.name = name
     build.runner.do(storage.write, build.work / NAME_FILE, source.name)
     return source
+
+
+def run(build: Build, options: ForeignOptions, plan: Plan, source: Source, spec: WheelSpec) -> None:
+    """Check the project, if that is all that is asked for. Otherwise get its wheel."""
+    if spec.checks_only:
+        ProjectBuilder(source, plan, options, spec).build()
+        if not options.dry_run:
+            build.runner.outcome = "checked"
+        return
+    stored = StoredWheel(build, options, plan, source, spec) if options.chosen_store else None
+    job.run(build, options, plan, source, spec, stored)

@@ -17,8 +17,9 @@ from kernsmith.publish.publisher import Publisher
 from kernsmith.publish.record import BuildRecord
 from kernsmith.python import direct_url, installing
 from kernsmith.python.interpreter import Python
-from kernsmith.settings.options import DEFAULT, Options, agreed, one_of, variable
+from kernsmith.settings.options import DEFAULT, Options, agreed, variable
 from kernsmith.settings.projects import normal_name
+from kernsmith.settings.values import one_of
 from kernsmith.sources.base import Source
 from kernsmith.toolchain import rocm
 from kernsmith.toolchain.base import Toolchain
@@ -29,7 +30,7 @@ from kernsmith.verify.checks import Promise
 from kernsmith.verify.python_code import PythonCode
 from kernsmith.wheels import editors, provenance
 from kernsmith.wheels.builder import BuiltWheel, ProjectBuilder, WheelSpec
-from kernsmith.wheels.options import ForeignOptions, WheelOptions
+from kernsmith.wheels.options import WheelOptions
 from kernsmith.wheels.reuse import LastBuild
 from kernsmith.wheels.stored import StoredWheel
 from kernsmith.workarounds.in_the_wheel import WheelFixes
@@ -79,24 +80,24 @@ def own_files(build: Build) -> list[Path]:
     return [path for path in paths if path]
 
 
-def run(build: Build, options: WheelOptions, plan: Plan, source: Source, spec: WheelSpec) -> None:
+def run(
+    build: Build,
+    options: WheelOptions,
+    plan: Plan,
+    source: Source,
+    spec: WheelSpec,
+    stored: StoredWheel | None = None,
+) -> None:
     """Bring a source's wheel in the output folder up to date, and install it if that is asked for."""
-    runner = build.runner
-    if spec.checks_only:
-        ProjectBuilder(source, plan, options, spec).build()
-        runner.outcome = "checked" if runner.outcome == "ok" else runner.outcome
-        return
-    last_build = runner.do(LastBuild, build, plan, source, spec)
-    stored = None
-    if isinstance(options, ForeignOptions) and options.chosen_store and last_build:
-        stored = StoredWheel(build, options, plan, source, spec)
-    # A shared store must get the wheel, even if this machine has built it before.
-    shares = isinstance(options, ForeignOptions) and isinstance(options.store, Path)
-    is_reused = not shares and last_build and last_build.restore()
-    if not is_reused and not (stored and stored.restore()):
-        built = ProjectBuilder(source, plan, options, spec).build()
-        plan = built.plan
-        if last_build:
+    if options.dry_run:
+        plan = ProjectBuilder(source, plan, options, spec).build().plan
+    else:
+        last_build = LastBuild(build, plan, source, spec)
+        # A shared store must get the wheel, even if this machine has built it before.
+        is_reused = not (stored and stored.is_shared) and last_build.restore()
+        if not is_reused and not (stored and stored.restore()):
+            built = ProjectBuilder(source, plan, options, spec).build()
+            plan = built.plan
             publisher = build.publisher(built.environment)
             publish(publisher, options, source, built, spec)
             editors.describe_project(build, source, built)

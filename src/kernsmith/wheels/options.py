@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.publish.store import Store
-from kernsmith.settings.options import Options, Source, config_setting, option, switch, words
+from kernsmith.settings.options import Options, Source, option, switch
 from kernsmith.settings.projects import ProjectFacts, ProjectTable
+from kernsmith.settings.values import config_setting, words
 from kernsmith.tools import cmake
 
+# What some backend can't take in the work folder's path.
+UNSAFE_FOR_BACKENDS = cmake.UNSAFE + " &|()<>#"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class PackageOptions(Options):
     """Those of every build that makes wheels."""
 
@@ -18,7 +22,7 @@ class PackageOptions(Options):
     install: bool = switch("Install the wheel into the target Python")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class WheelOptions(PackageOptions):
     """Those of a build through a project's own backend."""
 
@@ -72,7 +76,7 @@ class WheelOptions(PackageOptions):
         return {Source(kind, f"-D{key} in {label}"): defined[key] for key in keys}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CMakeOptions(WheelOptions):
     """Those of a ready-made build of a CMake project."""
 
@@ -83,7 +87,7 @@ def _store_place(text: str) -> Path | str:
     return text if text == "none" else Path(text)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ForeignOptions(WheelOptions):
     """Those of a build of anybody's project."""
 

@@ -50,7 +50,6 @@ class LastBuild:
 
     def _memo(self) -> Memo:
         options = self._build.options
-
         tools = self._plan.toolchain
         return Memo(
             self._build.work / f"last-{storage.digest(self._build.output_dir)}.memo",
@@ -67,12 +66,12 @@ class LastBuild:
     def restore(self) -> bool:
         """Put the last build's results in the report, and return True, if they are still right."""
         remembered = self._memo().recall() if self._identity else None
-        if not remembered or remembered.result["packages"] != _packages(
-            remembered.result["packages"]
-        ):
+        if not remembered:
+            return False
+        last = remembered.result
+        if last["packages"] != _packages(last["packages"]):
             return False
         runner = self._build.runner
-        last = remembered.result
         runner.say("Nothing to build: nothing that the last build could read has changed.")
         runner.report.artifacts += [Artifact(**fields) for fields in last["artifacts"]]
         runner.report.results |= last["results"] | {"reused": "last build"}

@@ -52,6 +52,7 @@ class StoredWheel:
     ) -> None:
         assert options.chosen_store
         self._store: Store = options.chosen_store
+        self.is_shared = isinstance(options.store, Path)
         self._build = build
         self._options = options
         self._plan = plan

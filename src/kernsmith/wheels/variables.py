@@ -10,8 +10,8 @@ from kernsmith.arch import Arch
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.environment import BuildEnvironment
 from kernsmith.runtime import storage
-from kernsmith.settings.options import words
 from kernsmith.settings.projects import ProjectFacts
+from kernsmith.settings.values import words
 from kernsmith.tools import cmake
 from kernsmith.wheels.project import Project
 

@@ -5,35 +5,18 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from kernsmith.errors import CheckError, SettingError
 from kernsmith.fingerprint import Memo
 from kernsmith.recipes.cccl.candidate import UnusableCandidateError
+from kernsmith.recipes.cccl.options import Span
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.runner import Runner
 from kernsmith.sources.checkout import fetch_ref
 from kernsmith.tools import git
 
 Failed = dict[str, str]  # Each target that fails, and its first error.
-
-
-class Span(NamedTuple):
-    """A range of commits."""
-
-    good: str
-    bad: str
-
-    @classmethod
-    def parse(cls, text: str) -> "Span":
-        """Read GOOD..BAD."""
-        ref = r"([^\s:.-](?:[^\s:.]|\.(?!\.))*)"
-        if not (ends := re.fullmatch(rf"{ref}\.\.{ref}", text.strip())):
-            raise SettingError(f"{text!r} is not a range of commits", "Write GOOD..BAD.")
-        return cls(ends[1], ends[2])
-
-    def __str__(self) -> str:
-        return f"{self.good}..{self.bad}"
 
 
 def fetch_history(runner: Runner, cccl: str | Path, span: Span, history: Path) -> Span:

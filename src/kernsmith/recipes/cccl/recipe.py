@@ -2,78 +2,23 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 from kernsmith import arch
-from kernsmith.errors import SettingError
 from kernsmith.launcher.api import compiler_variables
 from kernsmith.lifecycle.build import Build
 from kernsmith.lifecycle.plan import Needs, Plan
-from kernsmith.lifecycle.recipe import recipe
 from kernsmith.recipes.cccl import bisect, candidate, sources, verdict
-from kernsmith.recipes.cccl.bisect import Bisect, Span
-from kernsmith.recipes.cccl.sources import Shard
+from kernsmith.recipes.cccl.bisect import Bisect
+from kernsmith.recipes.cccl.options import CcclOptions
 from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
 from kernsmith.runtime import process
-from kernsmith.settings.options import (
-    Options,
-    count,
-    dashed,
-    git_ref,
-    location,
-    names,
-    option,
-    switch,
-    words,
-)
+from kernsmith.settings.options import dashed
 from kernsmith.sources.checkout import check_out
 from kernsmith.toolchain.cuda import archs, nvcc
-from kernsmith.tools import cmake
-
-_REPO = "https://github.com/pytorch/pytorch.git"
 
 
-def infix(text: str) -> str:
-    """Check the name of a folder under build/."""
-    if Path(text).is_absolute() or ".." in Path(text).parts:
-        raise SettingError(f"{text!r} leads out of build/", "Use a plain folder name.")
-    return text
-
-
-@dataclass(frozen=True)
-class CcclOptions(Options):
-    """The options of `kernsmith pytorch-cccl`."""
-
-    cccl: str | Path | None = option(
-        "PLACE", "A CCCL checkout, git URL or include tree (default: the root)", location
-    )
-    cccl_tag: str | None = option("REF", "The CCCL to test, not HEAD", git_ref, env=("CCCL_TAG",))
-    build_infix: str = option(
-        "NAME", "Work in build/NAME/pytorch", infix, "", env=("CCCL_BUILD_INFIX",)
-    )
-    pytorch_repo: str | Path = option("URL", "PyTorch's repository", location, _REPO)
-    pytorch_ref: str = option("REF", "Its branch, tag or commit", git_ref, "main")
-    cmake_args: tuple[str, ...] = option(
-        "ARGS", "More arguments for CMake", words, (), repeats=True
-    )
-    min_targets: int = option("N", "Fail if fewer CUDA targets are found", count, 100)
-    shard: Shard = option("I/N", "Compile only this share of them", Shard.parse, Shard(1, 1))
-    target: tuple[str, ...] = option(
-        "PATTERN", "Compile only the targets that match", names, (), repeats=True
-    )
-    bisect: Span | None = option(
-        "GOOD..BAD", "Find the first commit that breaks PyTorch", Span.parse
-    )
-    quick: bool = switch("The narrower check: torch's headers only, with no PyTorch clone")
-
-
-def _usual_folder(options: CcclOptions) -> Path:
-    return options.root / "build" / options.build_infix / "pytorch"
-
-
-@recipe(CcclOptions, work_folder=_usual_folder, unsafe=cmake.UNSAFE)
-def pytorch_cccl(build: Build, options: CcclOptions) -> None:
+def run(build: Build, options: CcclOptions) -> None:
     """Check whether a CCCL change breaks PyTorch."""
     runner = build.runner
     # The check is of every header that PyTorch includes, so none may be left out.
@@ -120,7 +65,7 @@ def _plan(build: Build, options: CcclOptions) -> Plan:
     policy = archs.ArchPolicy(archs.supported_of(arch.PYTORCH))
     needs = Needs(
         toolchain=lambda settled, _: nvcc.choose(build.runner, settled, None, policy),
-        output_dir=(build.work if options.work_dir else _usual_folder(options)) / "build",
+        output_dir=(build.work if options.work_dir else options.usual_folder) / "build",
         disk_gib=2 if options.quick else 15,
         torch=options.quick,
     )

@@ -3,11 +3,9 @@
 import fnmatch
 import os
 import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from kernsmith import arch
 from kernsmith.compile.launcher_setup import Launcher
@@ -16,6 +14,7 @@ from kernsmith.errors import CheckError, SettingError
 from kernsmith.launcher.api import compiler_variables
 from kernsmith.python import interpreter, requirements
 from kernsmith.recipes.cccl import QUICK_SOURCES
+from kernsmith.recipes.cccl.options import Shard
 from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
 from kernsmith.runtime import storage
 from kernsmith.targets.commands import TORCH_DEVICE_DEFINES
@@ -25,30 +24,6 @@ from kernsmith.tools import cmake
 
 _LIBRARY = "lib/libtorch_cuda.so"
 _MATH_LIBRARIES = "cublas,cufft,cufile,curand,cusolver,cusparse,nvjitlink,nvrtc,nvtx"
-
-
-class Shard(NamedTuple):
-    """One of `total` disjoint shares of the targets, counted from 1."""
-
-    number: int
-    total: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Shard":
-        """Read I/N."""
-        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip(), re.ASCII)
-        if not match or not 1 <= int(match[1]) <= int(match[2]):
-            raise SettingError(f"{text!r} is not a shard", "Write I/N, with I from 1 to N.")
-        return cls(int(match[1]), int(match[2]))
-
-    def holds(self, target: str) -> bool:
-        """Go by the name alone, so that jobs agree even if PyTorch gains a file between their
-        clones.
-        """
-        return zlib.crc32(target.encode()) % self.total == self.number - 1
-
-    def __str__(self) -> str:
-        return f"{self.number}/{self.total}"
 
 
 def share(targets: list[str], patterns: Sequence[str], shard: Shard) -> list[str]:

@@ -1,26 +1,13 @@
 """xllm's fused QK-norm and RoPE module, and any torch extension that a project declares."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.recipe import recipe
 from kernsmith.recipes.ex_engine import layout
-from kernsmith.settings.options import option
+from kernsmith.recipes.options import XllmOptions
 from kernsmith.settings.targets import TORCH_EXTENSION
 from kernsmith.targets.builder import build_targets
-from kernsmith.targets.options import TargetOptions
 
 
-@dataclass(frozen=True)
-class XllmOptions(TargetOptions):
-    """The options of `kernsmith xllm-kernels`."""
-
-    output_dir: Path | None = option("DIR", "Where artifacts go", Path, positional=True)
-
-
-@recipe(XllmOptions)
-def xllm_kernels(build: Build, options: XllmOptions) -> None:
+def run(build: Build, options: XllmOptions) -> None:
     """Build xllm's module and declared torch extensions."""
     kinds = (TORCH_EXTENSION,)
     known = layout.known_targets(build.runner, options, "ex_engine/xllm_kernels", kinds)

@@ -1,23 +1,20 @@
 """FlashInfer wheels that hold their prebuilt kernels."""
 
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from kernsmith import arch
 from kernsmith.arch import Arch
 from kernsmith.errors import SettingError
 from kernsmith.lifecycle.build import Build
 from kernsmith.lifecycle.plan import Needs, Plan
-from kernsmith.lifecycle.recipe import recipe
 from kernsmith.publish.metadata import Amendments
 from kernsmith.publish.publisher import Publisher
 from kernsmith.recipes.flashinfer import packaging, tree
 from kernsmith.recipes.flashinfer.aot import Aot
 from kernsmith.recipes.flashinfer.tree import FlashInferTree
+from kernsmith.recipes.options import FlashInferOptions
 from kernsmith.runtime import storage
 from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import git_ref, location, names, option, switch, words
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source
 from kernsmith.sources.folder import FolderSource
@@ -27,43 +24,10 @@ from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.tools.uv import Uv
 from kernsmith.verify.checks import Promise
 from kernsmith.wheels import job
-from kernsmith.wheels.options import PackageOptions
 from kernsmith.wheels.reuse import LastBuild
 
-_REPO = "https://github.com/flashinfer-ai/flashinfer.git"
 
-
-@dataclass(frozen=True)
-class FlashInferOptions(PackageOptions):
-    """The options of `kernsmith flashinfer-wheel`."""
-
-    arch: str | None = option(
-        "LIST",
-        "GPU targets, in any spelling",
-        env=("FLASHINFER_CUDA_ARCH_LIST", "TORCH_CUDA_ARCH_LIST"),
-        repeats=True,
-    )
-    ref: str | None = option("REF", "Branch, tag or commit", git_ref, env=("FLASHINFER_GIT_REF",))
-    repo: str | Path = option("URL", "Repository", location, _REPO, env=("FLASHINFER_GIT_REPO",))
-    source: Path | None = option(
-        "DIR", "Build a copy of this tree or sdist instead of cloning", Path
-    )
-    ops: tuple[str, ...] = option("NAMES", "Ops, by name or pattern", names, ("*",), repeats=True)
-    list_ops: bool = switch("List the ops, and build nothing", in_config=False)
-    aot_args: tuple[str, ...] = option("ARGS", "Flags for flashinfer.aot", words, (), repeats=True)
-    install: bool = switch(
-        "Install into the target Python instead of keeping wheels",
-        env=("BUILD_WHEEL",),
-        env_negated=True,
-    )
-
-
-@recipe(
-    FlashInferOptions,
-    work_folder=lambda options: storage.cached_work(options.root) / "flashinfer_wheel",
-    unsafe=nvcc.UNSAFE + " :;&|()<>#*?[\\",  # Upstream writes paths into its ninja files unquoted.
-)
-def flashinfer_wheel(build: Build, options: FlashInferOptions) -> None:
+def run(build: Build, options: FlashInferOptions) -> None:
     """Build FlashInfer wheels with prebuilt kernels."""
     runner = build.runner
     plan = _plan(build, options)
