@@ -5,7 +5,9 @@ round of builds, until nothing new turns up.
 """
 
 import re
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from kernsmith import arch
 from kernsmith.binaries import wheelfile
@@ -50,7 +52,9 @@ class Preparation:
         self._runner = build.runner
         self._options = options
         self._python = python
-        self._resolver = Resolver(self.uv, python, wanted, again)
+        # A dry run resolves too, and has no work folder.
+        self._scratch = tempfile.TemporaryDirectory()
+        self._resolver = Resolver(self.uv, python, wanted, Path(self._scratch.name), again)
         self._stage = Stage(build.runner, self.uv, python, build.work)
         self._builder = PackageBuilder(build, options, checks_only)
         self._judged: set[str] = set()
@@ -73,6 +77,10 @@ class Preparation:
 
     def run(self) -> None:
         """Resolve and build until each package is ready or has failed. A dry run only resolves."""
+        with self._scratch:
+            self._run()
+
+    def _run(self) -> None:
         for package in self.packages:
             self._builder.survey(package)
         while waiting := self._resolve():

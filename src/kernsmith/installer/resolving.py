@@ -6,7 +6,6 @@ kernsmith states that project's metadata instead: nothing at first, and its whee
 
 import json
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,8 +33,8 @@ class Resolver:
     uv: Uv
     python: Python
     wanted: Wanted
+    scratch: Path  # For the files through which uv is asked.
     reinstalled: Sequence[str] = ()  # To be resolved as if they weren't installed.
-    scratch: Path = field(init=False)
     _stated: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def learn(self, name: str, version: str, wheel: Wheel) -> None:
@@ -44,11 +43,6 @@ class Resolver:
 
     def lacking(self, more: Sequence[str]) -> list[LockedPackage]:
         """Return what has to be installed, for the request and for `more` requirements."""
-        with tempfile.TemporaryDirectory() as scratch:
-            self.scratch = Path(scratch)
-            return self._lacking(more)
-
-    def _lacking(self, more: Sequence[str]) -> list[LockedPackage]:
         locked = [package for package in self.wanted.locked if not self._has(package)]
         if self.wanted.locked and not self.wanted.requirements:
             return locked  # A lock file is complete.
@@ -85,6 +79,7 @@ class Resolver:
         if not pins:
             return []
         command = self.uv.pip("compile")["--no-deps", "--python", self.python.executable]
+        storage.remove(self.scratch / "pylock.toml")  # uv would prefer what an earlier one holds.
         self._ask(command[self._file("pins.txt", pins), "-o", self.scratch / "pylock.toml"])
         return pylock.read(self.scratch / "pylock.toml")
 
