@@ -52,10 +52,9 @@ def run(build: Build, options: InstallOptions) -> None:
         fix = "Install a release of each that is made for this torch, or name its source."
         raise CheckError(f"{', '.join(repairs.hopeless)} can't be repaired", fix, details=details)
     if state is not None and "outside_inputs" not in build.report.results:
-        patches = [
-            *options.patch,
-            *(path for facts in options.project_table.users.values() for path in facts.patches),
-        ]
+        patches = list(options.patch)
+        for facts in options.project_table.users.values():
+            patches += facts.all_patches
         _memo(build, python, wanted, state).remember(Inputs(patches))
 
 

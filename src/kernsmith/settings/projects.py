@@ -13,7 +13,7 @@ from kernsmith.settings.values import absolute, boolean, config_setting
 
 _KEYS = (
     *("env", "requires", "source", "patches", "cmake-args", "config-settings", "setup-args"),
-    *("min-arch", "gpu-code", "local-version"),
+    *("min-arch", "gpu-code", "local-version", "sdist-patches"),
 )
 PLACEHOLDERS = ("archs", "numbers")
 
@@ -26,12 +26,19 @@ class ProjectFacts:
     requires: tuple[str, ...] = ()
     source: str = ""
     patches: tuple[Path, ...] = ()
+    # For the published sdist of one version, and not for a checkout.
+    sdist_patches: dict[str, tuple[Path, ...]] = field(default_factory=dict)
     cmake_args: tuple[str, ...] = ()
     config_settings: tuple[str, ...] = ()
     setup_args: tuple[str, ...] = ()
     min_arch: Arch | None = None
     gpu_code: bool | None = None  # False for one that has .cu files, but rightly compiles none.
     local_version: bool | None = None  # False for one that a local version would break.
+
+    @property
+    def all_patches(self) -> list[Path]:
+        """The patches for any source of the project."""
+        return [*self.patches, *(path for paths in self.sdist_patches.values() for path in paths)]
 
     def over(self, weaker: "ProjectFacts") -> "ProjectFacts":
         """Combine two sets of facts. Lists add up, and otherwise these win."""
@@ -40,6 +47,7 @@ class ProjectFacts:
             requires=weaker.requires + self.requires,
             source=self.source or weaker.source,
             patches=weaker.patches + self.patches,
+            sdist_patches=weaker.sdist_patches | self.sdist_patches,
             cmake_args=weaker.cmake_args + self.cmake_args,
             config_settings=weaker.config_settings + self.config_settings,
             setup_args=weaker.setup_args + self.setup_args,
@@ -59,12 +67,16 @@ def normal_name(name: str) -> str:
 def _read(value: object, where: str, base: Path) -> ProjectFacts:
     table = config.table(value, where, _KEYS)
     env = config.table(table.get("env", {}), f"{where}.env")
+    by_version = config.table(table.get("sdist-patches", {}), f"{where}.sdist-patches")
     settings = table.get("config-settings", [])
     if isinstance(settings, dict):
         settings = [f"{key}={item}" for key in settings for item in config.as_list(settings[key])]
 
     def strings(key: str) -> tuple[str, ...]:
         return config.strings(table, key, where)
+
+    def paths(holder: config.Table, key: str) -> tuple[Path, ...]:
+        return tuple(absolute(Path(path), base) for path in config.strings(holder, key, where))
 
     def switch(key: str) -> bool | None:
         return boolean(str(table[key])) if key in table else None
@@ -74,7 +86,8 @@ def _read(value: object, where: str, base: Path) -> ProjectFacts:
             env={name: " ".join(config.strings(env, name, f"{where}.env")) for name in env},
             requires=strings("requires"),
             source=" ".join(strings("source")),
-            patches=tuple(absolute(Path(path), base) for path in strings("patches")),
+            patches=paths(table, "patches"),
+            sdist_patches={version: paths(by_version, version) for version in by_version},
             cmake_args=strings("cmake-args"),
             config_settings=tuple(config_setting(str(text)) for text in config.as_list(settings)),
             setup_args=strings("setup-args"),

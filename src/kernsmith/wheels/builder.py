@@ -272,10 +272,8 @@ class ProjectBuilder:
         if self.spec.facts:
             return self.spec.facts
         known = self.table.facts(project.name, self.source.name)
-        if not (project.folder / "PKG-INFO").is_file():
-            general = [path for path in known.patches if not path.name.endswith(".sdist.patch")]
-            known = replace(known, patches=tuple(general))
-        return self.options.own_facts.over(known)
+        for_sdist = known.sdist_patches.get(project.sdist_version, ())
+        return self.options.own_facts.over(replace(known, patches=for_sdist + known.patches))
 
     def _fetch(self, project: Project, facts: ProjectFacts) -> Path:
         """Return the folder to build in: a patched copy, unless the backend writes nothing there."""

@@ -89,6 +89,12 @@ class Project:
         return ["cmake", "ninja"] if self.uses_scikit_build or has_cmake_files else ["ninja"]
 
     @property
+    def sdist_version(self) -> str:
+        """The version that it was published as, or "" if it is no sdist."""
+        info = self.folder / "PKG-INFO"
+        return Metadata(info.read_bytes()).get("Version") if info.is_file() else ""
+
+    @property
     def script(self) -> str:
         """The text of its setup.py, or ""."""
         path = self.folder / "setup.py"

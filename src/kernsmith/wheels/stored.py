@@ -8,7 +8,7 @@ and then compares the variables that each entry names.
 import os
 import platform
 import re
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
@@ -186,8 +186,10 @@ class StoredWheel:
 
 def _described(facts: ProjectFacts) -> dict[str, object]:
     """Return the facts with each patch's content in place of its path."""
-    patches = [fingerprint.digest(path.read_bytes()) for path in facts.patches if path.is_file()]
-    return asdict(replace(facts, patches=())) | {"patches": (patches, len(facts.patches))}
+    paths = facts.all_patches
+    contents = [fingerprint.digest(path.read_bytes()) for path in paths if path.is_file()]
+    versions = list(facts.sdist_patches)
+    return asdict(facts) | {"patches": (contents, len(paths)), "sdist_patches": versions}
 
 
 def _mentioned_variables(built: BuiltWheel) -> list[str]:
