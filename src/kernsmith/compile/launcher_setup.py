@@ -69,13 +69,17 @@ class Launcher:
 
     @cached_property
     def _links(self) -> dict[Path, Path]:
-        """Links to the folders of this Python. Under their names, a compile is the same for any."""
+        """Links to the folders of this Python. Under their names, a compile is the same for any.
+
+        Of a link and its folder, ccache puts the shorter path in its key. So each link must be the
+        shorter, and the virtualenv's can't lie with the others.
+        """
         environment = self.environment
-        folders = {"site": environment.sites[0], "packages": environment.venv.packages}
+        folders = {"links/site": environment.sites[0], "links/packages": environment.venv.packages}
         if environment.python:
-            folders["python"] = environment.python.include
-        folders["venv"] = environment.venv.path
-        return {environment.work / "links" / name: folder for name, folder in folders.items()}
+            folders["links/python"] = environment.python.include
+        folders["env"] = environment.venv.path
+        return {environment.work / name: folder for name, folder in folders.items()}
 
     def aliased(self, path: Path) -> Path:
         """Spell a path through the link to its folder, if there is one."""
@@ -86,7 +90,7 @@ class Launcher:
 
     def unaliased(self, path: str) -> str:
         """Undo `aliased`, for a record that must stay true when the links lead to another Python."""
-        if "/links/" not in path:
+        if "/links/" not in path and "/env/" not in path:
             return path
         normal = os.path.normpath(path)
         for link, folder in self._links.items():
@@ -136,7 +140,7 @@ class Launcher:
 
     def configure(self, settings: Settings) -> None:
         """Get the launcher's folder ready for a run with these settings."""
-        for name in (self.folder.failed, self.folder.search_paths):
+        for name in (self.folder.failed, self.folder.search_paths, self.folder.twins):
             storage.emptied(Path(name))
         for name in (self.folder.steps, self.folder.slots, self.folder.postponed):
             Path(name).mkdir(exist_ok=True)

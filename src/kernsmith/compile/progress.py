@@ -16,6 +16,7 @@ _CHATTER = re.compile(
     r"^(\[\d+/\d+\] |\S*(cc|\+\+|launch) .* -o |(copying|creating|adding|writing|running) ).*\n",
     re.M,
 )
+_ALL_BUT_PROGRESS = re.compile(r"^(?!\[[\d/]+ files\] ).*\n", re.M)
 
 
 def duration(seconds: float) -> str:
@@ -27,10 +28,17 @@ class Progress(Watcher):
     """One short line for each finished file, and a status line of those being compiled."""
 
     def __init__(
-        self, launcher: Launcher, history: History, outputs: list[str] | None, jobs: int
+        self,
+        launcher: Launcher,
+        history: History,
+        outputs: list[str] | None,
+        jobs: int,
+        *,
+        is_quiet: bool,
     ) -> None:
         """Follow a build of these `outputs`. Without them, the total comes from its ninja files."""
-        self.hide = None if launcher.environment.options.verbose else _CHATTER
+        if not launcher.environment.options.verbose:
+            self.hide = _ALL_BUT_PROGRESS if is_quiet else _CHATTER
         self._launcher = launcher
         self._history = history
         self._objects = outputs and [name for name in outputs if name.endswith((".o", ".gch"))]

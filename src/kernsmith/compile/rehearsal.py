@@ -9,10 +9,11 @@ from pathlib import Path
 
 from kernsmith.compile.history import History
 from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.postponed import PostponedCompile, restored_folders
 from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.environment import BuildEnvironment
 from kernsmith.fingerprint import Memo
-from kernsmith.launcher.api import JournalEntry, Settings
+from kernsmith.launcher.api import UMBRELLAS, JournalEntry, Settings
 from kernsmith.runtime import machine, process, storage
 from kernsmith.tools import ninja
 
@@ -36,11 +37,21 @@ class Rehearsal:
         if not placeholder.exists():
             compiler = process.program(environment.toolchain.cc.path)
             process.ask(compiler["-c", "-fPIC", "-x", "c", os.devnull, "-o", placeholder])
+        if environment.torch:
+            self._write_empty_umbrellas()
         settings.placeholder = str(placeholder)
         settings.project_folders = [f"{path.resolve()}/" for path in (environment.work, project)]
         settings.checks_only = checks_only
         if self._has_built.recall():
             settings.unrehearsed = environment.options.jobs or machine.resources().cores
+
+    def _write_empty_umbrellas(self) -> None:
+        """Write umbrellas that give a source only the macros which it is likely to test."""
+        for name in UMBRELLAS:
+            text = "#include <c10/macros/Macros.h>\n#include <torch/version.h>\n"
+            if name in ("torch/extension.h", "torch/python.h"):
+                text += "#include <Python.h>\n"
+            storage.write(Path(self.launcher.folder.empty_umbrellas, name), text)
 
     def postponed(self) -> list[JournalEntry]:
         """Return the compiles that the launcher has put off."""
@@ -58,14 +69,38 @@ class Rehearsal:
             entry.status for entry in journal[-machine.resources().cores :]
         )
 
-    def compile_postponed(self, settings: Settings, gib_each: float) -> None:
-        """Compile all that was put off, and remove whatever was made from placeholders."""
-        environment = self.environment
+    def compile_postponed(self, settings: Settings, gib_each: float, *, is_quiet: bool) -> None:
+        """Compile what was put off, and remove whatever was made from placeholders.
+
+        A compile whose files the build has since deleted or rewritten is left to the real run.
+        """
         journal = self.launcher.journal()
-        # A source that the build has deleted again is left to the real run.
+        postponed = self.postponed()
+        saved = {entry.stem: PostponedCompile(self._saved_command(entry)) for entry in postponed}
+        # The real run may take another temporary folder, and then only a cache has the objects.
+        may_restore = settings.cache_kind != "none"
         entries = [
-            entry for entry in self.postponed() if Path(entry.cwd, entry.sources[0]).exists()
+            entry for entry in postponed if saved[entry.stem].can_resume(may_restore=may_restore)
         ]
+        if entries:
+            with restored_folders([saved[entry.stem] for entry in entries]):
+                self._compile(entries, settings, gib_each, is_quiet=is_quiet)
+        for entry in journal:
+            if entry.how == "postponed":
+                Path(entry.cwd, entry.output).unlink(missing_ok=True)
+
+    def _saved_command(self, entry: JournalEntry) -> str:
+        return f"{self.launcher.folder.postponed}/{os.path.basename(entry.stem)}"
+
+    def _compile(
+        self,
+        entries: Sequence[JournalEntry],
+        settings: Settings,
+        gib_each: float,
+        *,
+        is_quiet: bool,
+    ) -> None:
+        environment = self.environment
         ninja_file = self.launcher.path / "postponed/build.ninja"
         ninja.write(ninja_file, self._edges(entries))
         command = environment.venv.program("ninja")["-f", ninja_file].with_cwd(ninja_file.parent)
@@ -76,11 +111,9 @@ class Rehearsal:
             gib_each=gib_each,
             cuda_files=sum(entry.sources[0].endswith(".cu") for entry in entries),
             outputs=[entry.output for entry in entries],
+            is_quiet=is_quiet,
         )
         run_compilation(environment, job)
-        for entry in journal:
-            if entry.how == "postponed":
-                Path(entry.cwd, entry.output).unlink(missing_ok=True)
 
     def _edges(self, entries: Sequence[JournalEntry]) -> list[ninja.Edge]:
         """Return the longest compiles first. Two that write one object take turns."""
@@ -95,7 +128,7 @@ class Rehearsal:
         for entry in sorted(entries, key=expected_cost, reverse=True):
             name = os.path.basename(entry.stem)
             command = self.launcher.command(target="postponed")
-            command = command["--postponed", f"{self.launcher.folder.postponed}/{name}"]
+            command = command["--postponed", self._saved_command(entry)]
             output = Path(entry.cwd, entry.output)
             after = [last_writer[output]] if output in last_writer else []
             last_writer[output] = f"{name}.done"

@@ -31,6 +31,7 @@ class Compilation:
     cuda_files: int = 0  # If known.
     objects: Path | None = None  # Where someone else's build puts them, if that starts empty.
     outputs: list[str] | None = None  # If kernsmith knows them.
+    is_quiet: bool = False  # What the compilers print goes only to the log.
 
 
 def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
@@ -94,7 +95,7 @@ def _attempt(
     if budget.threads > 1:  # Kept off the command line, where a new count would rebuild everything.
         appended = os.environ.get("NVCC_APPEND_FLAGS", "")
         variables["NVCC_APPEND_FLAGS"] = f"{appended} --threads={budget.threads}".strip()
-    progress = Progress(launcher, history, job.outputs, budget.jobs)
+    progress = Progress(launcher, history, job.outputs, budget.jobs, is_quiet=job.is_quiet)
     try:
         environment.runner.run(job.name, job.command(budget.jobs).with_env(**variables), progress)
     except CommandError as error:

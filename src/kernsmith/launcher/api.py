@@ -5,11 +5,13 @@ from kernsmith.launcher.protocol import (
     FULL,
     INSIDE,
     LEAN,
+    UMBRELLAS,
     Folder,
     JournalEntry,
     Settings,
     WantedArch,
 )
+from kernsmith.launcher.rehearsal import stamp
 from kernsmith.launcher.search_paths import parse as parse_search_path
 from kernsmith.launcher.slots import running_sources
 from kernsmith.launcher.source_fixes import OWN_LERP, STANDARD_HEADERS, TYPE_DISPATCH
@@ -26,6 +28,7 @@ __all__ = [
     "SHOWN_BYTES",
     "STANDARD_HEADERS",
     "TYPE_DISPATCH",
+    "UMBRELLAS",
     "CompilerCommand",
     "Folder",
     "JournalEntry",
@@ -38,4 +41,5 @@ __all__ = [
     "parse_search_path",
     "raise_standard",
     "running_sources",
+    "stamp",
 ]

@@ -128,6 +128,15 @@ class CompilerCommand:
         kept = (argument for argument in self.arguments if argument.name not in names)
         return [self.program, *(word for argument in kept for word in argument.words)]
 
+    def for_preprocessing(self) -> list[str]:
+        """Return its words without its mode and its outputs, and for one arch, as -E and -M need."""
+        argv = self.without(
+            *_MAKES_OBJECTS, "-o", "-MD", "-MF", "-MT", "-MP", "-P", "-gencode", "-dlto"
+        )
+        if self.has("-gencode") and not self.has("-arch"):
+            argv.append(f"-gencode={self.value('-gencode').replace('lto_', 'sm_')}")
+        return argv
+
     @property
     def compiles(self) -> bool:
         """Whether it makes one file from one source, and can list what it read."""

@@ -39,7 +39,7 @@ class Compile:
         while True:
             fixed = [*argv, *(flag for flags in fixes.values() for flag in flags)]
             lean = self._lean_headers(fixed) if may_be_lean else None
-            status = self._spawn(lean.applied_to(fixed) if lean else fixed)
+            status = self._compile_lean(lean, fixed) if lean else self._spawn(fixed)
             if not status and lean and not self._complete_depfile(lean):
                 may_be_lean = False
                 continue
@@ -68,6 +68,31 @@ class Compile:
 
     def _spawn(self, argv: list[str]) -> int:
         status, self.peak = spawn.spawn([*self.prefix, *argv], self.env, self.log, self.stop_file)
+        return status
+
+    def _compile_lean(self, lean: "LeanHeaders", argv: list[str]) -> int:
+        """Compile, unless this run has made the same object already.
+
+        A project that builds a module for the CPU and one for the GPU compiles many files twice,
+        with defines that those files never read.
+        """
+        command = CompilerCommand(argv)
+        # A define can shape these objects and leave the preprocessed text as it is.
+        hides_defines = command.is_cuda or lean.is_for_clang or command.has("-g3", "-ggdb3")
+        if hides_defines or command.has_side_outputs:
+            return self._spawn(lean.applied_to(argv))
+        flags = command.without("-D", "-U", "-I", "-o", "-MF", "-MT")
+        twin = f"{self.step.folder.twins}/{fingerprint.digest(lean.digest, flags, self.step.cwd)}"
+        if made := fingerprint.load(twin):
+            spawn.write(command.output, made["object"])
+            spawn.write(self.log, made["log"])
+            self._write_depfile(command.value("-MT") or command.output, made["read"])
+            return 0
+        status = self._spawn(lean.applied_to(argv))
+        if not status:
+            read = survey.parse_depfile(os.fsdecode(spawn.read(self.step.depfile)))
+            made = {"object": spawn.read(command.output), "log": spawn.excerpt(self.log)}
+            fingerprint.save(twin, {**made, "read": lean.without_shims(read)})
         return status
 
     def _lean_headers(self, argv: list[str]) -> "LeanHeaders | None":
@@ -103,10 +128,12 @@ class Compile:
         inputs = lean.inputs(survey.parse_depfile(text))
         if inputs is None:
             return False
-        target = re.split(r"\s*:\s", text, maxsplit=1)[0]
+        self._write_depfile(re.split(r"\s*:\s", text, maxsplit=1)[0], inputs)
+        return True
+
+    def _write_depfile(self, target: str, inputs: list[str]) -> None:
         escaped = (re.sub(r"([ #])", r"\\\1", path).replace("$", "$$") for path in inputs)
         spawn.write(self.step.depfile, os.fsencode(f"{target}: " + " \\\n ".join(escaped) + "\n"))
-        return True
 
 
 def _holder(folders: list[str], *names: str) -> str:

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from kernsmith import fingerprint
 from kernsmith.launcher import spawn
 
-__all__ = ["FULL", "INSIDE", "LEAN", "Folder", "JournalEntry", "Settings", "WantedArch", "record"]
+__all__ = [
+    "FULL",
+    "INSIDE",
+    "LEAN",
+    "UMBRELLAS",
+    "Folder",
+    "JournalEntry",
+    "Settings",
+    "WantedArch",
+    "record",
+]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +33,12 @@ INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one 
 # The tags of a compile that includes torch's umbrella headers.
 LEAN = "lean"
 FULL = "full"
+# The headers whose purpose is to include others. Only their includes are ever dropped.
+UMBRELLAS = (
+    *("torch/extension.h", "torch/script.h", "torch/all.h", "torch/torch.h", "torch/python.h"),
+    *("torch/types.h", "ATen/ATen.h", "ATen/Functions.h", "ATen/NativeFunctions.h"),
+    "ATen/Operators.h",
+)
 
 
 @record
@@ -93,6 +109,8 @@ class Folder:
         self.slots = f"{path}/slots"  # A ticket for each running compile.
         self.failed = f"{path}/failed"  # A file for each target that has had an error.
         self.postponed = f"{path}/postponed"  # The commands that a rehearsal has put off.
+        self.empty_umbrellas = f"{path}/empty-umbrellas"  # For a rehearsal's preprocessing.
+        self.twins = f"{path}/twins"  # This run's objects, by their preprocessed source.
         self.search_paths = f"{path}/search-paths"  # The compilers' answers, for this run only.
 
     def write_settings(self, settings: Settings) -> None:

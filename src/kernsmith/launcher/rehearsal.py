@@ -14,6 +14,7 @@ from kernsmith.launcher import spawn
 from kernsmith.launcher.command import LINK, OBJECT
 from kernsmith.launcher.protocol import Settings
 from kernsmith.launcher.step import Step
+from kernsmith.launcher.survey import named_files, parse_depfile
 
 
 def may_postpone(step: Step, settings: Settings) -> bool:
@@ -38,19 +39,41 @@ def may_postpone(step: Step, settings: Settings) -> bool:
 def postpone(step: Step, settings: Settings) -> int:
     """Preprocess the source, and leave a placeholder for its object. Return the exit status."""
     command = step.command
-    argv = command.without(
-        "-c", "-dc", "-dw", "-o", "-MD", "-MF", "-MT", "-MP", "-gencode", "-dlto"
-    )
-    if command.has("-gencode") and not command.has("-arch"):
-        argv.append(f"-gencode={command.value('-gencode').replace('lto_', 'sm_')}")
+    argv = command.for_preprocessing()
     listing = ["-M", "-MT", command.value("-MT") or command.output, "-MF", step.depfile]
-    status, _ = spawn.spawn([*argv, *listing], {}, step.log)
+    # Nearly all the time would go to torch's umbrellas, which lack nothing. A fault that shows
+    # with those left empty is confirmed with the real ones.
+    quickly = [argv[0], f"-I{step.folder.empty_umbrellas}", *argv[1:]]
+    status, _ = spawn.spawn([*quickly, *listing], {}, step.log)
+    if status:
+        status, _ = spawn.spawn([*argv, *listing], {}, step.log)
     if not status:
         spawn.write(step.output, spawn.read(settings.placeholder))
         spawn.write(f"{step.folder.postponed}/any", b"")
-        later = {"argv": command.argv, "cwd": step.cwd, "env": dict(os.environ)}
-        fingerprint.save(f"{step.folder.postponed}/{os.path.basename(step.stem)}", later)
+        _save_for_later(step)
     return status
+
+
+def _save_for_later(step: Step) -> None:
+    command = step.command
+    read = parse_depfile(os.fsdecode(spawn.read(step.depfile))) + named_files(command)
+    listings = [os.path.join(step.cwd, path) for path in command.response_files()]
+    written = [os.path.abspath(path) for path in (step.output, step.depfile)]
+    later = {
+        "argv": command.argv,
+        "cwd": step.cwd,
+        "env": dict(os.environ),
+        # Not normalized: ../k.cu can't be opened from a build folder that has been deleted.
+        "read": {os.path.join(step.cwd, path): stamp(path) for path in read},
+        "folders": [step.cwd, *map(os.path.dirname, [*written, *listings])],
+        "response_files": {path: spawn.read(path) for path in listings},
+    }
+    fingerprint.save(f"{step.folder.postponed}/{os.path.basename(step.stem)}", later)
+
+
+def stamp(path: str) -> tuple[int, ...]:
+    """Return what tells whether a file that a postponed compile reads has been rewritten."""
+    return fingerprint.signature(path)[:2]  # A new hard link changes the rest.
 
 
 def resume(path: str) -> list[str]:
@@ -59,7 +82,6 @@ def resume(path: str) -> list[str]:
     threads = {name: value for name, value in os.environ.items() if name == "NVCC_APPEND_FLAGS"}
     os.environ.clear()
     os.environ.update(later["env"] | threads)
-    os.makedirs(later["cwd"], exist_ok=True)
     os.chdir(later["cwd"])
     return list(later["argv"])
 

@@ -34,10 +34,9 @@ def survey_command(
     command: CompilerCommand, read: Sequence[str], more_words: Sequence[str]
 ) -> "Survey":
     """Survey a command that ran in this folder. `more_words` may name other search folders."""
-    words = list(_pieces([*command.without(*_NAMES_NO_INPUT)[1:], *more_words], set()))
-    paths = (re.sub(_PATH_FLAG, "", word) for word in words)
+    words = _words(command, more_words)
+    named = _paths_in(words)
     cwd = os.getcwd()
-    named = [os.path.join(cwd, path) for path in paths if path and not path.startswith("-")]
     read = [os.path.join(cwd, path) for path in read]
     if command.compiles:
         return Survey(read, named)
@@ -45,6 +44,21 @@ def survey_command(
     for name in (word[2:] for word in words if word.startswith("-l")):
         libraries |= {name[1:]} if name.startswith(":") else {f"lib{name}.so", f"lib{name}.a"}
     return Survey(read, named + _LIBRARY_FOLDERS, libraries)
+
+
+def named_files(command: CompilerCommand) -> list[str]:
+    """Return the files that a command in this folder names. A depfile lacks some, such as `@` files."""
+    return [path for path in _paths_in(_words(command, [])) if os.path.isfile(path)]
+
+
+def _words(command: CompilerCommand, more_words: Sequence[str]) -> list[str]:
+    return list(_pieces([*command.without(*_NAMES_NO_INPUT)[1:], *more_words], set()))
+
+
+def _paths_in(words: Sequence[str]) -> list[str]:
+    paths = (re.sub(_PATH_FLAG, "", word) for word in words)
+    cwd = os.getcwd()
+    return [os.path.join(cwd, path) for path in paths if path and not path.startswith("-")]
 
 
 def _pieces(words: Sequence[str], opened: set[str]) -> Iterator[str]:

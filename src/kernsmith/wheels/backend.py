@@ -1,7 +1,9 @@
 """Call a project's build backend through PEP 517's hooks, with pyproject-hooks."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,18 +38,16 @@ class Backend:
         """The folder in which probes/backend_site tells what the build has asked for."""
         return self.environment.work / "notes"
 
-    def extra_requirements(self) -> list[str]:
-        """Ask what else it needs in order to build."""
-        hook = f"get_requires_for_build_{self.kind}"
-        return list(self._call(hook, self._quietly("Ask the backend what it needs")) or [])
+    def extra_requirements(self, run: RunHook) -> list[str]:
+        """Ask what else it needs in order to build. `run` runs the hook's process."""
+        return list(self._call(f"get_requires_for_build_{self.kind}", run) or [])
 
-    def metadata(self) -> Metadata | None:
+    def metadata(self, run: RunHook) -> Metadata | None:
         """Ask for the project's metadata. Return None if the backend would have to build for it."""
         from pyproject_hooks import HookMissing
 
         folder = self.environment.work / "metadata"
         self.environment.runner.do(storage.emptied, folder)
-        run = self._quietly("Ask the backend for the project's metadata")
         try:
             name = self._call(
                 "prepare_metadata_for_build_wheel", run, folder, _allow_fallback=False
@@ -67,15 +67,6 @@ class Backend:
             )
             raise CheckError(problem, "Report that to the project.")
         return folder / (name or "planned.whl")
-
-    def _quietly(self, title: str) -> RunHook:
-        runner = self.environment.runner
-
-        def run(command: Command) -> None:
-            with runner.console.mode(hushed=not self.environment.options.verbose):
-                runner.run(title, command)
-
-        return run
 
     def _env(self) -> dict[str, str]:
         environment = self.environment
@@ -112,7 +103,9 @@ class Backend:
         self.notes.mkdir(exist_ok=True)
         try:
             call = getattr(self._caller(run), hook)
-            return call(*map(str, folders), config_settings=self._settings() or None, **keywords)
+            settings = self._settings() or None
+            with self._warnings_logged():
+                return call(*map(str, folders), config_settings=settings, **keywords)
         except BackendUnavailable as error:
             raise SettingError(
                 f"the build backend {self.project.backend} can't be imported",
@@ -124,6 +117,17 @@ class Backend:
                 raise
             problem = f"the build backend {self.project.backend} has no {hook}"
             raise SettingError(problem, "Use a newer version of it, or a plain install.") from None
+
+    @contextmanager
+    def _warnings_logged(self) -> Iterator[None]:
+        """Log the backend's warnings, which pyproject-hooks repeats in this process.
+
+        They are meant for the project's authors, and would bury our own.
+        """
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+        for warning in caught:
+            self.environment.runner.console.log(f"The backend warns: {warning.message}\n")
 
     def _caller(self, run: RunHook) -> "BuildBackendHookCaller":
         from pyproject_hooks import BuildBackendHookCaller

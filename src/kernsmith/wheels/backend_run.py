@@ -12,7 +12,7 @@ from kernsmith.launcher.api import Settings
 from kernsmith.runtime import storage
 from kernsmith.runtime.diagnose import CommandError
 from kernsmith.runtime.process import Command
-from kernsmith.wheels.backend import Backend
+from kernsmith.wheels.backend import Backend, RunHook
 
 # Given the wheel of a rehearsal, if that has made one, it raises an error for any fault in sight.
 Preview = Callable[[Path | None], None]
@@ -27,24 +27,43 @@ def launcher_settings(backend: Backend, *, sets_archs: bool = False) -> Settings
     return Launcher(environment).settings(root if is_in_root else work, sets_archs=sets_archs)
 
 
-def build_wheel(backend: Backend, settings: Settings | None = None) -> Path:
-    """Run the backend once, and return its wheel."""
+def hook_runner(
+    backend: Backend,
+    settings: Settings,
+    title: str,
+    objects: Path | None = None,
+    *,
+    is_quiet: bool = False,
+) -> RunHook:
+    """Return what runs one of the backend's hooks. A setup.py may compile in any of them."""
     environment = backend.environment
     folder = backend.project.folder
 
     def run(command: Command) -> None:
         job = Compilation(
-            name="Build the wheel",
+            name=title,
             command=lambda _: command,
-            settings=settings or launcher_settings(backend),
+            settings=settings,
             gib_each=_gib_each(backend),
             # Only the backend knows the count. A few files near the top are worth nvcc threads.
             cuda_files=len([*folder.glob("*/*.cu"), *folder.glob("*/*/*/*.cu")]),
-            objects=environment.work / "cmake" if backend.project.uses_scikit_build else None,
+            objects=objects,
+            is_quiet=is_quiet,
         )
         run_compilation(environment, job)
 
-    return backend.build(run)
+    return run
+
+
+def build_wheel(
+    backend: Backend, settings: Settings | None = None, *, is_quiet: bool = False
+) -> Path:
+    """Run the backend once, and return its wheel. A quiet run shows only the files it compiles."""
+    settings = settings or launcher_settings(backend)
+    objects = backend.environment.work / "cmake" if backend.project.uses_scikit_build else None
+    return backend.build(
+        hook_runner(backend, settings, "Build the wheel", objects, is_quiet=is_quiet)
+    )
 
 
 def _gib_each(backend: Backend) -> float:
@@ -70,8 +89,7 @@ def rehearse_and_build(
     runner = environment.runner
     if environment.options.dry_run:
         return build_wheel(backend, settings)
-    # The backend starts afresh, so nothing stale survives. The launcher has kept the objects.
-    storage.emptied(environment.work / "cmake")
+
     storage.emptied(environment.work / "dist")
     rehearsal = Rehearsal(environment)
     rehearsing = copy.copy(settings)
@@ -91,11 +109,12 @@ def rehearse_and_build(
         if checks_only:
             runner.report.results["checked"] = [entry.sources[0] for entry in rehearsal.postponed()]
             return None
-        rehearsal.compile_postponed(settings, _gib_each(backend))
+        # Nobody reads the warnings in someone else's published code.
+        is_sdist = bool(backend.project.sdist_version)
+        rehearsal.compile_postponed(settings, _gib_each(backend), is_quiet=is_sdist)
         reset_tree()
         storage.emptied(environment.work / "dist")
-        with runner.console.mode(hushed=not environment.options.verbose):
-            wheel = build_wheel(backend, settings)
+        wheel = build_wheel(backend, settings, is_quiet=True)
         rehearsal.add_to_journal(rehearsed)
     rehearsal.succeeded()
     return wheel

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from kernsmith.binaries import contents, wheelfile
 from kernsmith.compile.launcher_setup import Launcher
@@ -26,11 +27,13 @@ from kernsmith.tools import cmake, git
 from kernsmith.verify import torch_usage
 from kernsmith.verify.python_code import PythonCode
 from kernsmith.wheels import adjusting, advice, backend_run, provenance, variables
-from kernsmith.wheels.backend import Backend
+from kernsmith.wheels.backend import Backend, RunHook
 from kernsmith.wheels.options import WheelOptions
 from kernsmith.wheels.project import Project
 from kernsmith.workarounds import after_failure
 from kernsmith.workarounds.state import Adjustments, announce
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,7 +178,8 @@ class ProjectBuilder:
         backend, settings = self._prepare(project, facts, plan)
         environment = backend.environment
 
-        project = self._project = self._ask(backend)
+        with self.runner.console.mode(hushed=not self.options.verbose):
+            project = self._project = self._ask(backend, settings, reset_tree)
         if self._facts(project) != facts or self._plan_for(project, facts).torch != plan.torch:
             return None
         for warning in self.table.mistakes(project.name):
@@ -198,13 +202,16 @@ class ProjectBuilder:
     ) -> tuple[Backend, Settings]:
         """Set up the virtualenv, the toolkit and the launcher for the project's backend."""
         state = self.adjustments
-        stated = [*project.build_requires, *facts.requires, *project.tool_requirements]
-        needs = adjusting.build_requirements(state, stated)
-        environment = plan.prepare(needs, lends_packages=state.lends_target_packages)
+        needs = adjusting.build_requirements(state, [*project.build_requires, *facts.requires])
+        environment = plan.prepare(
+            needs, project.undeclared_requirements, lends_packages=state.lends_target_packages
+        )
         environment = self._environment = adjusting.with_libraries(state, environment)
         usual, config_settings = variables.for_backend(
             environment, project, facts, self.spec.defines
         )
+        if self.spec.is_foreign:
+            usual |= variables.for_replaced_archs(usual)
         kind = "wheel"
         if self.spec.is_editable:
             kind = "editable"
@@ -218,19 +225,28 @@ class ProjectBuilder:
         )
         settings = backend_run.launcher_settings(backend, sets_archs=self.spec.is_foreign)
         adjusting.configure_launcher(state, environment, settings)
-        self.runner.do(Launcher(environment).clear_journal)
-        self.runner.do(Launcher(environment).configure, settings)
+        # The backend starts afresh, so nothing stale survives. The launcher has kept the objects.
+        if not self.spec.is_editable:
+            self.runner.do(storage.emptied, self.work / "cmake")
         return backend, settings
 
-    def _ask(self, backend: Backend) -> Project:
+    def _ask(self, backend: Backend, settings: Settings, reset_tree: Callable[[], Path]) -> Project:
         """Ask the backend for its other requirements, and for what the standard files don't say."""
         lessons = self.lessons
         project = backend.project
+
+        def ask(hook: Callable[[RunHook], Answer], title: str) -> Answer:
+            answer = hook(backend_run.hook_runner(backend, settings, title))
+            if Launcher(backend.environment).journal():
+                reset_tree()  # So that the build makes those files again, and is seen to.
+            return answer
+
         if lessons.extra_requirements is None:
-            lessons.extra_requirements = backend.extra_requirements()
+            title = "Ask the backend what it needs"
+            lessons.extra_requirements = ask(backend.extra_requirements, title)
         backend.environment.install(lessons.extra_requirements)
         if project.dependencies is None and not lessons.metadata:
-            metadata = backend.metadata()
+            metadata = ask(backend.metadata, "Ask the backend for the project's metadata")
             lessons.metadata = metadata.text if metadata else b"\n"
         return project.described_by(Metadata(lessons.metadata))
 
@@ -246,11 +262,11 @@ class ProjectBuilder:
         journal = Launcher(environment).journal()
         if not wheel:
             return
-        if provenance.should_have_gpu_code(project, facts) and not provenance.compiled_gpu_code(
-            journal
-        ):
+        has_libraries = bool(contents.inspect(wheel))
+        may_hold_gpu_code = has_libraries and provenance.compiled_gpu_code(journal)
+        if provenance.should_have_gpu_code(project, facts) and not may_hold_gpu_code:
             raise provenance.no_gpu_code(f"the wheel of {project.name}", project, journal)
-        if not self.spec.may_be_pure and not contents.inspect(wheel):
+        if not self.spec.may_be_pure and not has_libraries:
             raise provenance.pure_python(project)
         torch_usage.warn_of_removed_names(environment, PythonCode.of_wheel(wheelfile.read(wheel)))
 

@@ -53,7 +53,7 @@ class Project:
                 folder=folder,
                 backend=_text(system, "build-backend", "build-system") or _DEFAULT_BACKEND,
                 backend_path=config.strings(system, "backend-path", "build-system"),
-                build_requires=needs + _TAKEN_FOR_GRANTED if has_script or not system else needs,
+                build_requires=needs if "build-backend" in system else (*needs, "setuptools"),
                 name=normal_name(_text(stated, "name", "project")),
                 requires_python=_text(stated, "requires-python", "project"),
                 dependencies=None
@@ -79,14 +79,6 @@ class Project:
     def uses_scikit_build(self) -> bool:
         """Whether its backend is scikit-build-core, which runs CMake in a folder of our choice."""
         return self.backend.startswith("scikit_build_core.build")
-
-    @property
-    def tool_requirements(self) -> list[str]:
-        """The programs that builds run without declaring them."""
-        has_cmake_files = any(self.folder.glob("CMakeLists.txt")) or any(
-            self.folder.glob("*/CMakeLists.txt")
-        )
-        return ["cmake", "ninja"] if self.uses_scikit_build or has_cmake_files else ["ninja"]
 
     @property
     def sdist_version(self) -> str:
@@ -116,6 +108,17 @@ class Project:
                 f"the sdist of {self.name} lacks its sources, such as {named[0]}",
                 f"Build its repository instead: kernsmith wheel git+{repository}@REF",
             )
+
+    @property
+    def undeclared_requirements(self) -> list[str]:
+        """What builds like this one use without declaring it. An index may lack these."""
+        needs = ["ninja"]
+        cmake_files = [*self.folder.glob("CMakeLists.txt"), *self.folder.glob("*/CMakeLists.txt")]
+        if self.uses_scikit_build or cmake_files:
+            needs.append("cmake")
+        if (self.folder / "setup.py").is_file():
+            needs += _TAKEN_FOR_GRANTED
+        return needs
 
 
 def _text(table: config.Table, key: str, where: str) -> str:

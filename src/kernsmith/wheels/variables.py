@@ -92,3 +92,9 @@ def for_editable(environment: BuildEnvironment) -> dict[str, str]:
     objects = environment.work / "objects"
     environment.runner.do(storage.emptied, objects)
     return {"KERNSMITH_OBJECTS": str(objects)}
+
+
+def for_replaced_archs(usual: Mapping[str, str]) -> dict[str, str]:
+    """Return torch's list without the suffix f, which its builder refuses. The launcher restores it."""
+    name = "TORCH_CUDA_ARCH_LIST"
+    return {name: usual[name].replace("f", "")} if name in usual else {}

@@ -57,6 +57,7 @@ class TranslationUnit:
     """The files of one preprocessed source, in the order in which they were first entered."""
 
     def __init__(self, output: str) -> None:
+        self.text = output
         self.files: dict[str, File] = {}
         self.by_name: dict[str, File] = {}  # What each #include <name> has led to.
         self._mentioned: list[tuple[File, Include]] = []

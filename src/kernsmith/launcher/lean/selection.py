@@ -19,13 +19,8 @@ from kernsmith.launcher.lean import declarations as kinds
 from kernsmith.launcher.lean.declarations import WORD, Declaration, scan, words_in_source
 from kernsmith.launcher.lean.mentions import Mentions
 from kernsmith.launcher.lean.preprocessed import File, TranslationUnit
+from kernsmith.launcher.protocol import UMBRELLAS
 
-# The headers whose purpose is to include others. Only their includes are ever dropped.
-UMBRELLAS = (
-    *("torch/extension.h", "torch/script.h", "torch/all.h", "torch/torch.h", "torch/python.h"),
-    *("torch/types.h", "ATen/ATen.h", "ATen/Functions.h", "ATen/NativeFunctions.h"),
-    "ATen/Operators.h",
-)
 _ALWAYS_IN_SCOPE = {"at", "c10", "torch", "std"}
 _CALLED_BY_TEMPLATES = {"swap", "begin", "end", "hash_value", "format_as"}  # Unqualified.
 

@@ -5,11 +5,14 @@ import re
 import shutil
 from collections.abc import Sequence
 
+from kernsmith import fingerprint
 from kernsmith.launcher import spawn
 from kernsmith.launcher.command import CompilerCommand
 from kernsmith.launcher.lean.preprocessed import File, TranslationUnit, real_path
 from kernsmith.launcher.lean.selection import Roots, Selection
 
+# gcc spends a tenth of its time collecting garbage that a lean file has room for. This is in KiB.
+_LARGE_HEAP = "--param=ggc-min-heapsize=1048576"
 _INCLUDE_LINE = re.compile(r"^[ \t]*#[ \t]*(include\b|pragma once).*", re.M)
 
 
@@ -18,11 +21,22 @@ class LeanHeaders:
 
     def __init__(self, folder: str, selection: Selection) -> None:
         self.folder = folder
+        self.is_for_clang = "#define __clang__ " in selection.unit.text
+        self.digest = ""  # Of the source as it is preprocessed with them.
         self._selection = selection
 
     def applied_to(self, argv: Sequence[str]) -> list[str]:
         """Return a compile's command with these umbrellas first on its include path."""
-        return [argv[0], f"-I{self.folder}", *argv[1:]]
+        lean = [argv[0], f"-I{self.folder}", *argv[1:]]
+        if not self.is_for_clang:
+            is_nvcc = CompilerCommand(argv).is_nvcc
+            lean.append(f"-Xcompiler={_LARGE_HEAP}" if is_nvcc else _LARGE_HEAP)
+        return lean
+
+    def without_shims(self, paths: list[str]) -> list[str]:
+        """Leave out the files that were written for this one compile."""
+        folder = os.path.realpath(self.folder)
+        return [path for path in paths if not real_path(path).startswith(folder)]
 
     def inputs(self, read: list[str]) -> list[str] | None:
         """Return what a compile that has `read` some files depends on, the dropped headers too.
@@ -32,9 +46,7 @@ class LeanHeaders:
         """
         selection = self._selection
         roots = selection.roots
-        read = [
-            path for path in read if not real_path(path).startswith(os.path.realpath(self.folder))
-        ]
+        read = self.without_shims(read)
         paths = set(map(real_path, read))
         unseen = paths - selection.unit.files.keys()
         if not all(path.startswith((roots.torch, *roots.system)) for path in unseen):
@@ -62,18 +74,19 @@ def prepare(command: CompilerCommand, roots: Roots, folder: str) -> LeanHeaders 
     _write_umbrellas(selection, folder)
     headers = LeanHeaders(folder, selection)
     lean = _preprocess(headers.applied_to(command.argv), f"{folder}/lean.ii", [])
+    if not lean:
+        return "it doesn't preprocess with lean headers"
+    headers.digest = fingerprint.digest(lean.text.replace(folder, ""))
     return _difference(selection, lean, folder) or headers
 
 
 def _preprocess(argv: list[str], output: str, flags: list[str]) -> TranslationUnit | None:
     command = CompilerCommand(argv)
-    argv = command.without("-c", "-dc", "-dw", "-o", "-MD", "-MF", "-MT", "-MP", "-gencode", "-P")
     if command.is_nvcc:
         # nvcc -E shows a device's pass. Torch's interface is the host's.
         flags = [f"-Xcompiler={flag}" for flag in (*flags, "-U__CUDA_ARCH__")]
-        if command.has("-gencode") and not command.has("-arch"):
-            flags.append(f"-gencode={command.value('-gencode').replace('lto_', 'sm_')}")
-    status, _ = spawn.spawn([*argv, "-E", *flags, "-o", output], {}, os.devnull)
+    argv = [*command.for_preprocessing(), "-E", *flags, "-o", output]
+    status, _ = spawn.spawn(argv, {}, os.devnull)
     text = spawn.read(output).decode(errors="surrogateescape")
     spawn.remove(output)
     return None if status else TranslationUnit(text)
@@ -109,10 +122,8 @@ def _write_umbrellas(selection: Selection, folder: str) -> None:
             spawn.write(f"{folder}/{name}", f"#include <kernsmith-{number}.h>\n".encode())
 
 
-def _difference(selection: Selection, lean: TranslationUnit | None, folder: str) -> str:
+def _difference(selection: Selection, lean: TranslationUnit, folder: str) -> str:
     """Name a file whose code isn't the same with the lean umbrellas, or return ""."""
-    if not lean:
-        return "it doesn't preprocess with lean headers"
     shims = os.path.realpath(folder)
     for path in lean.files.keys() - selection.unit.files.keys():
         if not path.startswith(shims) and not _has_twin(path, selection.unit):
