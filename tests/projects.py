@@ -1,8 +1,14 @@
 """Small projects for the tests, and a way to call what they build."""
 
+import ast
+import html
 import os
+import shutil
+import subprocess
 import sys
+import sysconfig
 import zipfile
+from pathlib import Path
 
 from support import write
 
@@ -80,9 +86,17 @@ def wheel_of(user, *flags, **env):
 
 
 _SETUP = """
-import os, shlex, subprocess
-from setuptools import Extension, setup
+import os, pathlib, shlex, subprocess
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
+
+def note(name, value):
+    pathlib.Path(f"{name}/note_{{name}}.py").write_text(repr(value))
+
+def output(command, **more):
+    return subprocess.run(command, shell=True, stdout=subprocess.PIPE, text=True, **more)
+
+more = dict(name={name!r}, version={version!r}, install_requires={requires!r})
 {before}
 class Build(build_ext):
     def build_extension(self, extension):
@@ -96,15 +110,18 @@ class Build(build_ext):
 
 cuda = dict(libraries=[*{libraries!r}, "cudart_static", "stdc++"],
             library_dirs=[os.environ["CUDA_HOME"] + "/lib64"])
-setup(name={name!r}, version={version!r}, packages=[{name!r}], cmdclass={{"build_ext": Build}},
-      install_requires={requires!r}, ext_modules=[Extension("{name}._C", ["m.c"], **cuda)])
+setup(packages=find_packages(include=["{name}*"]), cmdclass={{"build_ext": Build}},
+      ext_modules=[Extension("{name}._C", {sources!r}, **cuda)], **more)
 """
 
 
 def setup_project(
-    folder, files=None, *, version="1.0", before="", requires=(), flags=(), libraries=()
+    folder, files=None, *, version="1.0", before="", requires=(), flags=(), libraries=(), sources=()
 ):
-    """A setup.py project with a kernel and a module, named as its folder. It builds in seconds."""
+    """A setup.py project with a kernel and a module, named as its folder. It builds in seconds.
+
+    The code `before` may change `more`, the keywords for setup(), and `note` a value in the wheel.
+    """
     name = folder.name
     files = {"k.cu": KERNEL, "m.c": module("_C"), **(files or {})}
     script = _SETUP.format(
@@ -112,6 +129,7 @@ def setup_project(
         version=version,
         before=before,
         kernels=[path for path in files if path.endswith(".cu")],
+        sources=["m.c", *sources],
         flags=list(flags),
         libraries=list(libraries),
         requires=list(requires),
@@ -119,12 +137,13 @@ def setup_project(
     return write(folder, {"setup.py": script, f"{name}/__init__.py": "from . import _C\n", **files})
 
 
-def pure_wheel(folder, name, version="1.0", requires=(), files=None):
+def pure_wheel(folder, name, version="1.0", requires=(), files=None, more=()):
     """A wheel as an index would have it."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}-{version}-py3-none-any.whl"
     info = f"{name}-{version}.dist-info"
     fields = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {r}" for r in requires)]
+    fields += more
     members = {
         **(files or {f"{name}.py": ""}),
         f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
@@ -135,3 +154,51 @@ def pure_wheel(folder, name, version="1.0", requires=(), files=None):
         for member, text in members.items():
             wheel.writestr(member, text)
     return path
+
+
+def members(wheel):
+    """The files of a wheel, but for its metadata."""
+    with zipfile.ZipFile(wheel) as packed:
+        names = [name for name in packed.namelist() if ".dist-info" not in name and name[-1] != "/"]
+        return {name: packed.read(name) for name in names}
+
+
+def noted(wheel, name):
+    """What a setup_project has passed to `note`."""
+    [text] = [text for path, text in members(wheel).items() if path.endswith(f"/note_{name}.py")]
+    return ast.literal_eval(text.decode())
+
+
+def unpacked(wheel, folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.unpack_archive(wheel, folder, "zip")
+    return folder
+
+
+def list_on_index(file, link_attributes=""):
+    """Add a file in INDEX/NAME to that folder's page."""
+    with (file.parent / "index.html").open("a") as page:
+        page.write(f'<a href="{file.name}" {link_attributes}>{file.name}</a>\n')
+
+
+def sdist_on_index(index, name, version, before="", requires_python=""):
+    """Publish a setup_project on a package index in a folder."""
+    info = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    info += f"Requires-Python: {requires_python}\n" if requires_python else ""
+    scratch = index / ".unpacked" / version
+    tree = setup_project(scratch / name, {"PKG-INFO": info}, version=version, before=before)
+    stem = f"{name}-{version}"
+    tree.rename(scratch / stem)
+    archive = shutil.make_archive(index / name / stem, "gztar", scratch, stem)
+    stated = f'data-requires-python="{html.escape(requires_python)}"' if requires_python else ""
+    list_on_index(Path(archive), stated)
+    return index.as_uri()
+
+
+def shared_library(folder, name, source, *flags):
+    """Link C source into a library in `folder`, where it also finds others. Return its bytes."""
+    write(folder, {"source.c": source})
+    include = sysconfig.get_path("include")
+    command = ["gcc", "-shared", "-fPIC", f"-I{include}", "source.c", "-o", name, "-L.", *flags]
+    subprocess.run(command, cwd=folder, check=True)
+    return (folder / name).read_bytes()

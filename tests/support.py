@@ -32,8 +32,28 @@ def needs(*tools):
     return pytest.mark.skipif(bool(missing), reason=f"{', '.join(missing)} is not installed")
 
 
+def release(commit):
+    """The package as it was in a release, for PYTHONPATH."""
+
+    def make(folder):
+        archive = subprocess.run(["git", "-C", REPO, "archive", commit], capture_output=True)
+        if archive.returncode:
+            pytest.skip(f"this checkout lacks the release {commit}")
+        folder.mkdir()
+        subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+
+    return upstreams.cached(f"kernsmith-{commit}", make) / "src"
+
+
+def release_under_test():
+    """With KERNSMITH_TEST_RELEASE set to a commit, commands run that: a new test should fail."""
+    commit = os.environ.get("KERNSMITH_TEST_RELEASE")
+    return {"PYTHONPATH": str(release(commit))} if commit else {}
+
+
 def clean_env():
     env = {name: value for name, value in os.environ.items() if not _AMBIENT.match(name)}
+    env |= release_under_test()
     return env | {
         "KERNSMITH_HOME": str(upstreams.CACHE / "home"),
         "KERNSMITH_CACHE": "none",
@@ -71,7 +91,13 @@ class Outcome:
     def compiled(self):
         """The sources that ninja compiled, by file name."""
         names = (step["name"] for step in self.report["steps"])
-        return sorted(Path(name).stem for name in names if re.fullmatch(r"compile .*\.o", name))
+        objects = (re.fullmatch(r"compile (.*\.o)", name) for name in names)
+        return sorted(Path(found[1]).stem for found in objects if found)
+
+    @property
+    def wheel(self):
+        """The first file that a successful build has published."""
+        return Path(self.ok().report["artifacts"][0]["path"])
 
     @property
     def archs(self):

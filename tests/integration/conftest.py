@@ -1,9 +1,8 @@
-import subprocess
 from pathlib import Path
 
 import pytest
 import upstreams
-from support import REPO, User, clean_env, ex_tree, script
+from support import User, clean_env, ex_tree, script
 
 from kernsmith.toolchain.cuda import toolkits
 
@@ -84,14 +83,3 @@ def sccache(user, tmp_path):
     user.env |= {"SCCACHE_DIR": tmp_path / "sccache", "SCCACHE_SERVER_UDS": tmp_path / "socket"}
     yield program
     user.run(program, "--stop-server")
-
-
-@pytest.fixture(scope="session")
-def first_release(tmp_path_factory):
-    """The package as it was in 0.1.0, for PYTHONPATH."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "-C", REPO, "archive", "1e3a3d2", "src"], capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout lacks the history of the first release")
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    return folder / "src"

@@ -1,199 +1,163 @@
-"""Other people's projects: kernsmith must build what `pip wheel` builds, or refuse and say why."""
+"""pip is the oracle: on a generated project, before and after an edit, the two wheels must agree."""
 
 import os
+import random
 import shutil
 import sys
-import tempfile
-import zipfile
-from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
-from projects import KERNEL, setup_project
+from projects import KERNEL, members, module, unpacked
 from support import snapshot, write
 from upstreams import commit, git
 
-PRELUDE = """
-import pathlib
-def note(name, value):
-    pathlib.Path(f"mine/note_{name}.py").write_text(f"value = {value!r}")
-def output(command, **more):
-    return subprocess.run(command, shell=True, stdout=subprocess.PIPE, text=True, **more)
+# It puts in the wheel all that a build can see of its tree, and what git says of it.
+SETUP = """
+import hashlib, os, pathlib, subprocess
+from setuptools import Extension, find_packages, setup
+
+def output(command):
+    return subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+
+def describe(path):
+    if os.path.isfile(path):
+        content = hashlib.sha1(pathlib.Path(path).read_bytes()).hexdigest()
+        return os.path.islink(path), oct(os.stat(path).st_mode), content
+    return os.path.islink(path), os.path.isdir(path)
+
+if os.path.lexists("stamp"):
+    pathlib.Path("stamp").write_text("written through a link")
+seen = {}
+for folder, folders, files in os.walk("data", followlinks=True):
+    seen |= {f"{folder}/{name}": describe(f"{folder}/{name}") for name in folders + files}
+seen["git"] = output("git describe --tags --dirty; git rev-parse HEAD; git ls-files")
+seen["ignored"] = output("git check-ignore mine/local.py")
+pathlib.Path("mine/seen.py").write_text(repr(sorted(seen.items())))
+
+if os.path.isdir("generated"):
+    pathlib.Path("generated/made.h").write_text("#define MADE 100")
+    pathlib.Path("mine/made.py").write_text("made = 1")
+if not os.path.exists("helper.o") or os.path.getmtime("helper.o") < os.path.getmtime("helper.c"):
+    subprocess.run("${CC:-cc} -fPIC -c helper.c", shell=True, check=True)
+cuda = {}
+if os.path.exists("k.cu"):
+    subprocess.run("$CUDA_HOME/bin/nvcc -Xcompiler=-fPIC -c k.cu", shell=True, check=True)
+    cuda = dict(libraries=["cudart_static", "stdc++"], library_dirs=[os.environ["CUDA_HOME"] + "/lib64"])
+
+objects = ["helper.o", *(["k.o"] if cuda else [])]
+setup(name="mine", version=output("git describe --tags --abbrev=0").strip("v\\n") or "0.1",
+      packages=find_packages(include=["mine*"]), package_data={"": ["*.txt"]},
+      ext_modules=[Extension("mine._C", ["m.c"], extra_objects=objects, **cuda)])
 """
+ENTRY = """
+    #include "value.h"
+    #if __has_include("generated/made.h")
+    #include "generated/made.h"
+    #else
+    #define MADE 0
+    #endif
+    int helper(void);
+    int entry(void) { return helper() + VALUE + MADE; }
+"""
+BEHAVIOUR = "import ctypes, mine._C as c; print(ctypes.CDLL(c.__file__).entry())"
 
 
-def empty_folder(tree):
-    (tree / "generated").mkdir()
-    return "pathlib.Path('generated/x').touch()"
+def helper(value):
+    return {"helper.c": f"int helper(void) {{ return {value}; }}\n"}
 
 
-def linked_module(tree):
-    write(tree.parent, {"shared/extra.py": "shared = 1\n"})
-    (tree / "mine/extra.py").symlink_to(tree.parent / "shared/extra.py")
-    return ""
+def add_link(dice, tree, place):
+    """Make a link of any kind to a file, a folder or nothing, in the tree or beside it."""
+    targets = ["mine/value.h", "mine/mine/first", "shared/extra.py", "shared/package", "nowhere"]
+    target = tree.parent / dice.choice(targets)
+    place.unlink(missing_ok=True)
+    place.symlink_to(dice.choice([target, os.path.relpath(target, place.parent)]))
 
 
-def file_times(tree):
-    write(tree, {"helper.c": "", "helper.o": ""})
-    os.utime(tree / "helper.o", (10**9, 10**9))
-    return "note('stale', os.path.getmtime('helper.o') < os.path.getmtime('helper.c'))"
+def generate(dice, user, tree):
+    files = {"setup.py": SETUP, "m.c": module("_C", declare=ENTRY), "value.h": "#define VALUE 1\n"}
+    files |= {"mine/__init__.py": "", "mine/first/__init__.py": "", "data/0": "", **helper(10)}
+    write(tree, files)
+    write(tree.parent, {"shared/extra.py": "extra = 1\n", "shared/package/__init__.py": ""})
+    optional = {"k.cu": KERNEL} if dice.random() < 0.1 else {}
+    for name in (
+        "mine/local.py",
+        "mine/first/CMakeCache.txt",
+        "mine/first/a b.txt",
+        "data/build/x",
+    ):
+        optional |= {name: "local = 1\n"} if dice.random() < 0.5 else {}
+    write(tree, optional)
+    for name in dice.sample(["generated", "data/empty", "data/dist", "data/a/b"], 2):
+        (tree / name).mkdir(parents=True)
+    for name in dice.sample(["data/one", "data/two", "data/three"], dice.randrange(4)):
+        add_link(dice, tree, tree / name)
+    for name in dice.sample(["extra.py", "package"], dice.randrange(3)):
+        target = dice.choice([tree.parent, "../.."])
+        (tree / "mine" / name).symlink_to(f"{target}/shared/{name}")
+    (tree / "data/0").chmod(dice.choice([0o644, 0o755, 0o444, 0o600]))
+    if dice.random() < 0.5:
+        write(tree, {"own.txt": "the user's"})
+        (tree / "stamp").symlink_to(dice.choice([tree / "own.txt", "own.txt"]))
+    if dice.random() < 0.7:
+        write(tree, {".gitignore": dice.choice(["", "local.py\n", "*.o\ndata/\n"])})
+        commit(tree, dice.choice([None, "v1.2.0"]), ignored=False)
+    if dice.random() < 0.5:  # An object from the user's own make, which may be out of date.
+        user.run("cc", "-fPIC", "-c", "helper.c", cwd=tree).ok()
+        write(tree, helper(20))
+        os.utime(tree / dice.choice(["helper.o", "helper.c"]), (10**9, 10**9))
 
 
-def file_modes(tree):
-    write(tree, {"tool.sh": "#!/bin/sh\necho ran"}).joinpath("tool.sh").chmod(0o755)
-    return "note('tool', output('./tool.sh').stdout)"
+def edit(dice, tree):
+    edits = [
+        lambda: write(tree, {"value.h": "#define VALUE 2\n"}),
+        lambda: write(tree, helper(30)),
+        lambda: write(tree, {"mine/second/__init__.py": ""}),
+        lambda: write(tree.parent, {"shared/extra.py": "extra = 2\n", "shared/package/b.py": ""}),
+        lambda: shutil.rmtree(tree / "generated", ignore_errors=True),
+        lambda: (tree / "generated").mkdir(exist_ok=True),
+        lambda: (tree / "mine/local.py").unlink(missing_ok=True),
+        lambda: (tree / "data/0").chmod(0o700),
+        lambda: add_link(dice, tree, tree / "data/one"),
+        lambda: (tree / ".git").exists() and commit(tree, "v2.0", ignored=False),
+        lambda: (tree / ".git").exists() and git(tree, "tag", "-a", "-m.", "v3.0"),
+    ]
+    for change in dice.sample(edits, dice.randrange(1, 3)):
+        change()
 
 
-def cmake_litter(tree):
-    write(tree, {"mine/CMakeCache.txt": ""})
-    return ""
-
-
-def asks_git(tree):
-    return "note('git', output('git describe --tags; git rev-parse HEAD').stdout)"
-
-
-def probes_on_stdin(tree):
-    probe = (
-        "output(os.environ.get('CC', 'cc') + ' -xc -c - -o probe.o 2>&1', input={!r}).returncode"
-    )
-    return f"note('probes', [{probe.format('int x;')}, {probe.format('oops')}])"
-
-
-def asks_for_a_version(tree):
-    command = "$CUDA_HOME/bin/nvcc .c -Xcompiler -dumpversion 2>/dev/null"
-    return f"note('version', output({command!r}).stdout)"
-
-
-def no_output_flag(tree):
-    write(tree, {"plain.c": "int plain;\n"})
-    return "note('plain', output('${CC:-cc} -c plain.c && ls plain.o').stdout)"
-
-
-def runs_what_it_compiles(tree):
-    write(tree, {"gen.cpp": '#include <cstdio>\nint main() { std::puts("made"); }\n'})
-    command = "${CXX:-c++} -c gen.cpp -o gen.o && ${CXX:-c++} gen.o -o gen && ./gen"
-    return f"note('made', output({command!r}, check=True).stdout)"
-
-
-def makes_ptx(tree):
-    return "note('ptx', output('$CUDA_HOME/bin/nvcc -ptx k.cu -o k.ptx').returncode)"
-
-
-HABITS = [
-    *(empty_folder, linked_module, file_times, file_modes, cmake_litter, asks_git),
-    *(probes_on_stdin, asks_for_a_version, no_output_flag, runs_what_it_compiles, makes_ptx),
-]
-
-
-def python_files(wheel):
-    with zipfile.ZipFile(wheel) as packed:
-        names = [name for name in packed.namelist() if ".dist-info" not in name and name[-1] != "/"]
-        return {name: name.endswith(".py") and packed.read(name) for name in names}
-
-
-def assert_as_pip_builds(user, habits):
-    folder = Path(tempfile.mkdtemp(dir=user.cwd))
-    tree = setup_project(folder / "mine")
-    code = "\n".join([PRELUDE, *(habit(tree) for habit in habits), ""])
-    setup_project(tree, before=code)
-    commit(tree, "v1")
-    before = snapshot(tree)
-    ours = user("wheel", tree, "--arch=8.0,8.9", f"--output-dir={folder}/ours").ok()
-
-    assert snapshot(tree) == before
+def wheel_by_pip(user, tree):
+    """pip writes in the tree, so it gets a copy, in the same place."""
+    home = tree.parent
+    kept = home.rename(home.with_name("kept"))
+    user.run("cp", "-a", kept, home).ok()
+    shutil.rmtree(user.cwd / "pip", ignore_errors=True)
     pip = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation"]
-    user.run(*pip, "-w", folder / "pip", tree).ok()
-    assert python_files(ours.report["artifacts"][0]["path"]) == python_files(*folder.glob("pip/*"))
+    user.run(*pip, "--wheel-dir=pip", tree).ok()
+    shutil.rmtree(home)
+    kept.rename(home)
+    return next(user.cwd.glob("pip/*.whl"))
 
 
-def test_a_project_with_every_habit(user):
-    assert_as_pip_builds(user, HABITS)
+def contents(user, wheel):
+    files = {name: name.endswith(".so") or data for name, data in members(wheel).items()}
+    site = unpacked(wheel, user.cwd / "site")
+    return wheel.name, files, user.run(sys.executable, "-Sc", BEHAVIOUR, cwd=site).ok().out
 
 
-@pytest.mark.slow
-@settings(
-    derandomize=True,
-    max_examples=int(os.environ.get("KERNSMITH_TEST_PROJECTS", "200")),
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(st.lists(st.sampled_from(HABITS), unique=True))
-def test_projects_with_random_habits(user, habits):
-    assert_as_pip_builds(user, habits)
-
-
-def test_no_link_leads_a_write_out_and_a_deleted_folder_is_missed(user):
-    code = "open('link', 'w').write('rewritten')\nassert os.path.isdir('needed'), 'it is gone'"
-    tree = setup_project(user.cwd / "mine", {"own.txt": "mine", "needed/x": ""}, before=code)
-    (tree / "link").symlink_to(tree / "own.txt")
-    user("wheel", tree, "--arch=8.9", "--check").ok()
-    assert (tree / "own.txt").read_text() == "mine"
-    shutil.rmtree(tree / "needed")
-    user("wheel", tree, "--arch=8.9", "--check").fails("it is gone")
-
-
-def test_a_named_git_url_with_a_short_hash_and_a_subdirectory(user):
-    setup_project(user.cwd / "repo/mine", {"k.cu": '#include "../shared.h"\n'})
-    write(user.cwd, {"repo/shared.h": KERNEL})
-    commit(user.cwd / "repo")
-    short = git(user.cwd / "repo", "rev-parse", "--short", "HEAD")
-    url = f"mine @ git+{user.cwd.as_uri()}/repo@{short}#subdirectory=mine"
-    user("wheel", url, "--arch=8.9", "--check").ok()
+def assert_as_pip_builds(user, tree):
+    before = snapshot(tree.parent)
+    ours = user("wheel", tree, "--arch=8.9", "--no-local-version", "--work-dir=work").wheel
+    assert snapshot(tree.parent) == before
+    assert contents(user, ours) == contents(user, wheel_by_pip(user, tree))
 
 
 @pytest.mark.parametrize(
-    ("files", "source", "words"),
-    [
-        ({"requirements.txt": "six"}, "requirements.txt", "pass it with -r"),
-        ({"x-1.zip": "not a zip"}, "x-1.zip", "is damaged"),
-        ({"p/pyproject.toml": "build-system = 1"}, "p", "build-system"),
-        ({"p/setup.py": "raise ValueError('my own words')"}, "p", "my own words"),
-        ({}, "six==1.16.0", "is pure Python"),
-    ],
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 200))]
 )
-def test_a_source_that_will_not_do_is_refused_with_its_cause(user, files, source, words):
-    write(user.cwd, files)
-    user("wheel", source, "--arch=8.9").fails(words)
-
-
-def test_a_private_index_is_not_passed_over_for_the_default(user):
-    index = f'[[index]]\nurl = "{user.cwd.as_uri()}/private"\n'
-    setup_project(user.cwd / "private/six/six", {"PKG-INFO": "Name: six\nVersion: 1.0\n"})
-    shutil.make_archive(user.cwd / "private/six/six-1.0", "gztar", user.cwd / "private/six", "six")
-    write(user.cwd, {"uv.toml": index, "private/six/index.html": '<a href="six-1.0.tar.gz">x</a>'})
-    assert "six-1.0.tar.gz" in user("wheel", "six", "--arch=8.9", "--check").ok().out
-
-
-MESON = """
-project('mine', 'c')
-nvcc = [find_program('nvcc'), '-Xcompiler=-fPIC', '-c', '@INPUT@', '-o', '@OUTPUT@']
-kernel = custom_target('k', input: 'k.cu', output: 'k.o', command: nvcc)
-python = import('python').find_installation(pure: false)
-python.extension_module('_C', 'm.c', kernel, install: true, subdir: 'mine',
-                        link_args: ['-LHOME/lib64', '-lcudart_static', '-lstdc++'])
-"""
-HATCH = """
-import os, subprocess
-from hatchling.builders.hooks.plugin.interface import BuildHookInterface
-class Hook(BuildHookInterface):
-    def initialize(self, version, data):
-        subprocess.run("nvcc -shared -Xcompiler=-fPIC k.cu -o mine/libk.so".split(), check=True)
-        data.update(infer_tag=True, pure_python=False, artifacts=["mine/libk.so"])
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("backend", ["meson-python mesonpy", "hatchling hatchling.build"])
-def test_other_backends(user, toolkit, backend):
-    package, module = backend.split()
-    config = f'[build-system]\nrequires = ["{package}"]\nbuild-backend = "{module}"\n'
-    config += '[project]\nname = "mine"\nversion = "1"\n[tool.hatch.build.hooks.custom]\n'
-    files = {"pyproject.toml": config, "hatch_build.py": HATCH, "mine/__init__.py": ""}
-    tree = setup_project(
-        user.cwd / "mine", files | {"meson.build": MESON.replace("HOME", str(toolkit.home))}
-    )
-    (tree / "setup.py").unlink()
-    assert list(user("wheel", tree, "--arch=8.9").ok().archs.values()) == [["sm_89"]]
+def test_a_generated_project_gets_pips_wheel(user, tmp_path, seed):
+    dice = random.Random(seed)
+    tree = tmp_path / "home/mine"
+    generate(dice, user, tree)
+    assert_as_pip_builds(user, tree)
+    edit(dice, tree)
+    assert_as_pip_builds(user, tree)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from projects import cmake_project
-from support import LIBRARIES, declare, nox_session, other_python, snapshot, write
+from support import LIBRARIES, declare, nox_session, other_python, release, snapshot, write
 
 BODY = """
         library = build.work / "attention.so"
@@ -107,9 +107,9 @@ def test_a_c_library_needs_no_cuda(user):
 
 
 @pytest.mark.parametrize("rebuilds", [True, False])
-def test_a_tree_that_the_first_release_built(user, tree, first_release, rebuilds):
+def test_a_tree_that_the_first_release_built(user, tree, rebuilds):
     before = snapshot(tree)
-    user.run(sys.executable, "-m", "kernsmith", "build-ex", PYTHONPATH=first_release).ok()
+    user.run(sys.executable, "-m", "kernsmith", "build-ex", PYTHONPATH=release("1e3a3d2")).ok()
     assert (tree / ".kernsmith/build_ex/inputs.json").exists()
     if rebuilds:
         old = snapshot(tree / "ex_engine/build")
