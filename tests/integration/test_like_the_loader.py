@@ -1,61 +1,85 @@
-"""`inspect --against` beside a real import: "will load" and "won't" must both be true."""
+"""The real import is the oracle: on a generated wheel, "will load" and "won't" must both be true."""
 
-import itertools
 import json
-import subprocess
+import random
 import sys
-import sysconfig
-import zipfile
 
 import pytest
-from projects import module, pure_wheel
+from projects import module, pure_wheel, shared_library, unpacked
 from support import virtualenv, write
 
-RUNPATHS = ["", "$ORIGIN/lib", "$ORIGIN/elsewhere"]
-# The module's search path and its kind, that of the library it needs, whether it names that library
-# as needed, and whether the library's own dependency is in the wheel.
-LAYOUTS = list(
-    itertools.product(
-        RUNPATHS, ["enable", "disable"], ["", "$ORIGIN"], [True, False], [True, False]
-    )
+WHEELS_AT_ONCE = 25
+
+
+def mostly(dice, usual, *others):
+    """Most wheels should have one fault or none, since one fault hides another."""
+    return usual if dice.random() < 0.85 else dice.choice(others)
+
+
+def search_flags(dice, right):
+    entry = mostly(dice, right, "", "$ORIGIN/elsewhere", "$ORIGIN/../x:" + right, "lib")
+    kind = dice.choice(["--enable-new-dtags", "--disable-new-dtags"])  # RUNPATH, or RPATH.
+    return [f"-Wl,{kind}", *([f"-Wl,-rpath,{entry}"] if entry else [])]
+
+
+def version_flags(folder, version):
+    write(folder, {"versions": f"{version} {{ global: *; }};"})
+    return ["-Wl,--version-script=versions"] if version else []
+
+
+def call_into(dice, number, depth):
+    """Return the declaration, the call and the flags with which a file uses the next library."""
+    if number == depth:
+        return "", "0", []
+    name = f"f{number}"
+    flags = mostly(dice, ["-Wl,--no-as-needed", f"-l{number}"], [])
+    if dice.random() < 0.2:
+        return f"int {name}(void) __attribute__((weak));", f"{name} ? {name}() : 0", flags
+    return f"int {name}(void);", f"{name}()", flags
+
+
+def generate(dice, folder, name):
+    """A module, and a chain of libraries in which each calls the next."""
+    files = {f"{name}/__init__.py": dice.choice(["from . import _C", ""])}
+    depth = dice.randrange(4)
+    for number in reversed(range(depth)):
+        declared, call, flags = call_into(dice, number + 1, depth)
+        flags += search_flags(dice, dice.choice(["$ORIGIN", "${ORIGIN}", ""]))
+        file = f"lib{number}.so"
+        source = f"{declared} int f{number}(void) {{ return {call}; }}"
+        version = dice.choice(["", "V1"])
+        # What is shipped may be another build than the one that its user is linked against.
+        shipped = mostly(dice, source, source.replace(f"f{number}(", "other("))
+        shipped_version = mostly(dice, version, "V2")
+        content = shared_library(
+            folder, file, shipped, *flags, *version_flags(folder, shipped_version)
+        )
+        shared_library(folder, file, source, *flags, *version_flags(folder, version))
+        if place := mostly(dice, "lib/", "lib/", "other/", None):
+            files[f"{name}/{place}{file}"] = content
+    declared, call, flags = call_into(dice, 0, depth)
+    source = module(mostly(dice, "_C", "_C", "_D"), call, declared)
+    flags += search_flags(dice, "$ORIGIN/lib")
+    file = dice.choice(["_C.so", "_C.abi3.so", f"_C.{sys.implementation.cache_tag}-PLATFORM.so"])
+    file = file.replace("PLATFORM", sys.implementation._multiarch)
+    files[f"{name}/{file}"] = shared_library(folder, "_C.so", source, *flags)
+    return pure_wheel(folder.parent / "wheels", name, files=files)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
 )
-
-
-def link(folder, name, source, runpath, tags, *libraries):
-    write(folder, {"source.c": source})
-    flags = [f"-Wl,--{tags}-new-dtags", *([f"-Wl,-rpath,{runpath}"] if runpath else [])]
-    include = sysconfig.get_path("include")
-    command = ["gcc", "-shared", "-fPIC", f"-I{include}", "source.c", "-o", name, "-L.", *flags]
-    subprocess.run([*command, *libraries], cwd=folder, check=True)
-    return (folder / name).read_bytes()
-
-
-def verdict_and_truth(user, python, folder, layout):
-    runpath, tags, inner_runpath, is_needed, has_deep = layout
-    deep = link(folder, "libdeep.so", "int deep(void) { return 1; }", "", "enable")
-    calls = "int deep(void); int foo(void) { return deep(); }"
-    foo = link(folder, "libfoo.so", calls, inner_runpath, "enable", "-ldeep")
-    source = module("_C", "foo()", "int foo(void);")
-    files = {
-        "mine/__init__.py": "from . import _C",
-        "mine/_C.so": link(folder, "_C.so", source, runpath, tags, *["-lfoo"] * is_needed),
-        "mine/lib/libfoo.so": foo,
-        **({"mine/lib/libdeep.so": deep} if has_deep else {}),
-    }
-    wheel = pure_wheel(folder, "mine", files=files)
-    zipfile.ZipFile(wheel).extractall(folder / "site")
-    judged = user("inspect", wheel, f"--against={python}", "--json")
-    imported = user.run(sys.executable, "-Sc", "import mine", cwd=folder / "site")
-    assert json.loads(judged.out)["loads"] == (not judged.status)
-    return not judged.status, not imported.status
-
-
-@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.slow)])
-def test_the_verdict_is_that_of_a_real_import(user, tmp_path, step):
+def test_the_verdict_is_that_of_a_real_import(user, tmp_path, seed):
+    dice = random.Random(seed)
+    imports = {}
+    for name in (f"p{number}" for number in range(WHEELS_AT_ONCE)):
+        site = unpacked(generate(dice, tmp_path / name, name), tmp_path / name / "site")
+        imports[name] = user.run(sys.executable, "-Sc", f"import {name}._C", cwd=site)
     python = virtualenv(tmp_path / "venv")
-    truths = set()
-    for number, layout in enumerate(LAYOUTS[::step]):
-        verdict, truth = verdict_and_truth(user, python, tmp_path / str(number), layout)
-        assert verdict == truth, layout
-        truths.add(truth)
-    assert truths == {True, False}
+    judged = json.loads(user("inspect", tmp_path / "wheels", f"--against={python}", "--json").out)
+
+    assert len(judged["packages"]) == WHEELS_AT_ONCE
+    for package in judged["packages"]:
+        real = imports[package["name"]]
+        assert bool(package["faults"]) == bool(real.status), (package, real.err)
+    assert {bool(real.status) for real in imports.values()} == {True, False}

@@ -16,13 +16,11 @@ from kernsmith.errors import SettingError
 from kernsmith.launcher.api import parse_depfile
 from kernsmith.publish.metadata import amended
 from kernsmith.python import interpreter, requirements
-from kernsmith.recipes.cccl.bisect import Span
-from kernsmith.recipes.cccl.recipe import infix
-from kernsmith.recipes.cccl.sources import Shard
+from kernsmith.recipes.cccl.options import Shard, Span, infix
 from kernsmith.runtime import machine, process
 from kernsmith.runtime.diagnose import Findings, causes
 from kernsmith.runtime.redact import redact
-from kernsmith.settings import config, options, targets
+from kernsmith.settings import config, targets, values
 from kernsmith.settings.projects import ProjectTable
 from kernsmith.sources.repository import GitSource
 from kernsmith.tools import cmake, ninja
@@ -92,7 +90,7 @@ def test_arch_spellings_round_trip(archs):
 @given(st.text() | st.text("0123456789./+-_;, afsmptxgf:"))
 def test_any_text_gives_a_value_or_a_clear_error(text):
     parsers = [arch.parse, arch.parse_rocm, arch.parse_corex, Version.parse, Shard.parse, infix]
-    parsers += [options.count, options.boolean, options.words, options.names, options.git_ref]
+    parsers += [values.count, values.boolean, values.words, values.names, values.git_ref]
     for parse in parsers:
         try:
             assert parse(text) is not None
@@ -110,16 +108,16 @@ def test_versions_are_numbers(major, minor, patch):
 @given(st.lists(st.tuples(NAMES, st.text(), st.sampled_from(["-D{}=", "-D{}:STRING=", "-D {}="]))))
 def test_cmake_defines_in_any_form(settings_given):
     line = " ".join(form.format(name) + shlex.quote(value) for name, value, form in settings_given)
-    assert cmake.defines(options.words(line)) == {name: value for name, value, _ in settings_given}
+    assert cmake.defines(values.words(line)) == {name: value for name, value, _ in settings_given}
 
 
 @seeded
 @given(st.dictionaries(NAMES, st.text("ab =:/[]#")))
-def test_cmake_cache(tmp_path_factory, values):
+def test_cmake_cache(tmp_path_factory, entries):
     folder = tmp_path_factory.getbasetemp()
-    lines = (f"//About {name}:BOOL=x\n{name}:PATH={value}\n" for name, value in values.items())
+    lines = (f"//About {name}:BOOL=x\n{name}:PATH={value}\n" for name, value in entries.items())
     (folder / "CMakeCache.txt").write_text("".join(lines))
-    assert cmake.read_cache(folder) == values
+    assert cmake.read_cache(folder) == entries
 
 
 @seeded

@@ -1,0 +1,137 @@
+"""A build's checks: they run again when their inputs change, and they excuse only what they must."""
+
+import sys
+
+import pytest
+from projects import (
+    KERNEL,
+    cmake_project,
+    members,
+    pure_wheel,
+    setup_project,
+    shared_library,
+)
+from support import declare, other_python, virtualenv, write
+
+slow = pytest.mark.slow
+DEEP = "int deep(void) { return VALUE; }"
+
+
+def chain(folder, value=1):
+    """libfoo.so, which needs the libdeep.so beside it."""
+    shared_library(folder, "libdeep.so", DEEP, f"-DVALUE={value}", "-Wl,-soname,libdeep.so")
+    if not (folder / "libfoo.so").exists():
+        calls = "int deep(void); int foo(void) { return deep(); }"
+        shared_library(folder, "libfoo.so", calls, "-ldeep", "-Wl,-soname,libfoo.so,-rpath,$ORIGIN")
+    return folder
+
+
+def run_api(user, body, **options):
+    code = f"import kernsmith\nwith kernsmith.building(name='own', **{options!r}) as build:\n"
+    code += "".join(f"    {line}\n" for line in body.splitlines())
+    return user.run("timeout", "60", sys.executable, "-c", code)
+
+
+def test_a_library_that_a_linked_one_needs_is_deleted(user, tmp_path):
+    libraries = chain(tmp_path / "lib")
+    flags = f'flags.link = ["-L{libraries}", "-Wl,-rpath,{libraries}"]\nlibraries = ["foo"]'
+    declare(
+        user.cwd, {"a.c": "int foo(void); int a(void) { return foo(); }"}, "a", "c-library", flags
+    )
+    user("build-ex").ok()
+    (libraries / "libdeep.so").unlink()
+    user("build-ex").fails("libdeep.so")
+
+
+@slow
+def test_a_library_that_manylinux_bundles_for_another_changes(user, tmp_path):
+    cmake = f"gpu_library(gpu 80)\nlibrary(own a.c)\ntarget_link_libraries(own {tmp_path}/lib/libfoo.so)"
+    write(user.cwd, cmake_project(cmake, {"a.c": "int foo(void); int a(void) { return foo(); }"}))
+    bundled = set()
+    for value in (1, 2):
+        flags = ["--source=.", "--arch=8.0", "--manylinux"]
+        built = user("kernels-wheel", *flags, LD_LIBRARY_PATH=chain(tmp_path / "lib", value))
+        bundled |= {name for name in members(built.wheel) if "libdeep" in name}
+    assert len(bundled) == 2  # auditwheel puts a hash of each in its name.
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [("check=lambda path: 1 / 0", "ZeroDivisionError"), ("provided=[]", "host_call")],
+)
+def test_publishing_again_on_other_terms_checks_again(user, keywords, words):
+    shared_library(user.cwd, "a.so", "int host_call(void); int a(void) { return host_call(); }")
+    run_api(user, "build.publish('a.so', provided=['host_*'])").ok()
+    terms = f"dict(dict(provided=['host_*']), {keywords})"
+    assert words in run_api(user, f"build.publish('a.so', **{terms})").err
+
+
+@slow
+def test_two_cells_of_a_matrix_keep_their_own_no_ops(user, tmp_path):
+    """Cells that differ only in their Python share a work folder."""
+    setup_project(user.cwd / "mine")
+    pythons = {"one": virtualenv(tmp_path / "venv"), "other": other_python()[0]}
+    common = ["wheel", "mine", "--arch=8.9", "--work-dir=shared"]
+    cells = [
+        [*common, f"--python={path}", f"--output-dir={name}"] for name, path in pythons.items()
+    ]
+    for cell in cells:
+        user(*cell).ok()
+    assert [user(*cell).ok().report["steps"] for cell in cells] == [[], []]
+
+
+def build(user, tmp_path, files, python=None, **more):
+    setup_project(user.cwd / "mine", files, **more)
+    python = python or virtualenv(tmp_path / "venv")
+    return user("wheel", "mine", "--arch=8.9", f"--python={python}")
+
+
+@slow
+def test_a_package_that_imports_its_extension_before_torch(user, tmp_path):
+    code = "import torch\nos.environ['LDFLAGS'] = f'-L{torch.__path__[0]}/lib -Wl,--no-as-needed'"
+    more = {"before": code, "libraries": ["c10"], "requires": ["torch"]}
+    files = {"mine/__init__.py": "from . import _C\nimport torch"}
+    build(user, tmp_path, files, sys.executable, **more).fails("before torch")
+
+
+@slow
+def test_an_undeclared_pynvml_is_no_lack_of_a_gpu(user, tmp_path):
+    build(user, tmp_path, {"mine/__init__.py": "import pynvml"}).fails("pynvml")
+
+
+@slow
+def test_a_dependency_that_cannot_be_had_excuses_no_other_module(user, tmp_path):
+    files = {"mine/__init__.py": "import mine.gone"}
+    build(user, tmp_path, files, requires=["six>=999"]).fails("mine.gone")
+
+
+@slow
+def test_a_top_level_module_is_imported(user, tmp_path):
+    files = {"alone.py": "raise ValueError('at import')"}
+    build(user, tmp_path, files, before="more['py_modules'] = ['alone']").fails("at import")
+
+
+@slow
+@pytest.mark.parametrize("order", [("right", "wrong"), ("wrong", "right")])
+def test_each_library_of_a_block_is_held_to_the_archs(user, toolkit, order):
+    write(user.cwd, {"k.cu": KERNEL})
+    shared_library(user.cwd, "right.so", "int plain;")
+    user.run(toolkit.nvcc, "-arch=sm_75", "-shared", "-Xcompiler=-fPIC", "k.cu", "-o=wrong.so").ok()
+    body = "\n".join(f"build.publish('{name}.so')" for name in order)
+    assert "lacks code for sm_89" in run_api(user, body, arch="8.9").err
+
+
+def test_a_string_for_a_list_of_patterns_is_one_pattern(user):
+    shared_library(user.cwd, "a.so", "int gone(void); int a(void) { return gone(); }")
+    assert "gone" in run_api(user, "build.publish('a.so', provided='host_*')").err
+
+
+def test_one_name_for_two_wheels(user):
+    one, two = (pure_wheel(user.cwd, name).name for name in ("one", "two"))
+    failed = run_api(user, f"build.publish({one!r}, name={one!r}, beside=[{two!r}])")
+    assert "can't name 2 wheels" in failed.err and not (user.cwd / "build").exists()
+
+
+def test_nested_blocks_do_not_wait_for_each_other(user):
+    nested = run_api(user, "with kernsmith.building(name='own'): pass")
+    assert nested.status == 1 and "fix: " in nested.err
