@@ -19,13 +19,21 @@ PROJECTS = {
 }
 
 
-@pytest.mark.parametrize("name", PROJECTS)
-def test_its_kernels_agree_with_a_reference(name, tmp_path):
+def assert_agrees(name, tmp_path, *command):
     (tmp_path / "work").mkdir()
     user = User(tmp_path / "work", clean_env() | {"CUDA_VISIBLE_DEVICES": None})
     offline = os.environ.get("KERNSMITH_OFFLINE")
-    source = upstreams.sdist(name, PROJECTS[name])
-    built = user("wheel", source, f"--python={sys.executable}", KERNSMITH_OFFLINE=offline).ok()
-    zipfile.ZipFile(built.report["artifacts"][0]["path"]).extractall(tmp_path / "site")
+    built = user(*command, f"--python={sys.executable}", KERNSMITH_OFFLINE=offline)
+    zipfile.ZipFile(built.wheel).extractall(tmp_path / "site")
     checks = Path(__file__).with_name("upstream_checks.py")
     user.run(sys.executable, checks, name, PYTHONPATH=tmp_path / "site").ok()
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_its_kernels_agree_with_a_reference(name, tmp_path):
+    assert_agrees(name, tmp_path, "wheel", upstreams.sdist(name, PROJECTS[name]))
+
+
+def test_fastvideos_kernels_agree_with_a_reference(tmp_path):
+    source = f"--source={upstreams.fastvideo()}"
+    assert_agrees("fastvideo", tmp_path, "fastvideo-kernel", source, "--no-install")

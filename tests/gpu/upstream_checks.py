@@ -74,6 +74,27 @@ def auto_gptq():
     assert_close(result, vector @ (scales * (weights - 1)), atol=1e-2, rtol=1e-3)
 
 
+def fastvideo():
+    from fastvideo_kernel._C import fastvideo_kernel_ops as ops
+
+    rows = torch.randn(64, 1024, device="cuda")
+    weight = torch.rand(1024, device="cuda")
+    expected = torch.nn.functional.rms_norm(rows.double(), (1024,), weight.double(), 1e-5)
+    assert_close(
+        ops.rms_norm_cuda(rows, 1e-5, weight, None), expected.float(), atol=1e-4, rtol=1e-4
+    )
+
+    # ThunderKittens' attention, in which each block of 64 queries sees every block of keys.
+    blocks = 4
+    q, k, v = torch.randn(3, 1, 2, 64 * blocks, 128, device="cuda", dtype=torch.bfloat16)
+    whole = {"device": "cuda", "dtype": torch.int32}
+    seen = torch.arange(blocks, **whole).expand(1, 2, blocks, blocks).contiguous()
+    counts = torch.full((1, 2, blocks), blocks, **whole)
+    attended, _ = ops.block_sparse_fwd(q, k, v, seen, counts, torch.full((blocks,), 64, **whole))
+    expected = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double())
+    assert (attended - expected).norm() / expected.norm() < 1e-2
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     globals()[sys.argv[1].replace("-", "_")]()

@@ -3,8 +3,18 @@
 import shutil
 
 import pytest
-from projects import answer
-from support import append, declare, ex_tree, needs, our_sources, script, snapshot, write
+from projects import answer, setup_project
+from support import (
+    append,
+    declare,
+    ex_tree,
+    needs,
+    other_python,
+    our_sources,
+    script,
+    snapshot,
+    write,
+)
 
 from kernsmith.toolchain.cuda import overlay
 
@@ -59,6 +69,13 @@ def test_the_summary_counts_hits_and_misses(user):
     assert "ccache: 0 hits, 3 misses" in first.out and "slowest: factor_moe" in first.out
     second = user("build-ex", "--cache=auto", cwd=ex_tree(user.cwd / "b")).ok()
     assert second.report["cache"] == {"kind": "ccache", "hits": 3, "misses": 0}
+
+
+def test_a_second_python_compiles_only_what_includes_its_headers(user):
+    tree = setup_project(user.cwd / "two", {"plain.c": "int plain;"}, sources=["plain.c"])
+    user("wheel", tree, "--arch=8.9", "--cache=ccache").ok()
+    second = user("wheel", tree, "--arch=8.9", "--cache=ccache", "--python", other_python()[0]).ok()
+    assert second.report["cache"] == {"kind": "ccache", "hits": 2, "misses": 1}
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import upstreams
+from projects import members
 from support import needs, nox_session, virtualenv, write
 
 FIND_PREBUILT = """
@@ -150,3 +151,28 @@ def test_real_0_3_1_with_cuda_12_8(user, tmp_path):
     )
     assert list(built.ok().archs.values()) == [["sm_90a"]]
     assert built.report["toolchain"]["version"].startswith("12.8")
+
+
+@pytest.mark.slow
+def test_offline_takes_the_commit_that_was_last_fetched(user, tmp_path):
+    repo = tmp_path / "repo"
+    upstreams.git(tmp_path, "clone", "-q", upstreams.flashinfer("0.5.3"), repo)
+    python = virtualenv(tmp_path / "venv", f"-r{repo}/requirements.txt", "setuptools", "wheel")
+    # To kernsmith it is a remote repository, while git reads the local one.
+    user.env |= {"GIT_CONFIG_COUNT": 1, "GIT_CONFIG_KEY_0": f"url.{repo.as_uri()}.insteadOf"}
+    user.env |= {"GIT_CONFIG_VALUE_0": "http://127.0.0.1/flashinfer"}
+    user.env |= upstreams.flashinfer_env(tmp_path / "no-cubins")
+
+    def has_new_file(*flags):
+        source = ["--repo=http://127.0.0.1/flashinfer", "--ref=main", f"--python={python}"]
+        chosen = ["--arch=8.0", "--ops=quantization", "--aot-args=--add-moe false"]
+        built = user("flashinfer-wheel", *source, *chosen, *flags).ok()
+        [name] = [name for name in built.archs if name.startswith("flashinfer_python")]
+        return "flashinfer/new.py" in members(user.cwd / "flashinfer-dist" / name)
+
+    assert not has_new_file()
+    assert not has_new_file("--offline")
+    write(repo, {"flashinfer/new.py": ""})
+    upstreams.commit(repo)
+    assert has_new_file()
+    assert has_new_file("--offline")

@@ -172,6 +172,7 @@ def wheel_value(user, tmp_path):
     return value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "old", "new", "wanted"),
     [

@@ -156,6 +156,7 @@ def test_a_lock_file_is_installed_as_it_stands(user, python, tmp_path):
     assert frozen(user, python) == ["ks-other==1.0", "ks-plain==1.0"]
 
 
+@pytest.mark.slow
 def test_a_repair_for_another_gpu_keeps_the_patch_and_names_what_is_gone(user, python, tmp_path):
     setup_project(user.cwd / "mine")
     patch = "--- /dev/null\n+++ b/mine/patched.py\n@@ -0,0 +1 @@\n+pass\n"
@@ -191,6 +192,7 @@ def test_an_editable_install_recompiles_one_file_and_survives_a_failure(user, py
     ]
 
 
+@pytest.mark.slow
 def test_clean_lists_by_name_and_takes_one_project_from_any_tree(user, python, tmp_path):
     home = {"KERNSMITH_HOME": tmp_path / "home", "KERNSMITH_WORK_DIR": None}
     store = f"--store={tmp_path}/home/store"

@@ -6,8 +6,8 @@ The traps are set in a torch of a few lines, so that each takes a second with th
 import sys
 
 import pytest
-from projects import settled
-from support import declare, write
+from projects import noted, settled, setup_project
+from support import declare, python_with_torch, script, write
 
 from kernsmith.launcher import search_paths
 from kernsmith.launcher.command import CompilerCommand
@@ -144,3 +144,28 @@ def test_a_real_binding_keeps_its_casters(user):
     call = "import torch, one; print(one.twice(torch.ones(1), None, torch.int32))"
     output = user.run(sys.executable, "-c", call, cwd=user.cwd / "build").ok().out
     assert output == "[tensor([2], dtype=torch.int32)]\n"
+
+
+COMPILES_THRICE = """
+import torch
+objects = []
+for define in ("UNREAD=1", "UNREAD=2", "READ=3"):
+    output(f"$CXX -I{torch.__path__[0]}/include -D{define} -c twin.cpp", check=True)
+    objects.append(pathlib.Path("twin.o").read_bytes())
+note("same", [made == objects[0] for made in objects])
+"""
+TWIN = "#include <torch/extension.h>\n#ifdef READ\nint read = READ;\n#endif\nat::Tensor twin;\n"
+
+
+def test_a_file_compiles_once_for_defines_that_it_never_reads(user, tmp_path):
+    python = python_with_torch(tmp_path / "venv", "2.11.0", "13.0")
+    [torch] = tmp_path.glob("venv/lib/*/site-packages/torch")
+    umbrella = "#include <ATen/core.h>\n#include <ATen/unused.h>\n"
+    headers = {"torch/extension.h": umbrella, "ATen/core.h": CORE, "ATen/unused.h": "struct U {};"}
+    settled(torch / "include", headers)
+    counting = f'case "$*" in *"-c twin.cpp"*) echo >> {tmp_path}/calls;; esac; exec g++ "$@"'
+    setup_project(user.cwd / "mine", {"twin.cpp": TWIN}, before=COMPILES_THRICE)
+    cxx = script(tmp_path / "counting-g++", counting)
+    built = user("wheel", "mine", "--arch=8.9", f"--python={python}", CXX=cxx)
+    assert noted(built.wheel, "same") == [True, True, False]
+    assert (tmp_path / "calls").read_text() == "\n\n"

@@ -26,6 +26,15 @@ def kernel(user):
     return declare(user.cwd, {"a.cu": KERNEL})
 
 
+def test_a_new_machine_tries_its_compilers_together_only_once(user, kernel, toolkit, tmp_path):
+    calls = tmp_path / "calls"
+    user.put_on_path("nvcc", f'echo "$@" >> {calls}; exec {toolkit.nvcc} "$@"')
+    user.env |= {"KERNSMITH_HOME": tmp_path / "new-home", "CUDA_HOME": None}
+    user("build-ex").ok()
+    user("build-ex").ok()
+    assert calls.read_text().count("proof.cu") == 1
+
+
 def test_a_flag_beats_a_containers_cuda_version(user, kernel, toolkit):
     planned = user("build-ex", "--dry-run", f"--cuda-home={toolkit.home}", CUDA_VERSION="12.4.1")
     assert planned.ok().report["toolchain"]["version"] == toolkit.release
@@ -225,6 +234,7 @@ def test_against_names_what_will_not_load(user, tmp_path):
     assert not facts["loads"] and "cp39" in str(facts["packages"][0]["faults"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("torch", ["2.10", "2.11", "2.16"])
 def test_the_aarch64_table_agrees_with_the_packages(user, torch):
     write(user.cwd, {"in": f"torch=={torch}.*"})

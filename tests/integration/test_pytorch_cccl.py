@@ -209,3 +209,18 @@ def test_cccl_3_breaks_torch_2_7(user):
     for _ in range(2):
         outcome = user("pytorch-cccl", *flags, f"--cccl={upstreams.cccl_headers('13.0.85')}")
         outcome.fails("breaks 1 target", "TransformInputIterator")
+
+
+@pytest.mark.slow
+def test_a_bisect_takes_short_hashes_from_a_url(user, tmp_path):
+    root = fake_pytorch.cccl(tmp_path / "cccl")
+    good = commit(root)
+    append(root / "headers/cub/version.cuh", "#error broken\n")
+    bad = commit(root)
+    commit(root)
+    pytorch = fake_pytorch.pytorch(tmp_path / "pytorch", {"cub.cu": SOURCES["cub.cu"]})
+    flags = [f"--pytorch-repo={pytorch}", "--arch=8.0", "--min-targets=1"]
+    found = user(
+        "pytorch-cccl", *flags, f"--cccl={root.as_uri()}", f"--bisect={good[:9]}..{bad[:9]}"
+    )
+    assert found.ok().report["results"]["bisect"]["commit"] == bad

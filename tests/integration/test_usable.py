@@ -173,6 +173,7 @@ def test_a_renamed_target_is_named_and_clean_still_finds_it(user):
     assert os.listdir(user.cwd / "build") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_activated", [True, False])
 def test_what_the_user_put_in_the_work_virtualenv_stays(user, is_activated):
     write(user.cwd, cmake_project(GPU))

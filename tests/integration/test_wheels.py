@@ -190,6 +190,7 @@ def test_a_project_with_a_submodule_is_built_checked_and_installed(user, tmp_pat
     assert snapshot(user.cwd / "dist") == published
 
 
+@pytest.mark.slow
 def test_cmake_finds_a_vendors_torch_where_it_lies(user, tmp_path):
     python = python_with_torch(tmp_path / "vendor", "2.11.0+vendor", "13.0")
     [torch] = tmp_path.glob("vendor/lib/*/site-packages/torch")

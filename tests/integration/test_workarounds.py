@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from projects import KERNEL, pure_wheel, setup_project
+from projects import KERNEL, cmake_project, pure_wheel, setup_project
 from support import virtualenv, write
 from upstreams import UV
 
@@ -45,6 +45,15 @@ def test_a_project_builds_only_with_its_workaround(user, tmp_path, name):
     assert built.report["workarounds"][name] in built.out
 
 
+@pytest.mark.slow
+def test_cuda_12_is_advised_only_for_an_error_that_is_cccls(user):
+    old_source = CASES["older-cccl"]["files"]["k.cu"]
+    setup_project(user.cwd / "mine", {"k.cu": old_source + "int typo = undeclared;\n"})
+    assert "--cuda-version" not in user("wheel", "mine", "--arch=8.9").fails("undeclared").text
+    write(user.cwd, {"mine/k.cu": old_source + "cub::GoneLongAgo gone;\n"})
+    user("wheel", "mine", "--arch=8.9").fails("older than CUDA 13", "--cuda-version 12.8")
+
+
 def test_a_build_may_import_what_the_target_has(user, tmp_path):
     python = virtualenv(tmp_path / "venv")
     user.run(UV, "pip", "install", "--python", python, pure_wheel(tmp_path, "ks_helper")).ok()
@@ -68,26 +77,31 @@ DISPATCH = """
     #include <ATen/core/Tensor.h>
     void old(at::Tensor x) { AT_DISPATCH_FLOATING_TYPES(x.type(), "old", [&] {}); }
 """
-TORCH_SETUP = """
-import torch
-from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CUDAExtension
-assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 9)
-setup(name="mine", version="1", cmdclass={"build_ext": BuildExtension}, install_requires=["torch"],
-      ext_modules=[CUDAExtension("libmine", ["old.cpp", "k.cu"])])
-"""
 
 
-@pytest.mark.slow
-def test_an_old_torch_project_with_a_capped_setuptools(user):
-    system = '[build-system]\nrequires = ["setuptools<70", "torch"]\n'
-    write(
-        user.cwd / "mine",
-        {"setup.py": TORCH_SETUP, "old.cpp": DISPATCH, "k.cu": KERNEL, "pyproject.toml": system},
-    )
+def test_an_old_dispatch_macro(user):
+    code = "import torch\nassert torch.cuda.get_device_capability() == (8, 9)\n"
+    code += "output(f'$CXX -std=c++20 -I{torch.__path__[0]}/include -c old.cpp', check=True)"
+    setup_project(user.cwd / "mine", {"old.cpp": DISPATCH}, before=code)
     command = ["wheel", "mine", "--arch=8.9", f"--python={sys.executable}"]
-    user(*command, "--no-workarounds").fails()
     assert {"type-dispatch", "gpu-answers"} <= user(*command).ok().report["workarounds"].keys()
+    setup_project(user.cwd / "mine", before=code.replace("assert", "#"))
+    user(*command, "--no-workarounds").fails("DeprecatedTypeProperties")
+
+
+def test_a_cap_on_setuptools_that_torch_contradicts(user, tmp_path):
+    system = '[build-system]\nrequires = ["setuptools<70", "torch"]\n'
+    setup_project(user.cwd / "mine", {"pyproject.toml": system})
+    python = virtualenv(tmp_path / "venv")
+    command = ["wheel", "mine", "--arch=8.9", f"--python={python}", "--torch=2.16", "--check"]
+    user(*command, "--no-workarounds").fails("setuptools")
+    assert "tool-caps" in user(*command).ok().report["workarounds"]
+
+
+def test_cmakes_native_means_the_builds_archs(user):
+    cmake = "set(CMAKE_CUDA_ARCHITECTURES native)\nenable_language(CUDA)\nlibrary(gpu k.cu)"
+    write(user.cwd / "mine", cmake_project(cmake))
+    assert list(user("wheel", "mine", "--arch=8.9").ok().archs.values()) == [["sm_89"]]
 
 
 def test_a_missing_header_is_found_before_anything_compiles(user):
@@ -97,6 +111,16 @@ def test_a_missing_header_is_found_before_anything_compiles(user):
     write(user.cwd, {"mine/z.cu": "only a compiler would mind this"})
     checked = user("wheel", "mine", "--arch=8.9", "--check").ok()
     assert checked.report["status"] == "checked" and not (user.cwd / "dist").exists()
+
+
+@pytest.mark.slow
+def test_a_name_that_this_torch_has_removed_is_found_before_anything_compiles(user):
+    files = {"mine/__init__.py": "import torch\n@torch.jit.script\ndef same(x): return x\n"}
+    setup_project(user.cwd / "mine", files, before="import torch", requires=["torch"])
+    command = ["wheel", "mine", "--arch=8.9", f"--python={sys.executable}"]
+    checked = user(*command, "--check").ok()
+    assert "torch.jit.script" in checked.text and "pass --torch 2.14" in checked.text
+    user(*command).fails("this torch lacks", "Pass --torch")
 
 
 def test_a_patch_is_applied_to_the_copy_and_one_that_does_not_fit_is_named(user):
