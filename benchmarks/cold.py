@@ -10,7 +10,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,8 +19,11 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from kernsmith.binaries import binary
+from kernsmith.launcher.api import CompilerCommand, Folder
+from kernsmith.toolchain.cuda import toolkits
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
 import support
 import upstreams
 
@@ -53,9 +55,28 @@ print(sorted(map(str, torch._C._jit_get_all_schemas())))
 @dataclass(frozen=True)
 class Built:
     cpu: float
-    wall: float
-    site: Path  # Its wheel, unpacked.
+    folder: Path
     report: dict
+
+    @property
+    def site(self) -> Path:
+        """Its wheel, unpacked."""
+        return self.folder / "site"
+
+
+def cpu_seconds(command: Sequence[object], cwd: Path, env: dict[str, str], log: Path) -> float:
+    with log.open("w") as output:
+        process = subprocess.Popen(command, cwd=cwd, env=env, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+    assert not status, log.read_text()[-3000:]
+    return usage.ru_utime + usage.ru_stime
+
+
+def pip_variables() -> dict[str, str]:
+    """Lead pip to the toolkit, and to the math libraries' headers that torch's wheels bring."""
+    headers = [str(path) for site in sys.path for path in Path(site).glob("nvidia/*/include")]
+    home = next(toolkits.installed()).home
+    return {"CPLUS_INCLUDE_PATH": ":".join(headers), "CUDA_HOME": str(home)}
 
 
 def build(name: str, tool: str, scratch: Path, flags: argparse.Namespace) -> Built:
@@ -65,30 +86,44 @@ def build(name: str, tool: str, scratch: Path, flags: argparse.Namespace) -> Bui
     env = support.clean_env() | {"TORCH_CUDA_ARCH_LIST": flags.arch, "FORCE_CUDA": "1"}
     env |= {"TLA_BUILD_LEGACY_CUDA": "1", "KERNSMITH_WORK_DIR": str(folder / "work")}
     if tool == "pip":
-        # pip needs a toolkit with the headers of the math libraries, which torch's wheels bring.
-        headers = [str(path) for site in sys.path for path in Path(site).glob("nvidia/*/include")]
-
-        env["CPLUS_INCLUDE_PATH"] = ":".join(headers)
+        env |= pip_variables()
         command = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps"]
         command += ["--no-cache-dir", "--no-index", "-w", "dist"]
     else:
         command = [*support.KERNSMITH, "wheel", f"--headers={tool}", f"--python={sys.executable}"]
         command += ["--report=report.json", "--output-dir=dist", *flags.offline]
-    began = time.monotonic()
-    with (folder / "output.txt").open("w") as output:
-        process = subprocess.Popen(
-            [*command, source], cwd=folder, env=env, stdout=output, stderr=output
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-    wall = time.monotonic() - began
-    assert not status, (folder / "output.txt").read_text()[-3000:]
+    cpu = cpu_seconds([*command, source], folder, env, folder / "output.txt")
     zipfile.ZipFile(next(folder.glob("dist/*.whl"))).extractall(folder / "site")
     report = json.loads((folder / "report.json").read_text()) if tool != "pip" else {}
-    print(
-        f"{name}, {tool}: {usage.ru_utime + usage.ru_stime:.0f} s of CPU, {wall:.0f} s",
-        file=sys.stderr,
-    )
-    return Built(usage.ru_utime + usage.ru_stime, wall, folder / "site", report)
+    print(f"{name}, {tool}: {cpu:.0f} s of CPU", file=sys.stderr, flush=True)
+    return Built(cpu, folder, report)
+
+
+def floor(lean: Built) -> float:
+    """Return the CPU time of compiling each .cu file for the device alone, with its lean headers."""
+    commands = []
+    for entry in Folder(lean.folder / "work/wheel/launcher").read_journal():
+        command = CompilerCommand(entry.argv)
+        if command.is_cuda:
+            nvcc, *words = command.for_preprocessing()
+            argv = [nvcc, f"-I{entry.stem}.lean", *words, "-cubin"]
+            commands.append((argv, entry.cwd))
+
+    def measure(number: int) -> float:
+        argv, cwd = commands[number]
+        stem = lean.folder / f"floor-{number}"
+        return cpu_seconds([*argv, "-o", stem], cwd, support.clean_env(), stem.with_suffix(".txt"))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return sum(pool.map(measure, range(len(commands))))
+
+
+def busy_share(report: dict) -> float:
+    """Return how much of the job budget was in use while the files compiled."""
+    steps = report["steps"]
+    used = sum(step["seconds"] for step in steps if step["name"].startswith("compile "))
+    wall = sum(step["seconds"] for step in steps if step["name"].startswith("Compile "))
+    return used / (wall * report["settings"]["jobs"]["value"])
 
 
 def gpu_code(site: Path) -> list[str]:
@@ -112,25 +147,28 @@ def offers(site: Path) -> bytes:
 def rows(
     names: Sequence[str], scratch: Path, flags: argparse.Namespace
 ) -> Iterator[tuple[str, str, str]]:
-    tools = ("pip", "full", "lean")
+    tools = ["pip", "lean"] if flags.quick else ["pip", "full", "lean"]
+    ratios = {}
     with ThreadPoolExecutor(flags.at_once) as pool:
         jobs = {
             (name, tool): pool.submit(build, name, tool, scratch, flags)
-            for tool in tools
             for name in names
+            for tool in tools
         }
-        ratios = {}
         for name in names:
-            pip, full, lean = (jobs[name, tool].result() for tool in tools)
+            pip = jobs[name, "pip"].result()
+            lean = jobs[name, "lean"].result()
             ratios[name] = pip.cpu / lean.cpu
-            same_code = gpu_code(lean.site) == gpu_code(full.site)
-            same_offers = offers(lean.site) == offers(full.site)
-            yield (
-                f"{name}, cold, {lean.report['headers']}",
-                f"{lean.cpu:.0f} s of CPU",
-                f"{ratios[name]:.1f}x less than pip ({pip.cpu:.0f} s); full headers {full.cpu:.0f} s; "
-                f"same GPU code: {same_code}; same functions and ops: {same_offers}",
-            )
+            remarks = [f"{ratios[name]:.1f}x less than pip ({pip.cpu:.0f} s)"]
+            remarks.append(f"budget {busy_share(lean.report):.0%} busy")
+            if not flags.quick:
+                full = jobs[name, "full"].result()
+                remarks.append(f"full headers {full.cpu:.0f} s")
+                remarks.append(f"same GPU code: {gpu_code(lean.site) == gpu_code(full.site)}")
+                remarks.append(f"same functions and ops: {offers(lean.site) == offers(full.site)}")
+                remarks.append(f"device alone {floor(lean):.0f} s")
+            case = f"{name}, cold, {lean.report['headers']}"
+            yield case, f"{lean.cpu:.0f} s of CPU", "; ".join(remarks)
     if set(TARGETED) <= ratios.keys():
         yield "Geometric mean", "", f"{statistics.geometric_mean(map(ratios.get, TARGETED)):.1f}x"
 
@@ -140,6 +178,7 @@ def parser() -> argparse.ArgumentParser:
     arguments.add_argument("names", nargs="*", default=list(PROJECTS))
     arguments.add_argument("--arch", default="9.0")
     arguments.add_argument("--at-once", type=int, default=1, help="Builds side by side")
+    arguments.add_argument("--quick", action="store_true", help="No full headers, and no floor")
     arguments.add_argument("--offline", action="append_const", const="--offline", default=[])
     arguments.add_argument("--keep", type=Path, help="Keep the builds in this folder")
     return arguments

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -12,13 +14,20 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import support
 
+WHOLE = "whole"
+FIRST_FILES = "first files"  # For a project that takes hours.
+_COMPILED = re.compile(r"\[[\d/]+ files\] \S+ in ")
+_REHEARSAL_ENDED = re.compile(r"==> Compile \d+ file")
+_PRINTED_FLAGS = re.compile(r"--torch \S*\d(?: --cuda-version [\d.]*\d)?")
+
 
 @dataclass(frozen=True)
 class Case:
     requirement: str
-    expected: str = "builds"  # Or checks, for a large one; or the words of its refusal.
+    builds: str = WHOLE
+    refusal: str = ""  # The words of the error, for a project with nothing to build.
+    lacks: str = ""  # A header that it is known to fail for, since kernsmith doesn't supply it.
     env: dict[str, str] = field(default_factory=dict)
-    flags: tuple[str, ...] = ()
 
 
 CASES = [
@@ -37,46 +46,91 @@ CASES = [
     Case("torch-scatter==2.1.2"),
     Case("torch-cluster==1.6.3"),
     Case("gsplat==1.5.3"),
-    Case("mamba-ssm==2.3.2.post1", "checks"),
-    Case("torch-sparse==0.6.18", "checks"),
-    Case("llama-cpp-python==0.3.38", "checks"),
-    Case("transformer-engine-torch==2.21.0", "checks"),
-    Case("natten==0.21.7", "checks"),
-    Case("MinkowskiEngine==0.5.4", "checks"),
-    Case("cupy==14.2.0", "checks"),
-    Case("mmcv==2.2.0", "checks"),
-    Case("flash-attn==2.8.3.post2", "checks"),
-    Case("xformers==0.0.36", "pure Python"),
-    Case("fast-hadamard-transform==1.1.0", "lacks its sources"),
-    Case("autoawq-kernels", "has an sdist"),
+    Case("mmcv==2.2.0"),
+    Case("mamba-ssm==2.3.2.post1", FIRST_FILES),
+    Case("torch-sparse==0.6.18", FIRST_FILES),
+    Case("llama-cpp-python==0.3.38", FIRST_FILES),
+    Case("transformer-engine-torch==2.21.0", FIRST_FILES),
+    # It builds in a temporary folder. Only a cache lets its compiles run after the rehearsal.
+    Case("natten==0.21.7", FIRST_FILES, env={"KERNSMITH_CACHE": "ccache"}),
+    Case("MinkowskiEngine==0.5.4", FIRST_FILES, lacks="cblas.h"),
+    Case("cupy==14.2.0", FIRST_FILES),
+    Case("flash-attn==2.8.3.post2", FIRST_FILES),
+    Case("xformers==0.0.36", refusal="pure Python"),
+    Case("fast-hadamard-transform==1.1.0", refusal="lacks its sources"),
+    Case("autoawq-kernels", refusal="has an sdist"),
 ]
 
 
-def attempt(case: Case, folder: Path, *flags: str) -> tuple[dict, float]:
-    """Run `kernsmith wheel`, and return its report and how long it took."""
+@dataclass(frozen=True)
+class Attempt:
+    seconds: float
+    report: dict
+    was_cut_short: bool
+
+    @property
+    def error(self) -> str:
+        error = self.report["error"]
+        return error["message"] if error and not self.was_cut_short else ""
+
+    @property
+    def advised_flags(self) -> list[str]:
+        """The other torch and CUDA that a failed build has named, if it has."""
+        said = [self.report["error"]["fix"], *self.report["warnings"]] if self.error else []
+        found = _PRINTED_FLAGS.search("\n".join(said))
+        return shlex.split(found[0]) if found else []
+
+
+def attempt(case: Case, folder: Path, *flags: str) -> Attempt:
+    """Run `kernsmith wheel`. Stop a large project once its first two files have compiled."""
     report = folder / "report.json"
     command = [*support.KERNSMITH, "wheel", case.requirement, "--arch=8.9", f"--report={report}"]
-    env = support.clean_env() | case.env
     began = time.monotonic()
-    with (folder / "output.txt").open("a") as output:
-        subprocess.run(
-            [*command, *case.flags, *flags], cwd=folder, env=env, stdout=output, stderr=output
-        )
-    return json.loads(report.read_text()), time.monotonic() - began
+    process = subprocess.Popen(
+        [*command, *flags],
+        cwd=folder,
+        env=support.clean_env() | case.env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    compiled = 0
+    is_rehearsing = True  # What compiles until then is plain C, or a probe of the compiler.
+    was_cut_short = False
+    with process, (folder / "output.txt").open("a", buffering=1) as output:
+        for line in process.stdout:
+            output.write(line)
+            if _REHEARSAL_ENDED.match(line):
+                is_rehearsing = False
+            if not is_rehearsing and _COMPILED.search(line):
+                compiled += 1
+            if case.builds == FIRST_FILES and compiled == 2 and not was_cut_short:
+                process.terminate()
+                was_cut_short = True
+    return Attempt(time.monotonic() - began, json.loads(report.read_text()), was_cut_short)
 
 
 def row(case: Case, folder: Path, *, builds: bool) -> tuple[list[str], bool]:
     """Return a case's cells, and whether it went as expected."""
-    report, seconds = attempt(case, folder, "--check")
-    checked = f"{seconds:.0f} s" if report["status"] == "checked" else "fails"
+    last = attempt(case, folder, "--check")
+    name = case.requirement.replace("==", " ")
+    if case.refusal and case.refusal in last.error:
+        return [name, "refused", "", last.error], True
+    if case.lacks and last.error and case.lacks in last.report["error"]["details"]:
+        return [name, "fails", "", f"It needs `{case.lacks}`, which kernsmith doesn't supply"], True
+    checked = "fails" if last.error else f"{last.seconds:.0f} s"
     built = ""
-    if builds and case.expected == "builds" and not report["error"]:
-        report, seconds = attempt(case, folder)
-        built = f"{seconds:.0f} s" if report["status"] == "ok" else "fails"
-    error = report["error"]["message"] if report["error"] else ""
-    is_right = not error if case.expected in ("builds", "checks") else case.expected in error
-    remark = error or ", ".join(report["workarounds"])
-    return [case.requirement.replace("==", " "), checked, built, remark], is_right
+    if builds and not last.error:
+        last = attempt(case, folder)
+        flags = last.advised_flags
+        if flags:
+            last = attempt(case, folder, *flags)
+        built = "fails" if last.error else case.builds
+        if flags:
+            built += f", with the `{shlex.join(flags)}` that it names"
+    is_right = not last.error and not case.refusal
+    remark = last.error or ", ".join(last.report["workarounds"])
+    return [name, checked, built, remark], is_right
 
 
 def main() -> None:
@@ -87,7 +141,7 @@ def main() -> None:
     flags = parser.parse_args()
     by_name = {case.requirement.partition("==")[0]: case for case in CASES}
     wrong = []
-    print("| Project | `--check` | Build | Workarounds, or the error |\n|---|--:|--:|---|")
+    print("| Project | `--check` | Build | Workarounds, or the error |\n|---|--:|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in flags.names or by_name:
             folder = (flags.keep or Path(scratch)).absolute() / name
