@@ -1,5 +1,6 @@
 """The builds and the project's checks as nox sessions. A build's options follow `--`."""
 
+import os
 import shutil
 import sys
 from importlib.util import find_spec
@@ -137,6 +138,9 @@ def tests_corpus(session: nox.Session) -> None:
 @nox.session
 def tests_cluster(session: nox.Session) -> None:
     """Build through an sccache-dist cluster on 127.0.0.1. Needs root and bubblewrap."""
+    # Without those its only test would be skipped, and the session would pass.
+    if os.geteuid() != 0 or not shutil.which("bwrap"):
+        session.error("this needs root and bubblewrap: install bubblewrap, and run it as root")
     install(session, "tests", "sccache==0.16.0")
     session.run("pytest", "-m", "cluster", *session.posargs)
 
