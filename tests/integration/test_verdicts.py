@@ -95,6 +95,13 @@ def test_a_package_that_imports_its_extension_before_torch(user, tmp_path):
 
 
 @slow
+def test_torch_does_not_warn_of_the_numpy_that_the_trial_left_out(user, tmp_path):
+    files = {"mine/__init__.py": "import torch"}
+    built = build(user, tmp_path, files, sys.executable, requires=["torch"]).ok()
+    assert "NumPy" not in built.text
+
+
+@slow
 def test_an_undeclared_pynvml_is_no_lack_of_a_gpu(user, tmp_path):
     build(user, tmp_path, {"mine/__init__.py": "import pynvml"}).fails("pynvml")
 

@@ -82,6 +82,8 @@ def main() -> None:
     answer = Path(sys.argv[1])
     request = json.loads(answer.read_text())
     site.addsitedir(request["site"])
+    # torch warns without NumPy, which is left out here unless the wheel requires it.
+    warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     results = import_all(answer, request["names"])
     again = [name for name in request["after_torch"] if results[name]["error"]]
     if again:
