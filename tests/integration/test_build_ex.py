@@ -140,6 +140,7 @@ def test_with_no_toolkit_cuda_13_is_provisioned(user, tmp_path):
 
 
 @needs("micromamba")
+@pytest.mark.slow
 def test_cuda_12_8_on_demand_gives_sm_70(user):
     built = user("build-ex", "--nvcc", "--cuda-version=12.8").ok()
     assert built.report["toolchain"]["version"].startswith("12.8")

@@ -138,6 +138,7 @@ def in_mount_namespace(user):
 @pytest.mark.parametrize(
     ("cap_mib", "peak_mib", "at_once"), [(1500, 1, [1, 2]), (2100, 1100, [2, 1])]
 )
+@pytest.mark.slow
 def test_measured_peaks_take_the_place_of_the_guess(
     user, in_mount_namespace, tmp_path, cap_mib, peak_mib, at_once
 ):
@@ -182,6 +183,7 @@ def test_too_little_disk_is_found_before_compiling(user, tree, in_mount_namespac
 
 
 @pytest.mark.parametrize("name", ["a b", 'it\'s "so"', "$HOME:é,[1]#;"])
+@pytest.mark.slow
 def test_awkward_roots_work(user, name):
     root = ex_tree(user.cwd / name)
     user("build-ex", cwd=root).ok()

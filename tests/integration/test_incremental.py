@@ -190,6 +190,7 @@ def test_a_wheel_follows_each_kind_of_change(user, wheel_value, name, old, new, 
     assert wheel_of(user, "--arch=8.0", "--source=.").ok().report["steps"] == []
 
 
+@pytest.mark.slow
 def test_a_copied_tree_has_what_git_ignores_and_each_files_mode(user, wheel_value, tmp_path):
     commit(source := shutil.copytree(user.cwd, tmp_path / "copy[1]"), ignored=False)
     assert wheel_value(source)[0] == 6

@@ -52,6 +52,7 @@ def test_what_it_holds_and_where_it_runs(user, library):
     assert not (user.cwd / "was-run").exists()
 
 
+@pytest.mark.slow
 def test_the_gate_looks_at_each_library_of_a_wheel(user, library):
     with zipfile.ZipFile(user.cwd / "a.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
         wheel.write(library("8.0+PTX", "wide"), "p/wide.so")
@@ -76,6 +77,7 @@ def test_it_agrees_with_cuobjdump(library):
 
 
 @pytest.mark.parametrize("name", ["cufft", "cusparse", "cublas"])
+@pytest.mark.slow
 def test_it_agrees_with_cuobjdump_on_nvidias_libraries(name, tmp_path):
     """torch's wheel brings them."""
     path = dumped = next(Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/lib/lib{name}.so.*"))
@@ -94,6 +96,7 @@ def test_it_agrees_with_cuobjdump_on_nvidias_libraries(name, tmp_path):
     assert ours == theirs and len(ours) > 3
 
 
+@pytest.mark.slow
 def test_ptx_names_the_driver_that_it_needs(user, toolkit_of):
     declare(user.cwd, {"a.cu": RUNS_ON_LOAD})
     user.pretend_gpu("9.0", driver="550.54")  # CUDA 12.4.

@@ -186,6 +186,7 @@ def test_another_torch_rebuilds_and_a_module_that_cannot_import_fails(user, smal
     user("xllm-kernels").fails("undefined symbol", "A symbol or a library is missing", "stale")
 
 
+@pytest.mark.slow
 def test_a_header_is_precompiled_once_and_an_edit_takes_it(user, small_torch, tmp_path):
     write(small_torch("2.1.0+vendor", "13.0"), {"include/torch/extension.h": "#pragma once\n"})
     source = "#include <torch/extension.h>\n" + MODULE.replace("BODY", "")

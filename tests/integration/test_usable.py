@@ -129,6 +129,7 @@ def test_what_the_user_may_mean_gets_a_warning_that_names_the_file(doubtful, wor
     assert all(words in each.text for each in doubtful)
 
 
+@pytest.mark.slow
 def test_a_wheel_that_calls_torch_is_pinned_to_it(user):
     cmake = """
         library(ops ops.c)
