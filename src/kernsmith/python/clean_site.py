@@ -6,6 +6,7 @@ It is made of links to what is installed already, so it takes no download and no
 import csv
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ from kernsmith.settings.projects import normal_name
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
+    from packaging.requirements import Requirement
+
 
 def files_of(package: "Distribution") -> list[str]:
     """Return the paths in a package's RECORD. Its own `files` takes seconds for one like torch."""
@@ -25,31 +28,85 @@ def files_of(package: "Distribution") -> list[str]:
 def link_requirements(
     needs: Iterable[str], python: Python, sites: Sequence[Path], folder: Path | None
 ) -> list[str]:
-    """Link requirements, and all that they need, from the first of `sites` that has each.
+    """Link requirements, and all that they need, from `sites`: one version of each package.
 
     Return those of `needs` that no site has. With no `folder`, that is all that this does.
     """
-    absent = []
-    seen: set[tuple[str, str]] = set()  # Each package, with each of its extras.
-    queue = [(text, "") for text in needs]
-    direct = len(queue)
-    for position, (text, extra) in enumerate(queue):
-        need = requirements.parse(text)
-        if not requirements.applies(need, python.full_version, extra):
-            continue
-        package = requirements.find_installed(need, sites)
-        if not package:
-            if position < direct:
-                absent.append(text)
-            continue
-        name = normal_name(need.name)
-        if folder and (name, "") not in seen:
+    parsed = {text: requirements.parse(text) for text in needs}
+    direct = {
+        text: need
+        for text, need in parsed.items()
+        if requirements.applies(need, python.full_version)
+    }
+    selection = _Selection(python, sites, list(direct.values()))
+    packages = selection.settle()
+    if folder:
+        for package in packages.values():
             _link_package(package, folder)
-        for wanted_extra in ("", *need.extras):
-            if (name, wanted_extra) not in seen:
-                seen.add((name, wanted_extra))
-                queue += [(further, wanted_extra) for further in package.requires or []]
-    return absent
+    return [text for text, need in direct.items() if normal_name(need.name) not in packages]
+
+
+@dataclass
+class _Selection:
+    """The choice of one version of each package, where several sites have it."""
+
+    python: Python
+    sites: Sequence[Path]
+    direct: Sequence["Requirement"]
+    known: set["Requirement"] = field(default_factory=set)  # Every requirement come across.
+
+    def settle(self) -> dict[str, "Distribution"]:
+        """Return the packages by name. A bound that is found late may undo an earlier choice."""
+        while True:
+            known_before = len(self.known)
+            packages = self._walk()
+            if len(self.known) == known_before:
+                return packages
+
+    def _walk(self) -> dict[str, "Distribution"]:
+        packages: dict[str, Distribution] = {}
+        seen: set[tuple[str, str]] = set()  # Each package, with each of its extras.
+        queue = list(self.direct)
+        for need in queue:
+            self.known.add(need)
+            name = normal_name(need.name)
+            package = packages.get(name) or self._choose(need)
+            if not package:
+                continue
+            packages[name] = package
+            for extra in ("", *need.extras):
+                if (name, extra) not in seen:
+                    seen.add((name, extra))
+                    queue += self._needs_of(package, extra)
+        return packages
+
+    def _needs_of(self, package: "Distribution", extra: str) -> list["Requirement"]:
+        needs = map(requirements.parse, package.requires or [])
+        version = self.python.full_version
+        return [need for need in needs if requirements.applies(need, version, extra)]
+
+    def _choose(self, need: "Requirement") -> "Distribution | None":
+        """Return a version that the direct requirements allow: the first that the most others do.
+
+        The others can't be demanded, since many a working site fails `pip check`.
+        """
+        required = [need, *_for_same_package(need, self.direct)]
+        wished = _for_same_package(need, self.known)
+        allowed = [
+            package
+            for package in requirements.installed_versions(need.name, self.sites)
+            if all(requirements.meets(package, bound) for bound in required)
+        ]
+
+        def wishes_met(package: "Distribution") -> int:
+            return sum(requirements.meets(package, bound) for bound in wished)
+
+        return max(allowed, key=wishes_met, default=None)
+
+
+def _for_same_package(need: "Requirement", others: Iterable["Requirement"]) -> list["Requirement"]:
+    name = normal_name(need.name)
+    return [other for other in others if normal_name(other.name) == name]
 
 
 def _link_package(package: "Distribution", folder: Path) -> None:
