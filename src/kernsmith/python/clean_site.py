@@ -86,22 +86,20 @@ class _Selection:
         return [need for need in needs if requirements.applies(need, version, extra)]
 
     def _choose(self, need: "Requirement") -> "Distribution | None":
-        """Return a version that the direct requirements allow: the first that the most others do.
+        """Return the installed copy that fits best, or None if each one is ruled out.
 
-        The others can't be demanded, since many a working site fails `pip check`.
+        It must meet `need` and the direct requirements. The bounds of other packages are only
+        preferred, since many a working site fails `pip check`. In a tie, the earlier site wins.
         """
         required = [need, *_for_same_package(need, self.direct)]
-        wished = _for_same_package(need, self.known)
-        allowed = [
-            package
-            for package in requirements.installed_versions(need.name, self.sites)
-            if all(requirements.meets(package, bound) for bound in required)
-        ]
-
-        def wishes_met(package: "Distribution") -> int:
-            return sum(requirements.meets(package, bound) for bound in wished)
-
-        return max(allowed, key=wishes_met, default=None)
+        preferred = _for_same_package(need, self.known)
+        bounds_met = {}
+        for package in requirements.installed_copies(need.name, self.sites):
+            version = package.version  # Each use of this property reads the metadata again.
+            if all(requirements.allows(bound, version) for bound in required):
+                verdicts = [requirements.allows(bound, version) for bound in preferred]
+                bounds_met[package] = verdicts.count(True)
+        return max(bounds_met, key=lambda package: bounds_met[package], default=None)
 
 
 def _for_same_package(need: "Requirement", others: Iterable["Requirement"]) -> list["Requirement"]:

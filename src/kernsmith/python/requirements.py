@@ -88,21 +88,21 @@ def pinned_torch(requirements: Iterable[str]) -> str:
     return ""
 
 
-def installed_versions(name: str, sites: Sequence[str | Path]) -> Iterable["Distribution"]:
+def installed_copies(name: str, sites: Sequence[str | Path]) -> Iterable["Distribution"]:
     """Return each copy of a package in these folders, in their order."""
     from importlib.metadata import distributions
 
     return distributions(name=name, path=[str(site) for site in sites])
 
 
-def meets(package: "Distribution", need: "Requirement") -> bool:
-    """Tell whether a requirement allows an installed package's version."""
-    return need.specifier.contains(package.version, prereleases=True)
+def allows(need: "Requirement", version: str) -> bool:
+    """Tell whether a requirement allows an installed version, which may be a prerelease."""
+    return need.specifier.contains(version, prereleases=True)
 
 
 def find_installed(need: "Requirement", sites: Sequence[str | Path]) -> "Distribution | None":
     """Return the first package in these folders that meets a requirement."""
-    for package in installed_versions(need.name, sites):
-        if meets(package, need):
+    for package in installed_copies(need.name, sites):
+        if allows(need, package.version):
             return package
     return None
