@@ -7,11 +7,13 @@ from projects import (
     KERNEL,
     cmake_project,
     members,
+    module,
     pure_wheel,
     setup_project,
     shared_library,
 )
 from support import declare, other_python, virtualenv, write
+from upstreams import UV
 
 slow = pytest.mark.slow
 DEEP = "int deep(void) { return VALUE; }"
@@ -126,6 +128,69 @@ def test_each_library_of_a_block_is_held_to_the_archs(user, toolkit, order):
     user.run(toolkit.nvcc, "-arch=sm_75", "-shared", "-Xcompiler=-fPIC", "k.cu", "-o=wrong.so").ok()
     body = "\n".join(f"build.publish('{name}.so')" for name in order)
     assert "lacks code for sm_89" in run_api(user, body, arch="8.9").err
+
+
+def publish_beside(user, tmp_path, host_files, own_files):
+    """Publish a wheel that requires `host`, which the target Python has."""
+    python = virtualenv(tmp_path / "venv")
+    host = pure_wheel(tmp_path, "host", files=host_files)
+    user.run(UV, "pip", "install", "--offline", "--python", python, host).ok()
+    wheel = pure_wheel(user.cwd, "mine", requires=["host"], files=own_files)
+    return run_api(user, f"build.publish({wheel.name!r})", python=str(python))
+
+
+def test_a_package_finds_its_dependencys_files_through_sysconfig(user, tmp_path):
+    init = "import sysconfig\nopen(sysconfig.get_path('purelib') + '/host/data.txt')"
+    publish_beside(user, tmp_path, {"host/data.txt": ""}, {"mine.py": init}).ok()
+
+
+@pytest.mark.parametrize("loads", [True, False])
+def test_a_module_in_a_dependencys_package_may_use_what_that_loads(user, tmp_path, loads):
+    load = "import ctypes\nctypes.CDLL(__path__[0] + '/libcore.so', ctypes.RTLD_GLOBAL)"
+    core = shared_library(tmp_path / "lib", "libcore.so", "int core(void) { return 1; }")
+    plugin = shared_library(tmp_path / "lib", "_C.so", module("_C", "core()", "int core(void);"))
+    host = {"host/__init__.py": load if loads else "", "host/libcore.so": core}
+    published = publish_beside(user, tmp_path, host, {"host/_C.so": plugin})
+    if loads:
+        published.ok()
+    else:
+        published.fails("host/_C.so won't load", "core")
+
+
+RENAMED = """
+import importlib.util, sys
+spec = importlib.util.spec_from_file_location("_C", __path__[0] + "/_C.so")
+sys.modules["_C"] = importlib.util.module_from_spec(spec)
+try:
+    spec.loader.exec_module(sys.modules["_C"])
+except ImportError:
+    pass
+"""
+INITIALISES_ONCE = """
+#include <Python.h>
+static int execute(PyObject* module) {
+  static int allowed = ALLOWED;
+  if (allowed-- > 0) return 0;
+  PyErr_SetString(PyExc_ImportError, "cannot initialise");
+  return -1;
+}
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_C", .m_slots = slots};
+PyMODINIT_FUNC PyInit__C(void) { return PyModuleDef_Init(&module); }
+"""
+
+
+@pytest.mark.parametrize("allowed", [1, 0])
+def test_a_module_that_its_package_loads_under_another_name(user, tmp_path, allowed):
+    extension = shared_library(tmp_path, "_C.so", INITIALISES_ONCE, f"-DALLOWED={allowed}")
+    wheel = pure_wheel(
+        user.cwd, "mine", files={"mine/__init__.py": RENAMED, "mine/_C.so": extension}
+    )
+    published = run_api(user, f"build.publish({wheel.name!r})")
+    if allowed:
+        published.ok()
+    else:
+        published.fails("import mine._C", "cannot initialise")
 
 
 def test_a_string_for_a_list_of_patterns_is_one_pattern(user):

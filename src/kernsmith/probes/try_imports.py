@@ -1,6 +1,6 @@
-"""Import each module in an interpreter of its own, which sees one folder of packages and no more.
+"""Import each module in an interpreter of its own, and say what came of it.
 
-Usage: python -I -S try_imports.py REQUEST.json. The answer replaces the request.
+Usage: python -I try_imports.py REQUEST.json. The answer replaces the request.
 
 Each interpreter is a fork of one that has imported nothing but that module's own package. A bare
 extension that needs torch's libraries gets a second try after torch, as its users will import it.
@@ -8,19 +8,41 @@ extension that needs torch's libraries gets a second try after torch, as its use
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import json
 import os
-import site
 import sys
 import traceback
 import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 Results = dict[str, dict[str, Any]]
+
+initialised_files: set[str] = set()  # The extension modules whose initialisation has succeeded.
+
+
+def watch_extensions() -> None:
+    """Keep `initialised_files` up to date. sys.modules won't do: it may hold one that failed."""
+    execute = ExtensionFileLoader.exec_module
+
+    def execute_and_note(self: ExtensionFileLoader, module: ModuleType) -> None:
+        execute(self, module)
+        initialised_files.add(os.path.realpath(self.path))
+
+    ExtensionFileLoader.exec_module = execute_and_note  # type: ignore[method-assign]
+
+
+def is_imported_under_another_name(module: str) -> bool:
+    """Tell whether an extension's package has loaded its file. pybind11 refuses a second time."""
+    if module in sys.modules:
+        return False
+    spec = importlib.util.find_spec(module)
+    return bool(spec and spec.origin and os.path.realpath(spec.origin) in initialised_files)
 
 
 def loaded_libraries() -> list[str]:
@@ -33,7 +55,8 @@ def attempt(module: str) -> dict[str, Any]:
     """Import a module in this process."""
     result: dict[str, Any] = {"error": "", "exception": "", "missing_module": ""}
     try:
-        importlib.import_module(module)
+        if not is_imported_under_another_name(module):
+            importlib.import_module(module)
     except BaseException as failure:
         lines = traceback.format_exception(type(failure), failure, failure.__traceback__, -2)
         result["error"] = "".join(lines).strip()
@@ -81,9 +104,9 @@ def main() -> None:
     """Answer the request."""
     answer = Path(sys.argv[1])
     request = json.loads(answer.read_text())
-    site.addsitedir(request["site"])
     # torch warns without NumPy, which is left out here unless the wheel requires it.
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")
+    watch_extensions()
     results = import_all(answer, request["names"])
     again = [name for name in request["after_torch"] if results[name]["error"]]
     if again:

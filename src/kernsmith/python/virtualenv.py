@@ -92,6 +92,12 @@ class Venv:
         """Return NAME-VERSION for each package in it."""
         return {info.stem for info in self.packages.glob("*.dist-info")}
 
+    def create(self, runner: Runner) -> None:
+        """Make it, with no packages."""
+        create = self.uv.command["venv", "--quiet", "--no-project", "--allow-existing", "--python"]
+        interpreter = self.base.executable if self.base else sys.executable
+        runner.run("Create the virtualenv", create[interpreter, self.path])
+
     def fill(self, runner: Runner, contents: Contents) -> list[str]:
         """Make it hold these contents in place of the last ones. Return the optional that fail."""
         torch = self.base.torch if self.base and contents.borrows_torch else None
@@ -126,9 +132,7 @@ class Venv:
 
     def _create_or_empty(self, runner: Runner) -> None:
         if not self.python.exists():
-            create = self.uv.command["venv", "--no-project", "--allow-existing", "--python"]
-            interpreter = self.base.executable if self.base else sys.executable
-            runner.run("Create the virtualenv", create[interpreter, self.path])
+            self.create(runner)
         names = sorted(package.rpartition("-")[0] for package in self._added() & self.installed())
         if names:
             uninstall = self.uv.command["pip", "uninstall", "--python", self.python]

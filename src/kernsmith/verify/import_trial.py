@@ -31,12 +31,12 @@ STRAY_NAMES = re.compile(r"tests?|testing|examples?|benchmarks?|docs?|scripts|se
 
 @dataclass(frozen=True)
 class ImportTrial:
-    """Wheels that are installed in a folder of their own, with links to their dependencies."""
+    """Wheels that are installed in a virtualenv of their own, with links to their dependencies."""
 
     environment: BuildEnvironment
     python: Python
     wheels: Sequence[Wheel]
-    site: Path
+    venv: Venv
     libraries: Sequence[Binary]
     lacking: list[str]  # The dependencies that can't be had.
 
@@ -45,8 +45,13 @@ class ImportTrial:
         cls, environment: BuildEnvironment, python: Python, wheels: Sequence[Wheel]
     ) -> "ImportTrial":
         """Install the wheels, and find or download what they require."""
-        site = storage.emptied(environment.work / "trial")
-        install = Uv(environment.work, offline=True).command["pip", "install", "--no-deps"]
+        # A plain folder won't do: a package may ask sysconfig where its dependencies are.
+        uv = Uv(environment.work, offline=True)
+        venv = Venv(storage.emptied(environment.work / "trial"), python.version, uv, python)
+        venv.create(environment.runner)
+        site = venv.packages
+        # With --target, a wheel's programs and data lie there too, and so are checked.
+        install = uv.command["pip", "install", "--no-deps"]
         install = install["--no-cache", "--python", python.executable, "--target", site]
         environment.runner.run(
             "Install the wheels alone", install[[wheel.path for wheel in wheels]]
@@ -72,7 +77,12 @@ class ImportTrial:
             clean_site.link(python.torch.folder, site / "torch")
         if not (site / "torch").exists():
             python = replace(python, torch=None)
-        return cls(environment, python, wheels, site, libraries, lacking)
+        return cls(environment, python, wheels, venv, libraries, lacking)
+
+    @cached_property
+    def site(self) -> Path:
+        """The folder that holds the wheels and their dependencies."""
+        return self.venv.packages
 
     def run(self, provided: Sequence[str]) -> Verdict:
         """Check that every top-level name and native module imports, and every library resolves."""
@@ -83,18 +93,18 @@ class ImportTrial:
                     f"Python can't import {library.name}: {problem}",
                     "Make the module's name in its source agree with its file's.",
                 )
-        tops = self._top_level_names(verdict)
         modules = [
             library.module_name
             for library in self.libraries
             if library.is_module and loading.has_module_suffix(library.name, self.python)
         ]
+        hosts = self._host_packages(modules)
+        tops = [*self._top_level_names(verdict), *hosts]
         results = imports.try_each(
             self.environment.runner,
-            self.python,
-            self.site,
+            self.venv,
             list(dict.fromkeys([*tops, *modules])),
-            after_torch=[name for name in modules if self.python.torch],
+            after_torch=[*hosts, *modules] if self.python.torch else [],
             env=self.environment.toolchain.loader_env(),
         )
         mapped = {path for name in tops if name not in modules for path in results[name].mapped}
@@ -102,6 +112,12 @@ class ImportTrial:
         for name, result in results.items():
             self._conclude(name, result, [*provided, *from_toolkit], verdict)
         return verdict
+
+    def _host_packages(self, modules: Sequence[str]) -> list[str]:
+        """Return the dependencies' packages that the wheels put one of these modules in."""
+        parents = {module.partition(".")[0] for module in modules}
+        # Only a dependency's files are links.
+        return sorted(name for name in parents if (self.site / name / "__init__.py").is_symlink())
 
     def _top_level_names(self, verdict: Verdict) -> list[str]:
         names = set()

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from kernsmith import probes
-from kernsmith.python.interpreter import Python
+from kernsmith.python.virtualenv import Venv
 from kernsmith.runtime import process, storage
 from kernsmith.runtime.diagnose import CommandError, Findings
 from kernsmith.runtime.runner import Runner
@@ -62,16 +61,15 @@ class ImportResult:
 
 def try_each(
     runner: Runner,
-    python: Python,
-    site: Path,
+    venv: Venv,
     names: Sequence[str],
     *,
     after_torch: Sequence[str],
     env: Mapping[str, str],
 ) -> dict[str, ImportResult]:
-    """Import each name from `site` alone. Those in `after_torch` get a second try after torch."""
-    request = site.with_name("imports.json")
-    storage.write_json(request, {"site": site, "names": names, "after_torch": after_torch})
-    command = process.program(python.executable)["-IS", probes.path("try_imports.py"), request]
-    runner.run("Import", command.with_env(**env).with_cwd(site.parent))
+    """Import each name in a virtualenv. Those in `after_torch` get a second try after torch."""
+    request = venv.path / "imports.json"
+    storage.write_json(request, {"names": names, "after_torch": after_torch})
+    command = process.program(venv.python)["-I", probes.path("try_imports.py"), request]
+    runner.run("Import", command.with_env(**env).with_cwd(venv.path))
     return {name: ImportResult(**result) for name, result in storage.read_json(request).items()}
