@@ -47,10 +47,10 @@ CASES = [
     Case("torch-cluster==1.6.3"),
     Case("gsplat==1.5.3"),
     Case("mmcv==2.2.0"),
+    Case("transformer-engine-torch==2.21.0"),
     Case("mamba-ssm==2.3.2.post1", FIRST_FILES),
     Case("torch-sparse==0.6.18", FIRST_FILES),
     Case("llama-cpp-python==0.3.38", FIRST_FILES),
-    Case("transformer-engine-torch==2.21.0", FIRST_FILES),
     # It builds in a temporary folder. Only a cache lets its compiles run after the rehearsal.
     Case("natten==0.21.7", FIRST_FILES, env={"KERNSMITH_CACHE": "ccache"}),
     Case("MinkowskiEngine==0.5.4", FIRST_FILES, lacks="cblas.h"),
