@@ -128,6 +128,7 @@ def test_corex_gets_the_originals_flags_and_compiles_our_sources(user, corex):
     assert "sm_70" in built.archs["ex_factor_0.so"] and "sm_70" in built.archs["ex_factor_2.so"]
 
 
+@pytest.mark.slow
 def test_with_no_toolkit_cuda_13_is_provisioned(user, tmp_path):
     user.hide("nvcc")
     half_done = write(tmp_path / "home/toolkits", {".kernsmith-work": "", "cuda-13.0/bin/nvcc": ""})

@@ -71,6 +71,7 @@ def test_the_summary_counts_hits_and_misses(user):
     assert second.report["cache"] == {"kind": "ccache", "hits": 3, "misses": 0}
 
 
+@pytest.mark.slow
 def test_a_second_python_compiles_only_what_includes_its_headers(user):
     tree = setup_project(user.cwd / "two", {"plain.c": "int plain;"}, sources=["plain.c"])
     user("wheel", tree, "--arch=8.9", "--cache=ccache").ok()

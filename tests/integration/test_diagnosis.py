@@ -54,6 +54,7 @@ def test_a_libstdcxx_that_is_older_than_the_compiler(user):
     assert "GLIBCXX_3.4.99 or newer" in user("inspect", built).ok().out
 
 
+@pytest.mark.slow
 def test_an_extension_that_is_only_a_library_of_ops(user):
     source = "#include <torch/csrc/stable/library.h>\n"
     source += 'STABLE_TORCH_LIBRARY(a, m) { m.def("f() -> ()"); }'

@@ -68,6 +68,7 @@ def cuobjdump(*arguments):
     return subprocess.check_output([tool, *arguments], text=True)
 
 
+@pytest.mark.slow
 def test_it_agrees_with_cuobjdump(library):
     path = library("7.5+PTX;9.0a+PTX;10.0f;12.0;12.1a")
     dump = cuobjdump("--dump-ptx", "--dump-elf", path)

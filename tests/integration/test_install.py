@@ -173,6 +173,7 @@ def test_a_repair_for_another_gpu_keeps_the_patch_and_names_what_is_gone(user, p
     user.run(python, "-Ic", "import mine.patched").ok()
 
 
+@pytest.mark.slow
 def test_an_editable_install_recompiles_one_file_and_survives_a_failure(user, python):
     project = setup_project(user.cwd / "mine", {"other.cu": KERNEL.replace("k(", "other(")})
     user("install", "-e", "mine").ok()

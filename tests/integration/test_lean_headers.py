@@ -137,6 +137,7 @@ BINDING = """
 """
 
 
+@pytest.mark.slow
 def test_a_real_binding_keeps_its_casters(user):
     declare(user.cwd, {"b.cpp": BINDING}, kind="torch-extension")
     built = user("build", "--arch=8.0", f"--python={sys.executable}", "--no-pch").ok()
@@ -157,6 +158,7 @@ note("same", [made == objects[0] for made in objects])
 TWIN = "#include <torch/extension.h>\n#ifdef READ\nint read = READ;\n#endif\nat::Tensor twin;\n"
 
 
+@pytest.mark.slow
 def test_a_file_compiles_once_for_defines_that_it_never_reads(user, tmp_path):
     python = python_with_torch(tmp_path / "venv", "2.11.0", "13.0")
     [torch] = tmp_path.glob("venv/lib/*/site-packages/torch")

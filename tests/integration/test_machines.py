@@ -26,6 +26,7 @@ def kernel(user):
     return declare(user.cwd, {"a.cu": KERNEL})
 
 
+@pytest.mark.slow
 def test_a_new_machine_tries_its_compilers_together_only_once(user, kernel, toolkit, tmp_path):
     calls = tmp_path / "calls"
     user.put_on_path("nvcc", f'echo "$@" >> {calls}; exec {toolkit.nvcc} "$@"')
@@ -174,6 +175,7 @@ def system_python(prefix):
     return shutil.copy(real, prefix / "bin/python")
 
 
+@pytest.mark.slow
 def test_a_system_python_takes_a_wheel_only_if_a_variable_allows_it(user, tmp_path):
     python = system_python(tmp_path / "usr")
     write(user.cwd, cmake_project("gpu_library(gpu 80)"))
@@ -205,6 +207,7 @@ def test_a_free_threaded_python_is_refused_by_name(user, tree):
     user("kernels-wheel", f"--python={python}").fails("free-threaded")
 
 
+@pytest.mark.slow
 def test_a_version_from_git_tags(user, tmp_path):
     files = cmake_project("gpu_library(gpu 80)")
     dynamic = "[tool.setuptools_scm]\n[tool.scikit-build.metadata.version]\n"
@@ -218,6 +221,7 @@ def test_a_version_from_git_tags(user, tmp_path):
     assert next(iter(built.archs)).startswith("small-2.3.4-")
 
 
+@pytest.mark.slow
 def test_against_names_what_will_not_load(user, tmp_path):
     files = {"a.c": "int gone(void); int f(void) { return gone(); }"}
     write(user.cwd, cmake_project("gpu_library(gpu 80)\nlibrary(bad a.c)", files))

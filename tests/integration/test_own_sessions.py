@@ -58,6 +58,7 @@ def test_a_session_of_ones_own(user, door):
     assert os.listdir(user.cwd / "build") == []
 
 
+@pytest.mark.slow
 def test_built_in_builds_run_in_threads(user, tree):
     code = """if 1:
         import concurrent.futures, kernsmith
