@@ -33,6 +33,13 @@ def write(folder: Path, commands: list[CompileCommand]) -> Path | None:
     path = folder / FILE_NAME
     if not commands or (os.path.lexists(path) and not is_ours(str(path))):
         return None
+    # Builds with different work folders run side by side, and all of them add to this file.
+    with storage.locked(folder, on_wait=lambda: None):
+        _add(path, commands)
+    return path
+
+
+def _add(path: Path, commands: list[CompileCommand]) -> None:
     try:
         earlier = [CompileCommand(**entry) for entry in json.loads(path.read_bytes())]
     except (OSError, ValueError, TypeError):
@@ -43,4 +50,3 @@ def write(folder: Path, commands: list[CompileCommand]) -> Path | None:
             command.directory, command.file, [*command.arguments, MARK]
         )
     storage.write_json(path, [vars(by_file[file]) for file in sorted(by_file)])
-    return path
