@@ -37,6 +37,7 @@ def sdist_of(project, folder):
     )
 
 
+@pytest.mark.slow
 def test_a_whole_file_is_installed_and_a_colleague_compiles_nothing(user, python, tmp_path):
     links = tmp_path / "links"
     pure_wheel(links, "ks_hidden")
