@@ -157,6 +157,21 @@ def test_a_lock_file_is_installed_as_it_stands(user, python, tmp_path):
     assert frozen(user, python) == ["ks-other==1.0", "ks-plain==1.0"]
 
 
+def test_a_second_install_does_not_seem_to_uninstall_the_first(user, python, tmp_path):
+    pure_wheel(tmp_path / "links", "ks_first")
+    pure_wheel(tmp_path / "links", "ks_second")
+    user.env["UV_FIND_LINKS"] = tmp_path / "links"
+    user("install", "ks_first").ok()
+    assert "ks-first" not in user("install", "ks_second").ok().out
+    assert frozen(user, python) == ["ks-first==1.0", "ks-second==1.0"]
+
+
+def test_clean_calls_the_work_folder_of_an_install_by_that_name(user, python, tmp_path):
+    user.env |= {"KERNSMITH_HOME": tmp_path / "home", "KERNSMITH_WORK_DIR": None}
+    user("install", pure_wheel(tmp_path / "links", "ks_plain")).ok()
+    assert "(install, " in user("clean", "--dry-run").ok().out
+
+
 @pytest.mark.slow
 def test_a_repair_for_another_gpu_keeps_the_patch_and_names_what_is_gone(user, python, tmp_path):
     setup_project(user.cwd / "mine")

@@ -29,6 +29,8 @@ class Kept:
             label = path / NAME_FILE
             names[:0] = [label.read_text()] if label.is_file() else []
             names[:0] = [wheel.partition("-")[0] for wheel in wheels]
+        elif re.fullmatch(r"install-\w{16}", path.name):
+            names.insert(0, "install")
         return cls(path, tuple(map(normal_name, filter(None, names))))
 
     def is_chosen(self, project: str | None, unused_days: float | None) -> bool:

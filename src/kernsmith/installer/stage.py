@@ -35,7 +35,9 @@ class Stage:
         venv.fill(self._runner, Contents(borrowed_sites=self._target.sites))
         if stale := sorted(direct_url.installed_packages(venv.packages).keys() - set(names)):
             uninstall = venv.uv.command["pip", "uninstall", "--python", venv.python, stale]
-            self._runner.run("Remove what is no longer wanted", uninstall)
+            # uv's list of what it removes would read as if the user's own packages had gone.
+            with self._runner.console.mode(hushed=True):
+                self._runner.run("Tidy kernsmith's staging virtualenv", uninstall)
         if lines:
             storage.write(self._list, os.linesep.join([*lines, ""]))
             install = venv.uv.pip("install")["--no-deps", "--python", venv.python]
