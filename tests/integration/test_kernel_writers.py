@@ -89,6 +89,19 @@ def test_a_stack_that_grows_is_mentioned_and_a_strangers_database_stays(user):
     assert (user.cwd / "compile_commands.json").read_text() == "[]"
 
 
+@pytest.mark.slow
+def test_clean_removes_a_database_that_two_work_folders_have_written(user, tmp_path):
+    elsewhere = f"--work-dir={tmp_path / 'elsewhere'}"
+    declare(user.cwd, {"one.cu": KERNELS}, name="one")
+    user("build", "--arch=8.0").ok()
+    declare(user.cwd, {"two.cu": KERNELS}, name="two")
+    user("build", "--arch=8.0", elsewhere).ok()
+    for flags in (["--dry-run"], []):
+        said = user("clean", elsewhere, *flags).ok().out
+        assert "kept" not in said and said.count("compile_commands.json") == 1
+    assert not (user.cwd / "compile_commands.json").exists()
+
+
 @needs("clangd")
 def test_clangd_finds_every_header(user):
     files = {

@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernsmith.cli.disk_use import Kept
@@ -71,11 +71,22 @@ def _places(root: Path, request: Request, *, with_downloads: bool) -> list[Path]
 @dataclass
 class _Cleaner:
     root: Path
+    folders: list[Path]  # The work folders to remove.
     keeps_artifacts: bool
     is_dry: bool
     say: Callable[[str], None]
+    removed: set[Path] = field(default_factory=set)  # A dry run leaves these on disk.
+
+    def is_as_built(self, path: Path) -> bool:
+        """Tell whether a file is as one of the builds left it. Several may have written it in turn."""
+        sha256 = storage.sha256(path)
+        entries = (ledger.read(work).get(str(path)) for work in self.folders)
+        return any(entry.sha256 == sha256 for entry in entries if entry)
 
     def remove(self, path: Path, description: object = None) -> None:
+        if path in self.removed:
+            return
+        self.removed.add(path)
         self.say(f"{'would remove' if self.is_dry else 'removed'} {description or path}")
         if not self.is_dry:
             storage.remove(path)
@@ -95,7 +106,7 @@ class _Cleaner:
                     staying.setdefault(owner, {})[name] = entry
                 elif self.keeps_artifacts:
                     staying.setdefault(Path(entry.root or self.root), {})[name] = entry
-                elif storage.sha256(path) == entry.sha256:
+                elif self.is_as_built(path):
                     self.remove(path)
                 else:
                     self.say(f"kept {path}: it changed after it was built")
@@ -113,7 +124,6 @@ def main(flags: Namespace) -> None:
         raise SettingError(f"--unused-days is {flags.unused_days:g}", "Give 0 or more.")
     # What is old enough to be removed unseen may well have a published file that is still in use.
     keeps_artifacts = flags.keep_artifacts or flags.unused_days is not None
-    cleaner = _Cleaner(root, keeps_artifacts, flags.dry_run, Console().say)
     places = _places(root, request, with_downloads=flags.toolkits)
     if chooses:
         places.append(storage.user_cache() / "work")
@@ -128,6 +138,7 @@ def main(flags: Namespace) -> None:
         ]
         stored = [Kept(entry, (entry.parent.name,)) for entry in Store.local().entries()]
         stored = [entry for entry in stored if entry.is_chosen(*choice)]
+    cleaner = _Cleaner(root, folders, keeps_artifacts, flags.dry_run, Console().say)
     for work in folders:
         cleaner.clean(work)
     for entry in stored:
