@@ -76,7 +76,7 @@ def test_a_version_must_be_named(user):
 def test_real_flashinfer(user, tmp_path, version):
     user.env |= upstreams.flashinfer_env(tmp_path / "no-cubins")
     user.env |= {"CUDA_VERSION": "13.0", "KERNSMITH_CACHE": "ccache"}
-    # The newest Python wheel holds 900 MB, and compressing that would take a quarter of this test.
+    # The newest Python wheel holds 900 MB, and this test gains nothing from compressing it.
     write(tmp_path, {"setuptools.cfg": "[bdist_wheel]\ncompression = stored\n"})
     user.env["DIST_EXTRA_CONFIG"] = tmp_path / "setuptools.cfg"
     repo, clones = upstreams.flashinfer(version), version == "0.5.3"

@@ -27,7 +27,10 @@ initialised_files: set[str] = set()  # The extension modules whose initialisatio
 
 
 def watch_extensions() -> None:
-    """Keep `initialised_files` up to date. sys.modules won't do: it may hold one that failed."""
+    """Wrap Python's loader of extensions, so that it notes each success in `initialised_files`.
+
+    sys.modules won't do: it may hold an extension whose initialisation failed.
+    """
     execute = ExtensionFileLoader.exec_module
 
     def execute_and_note(self: ExtensionFileLoader, module: ModuleType) -> None:

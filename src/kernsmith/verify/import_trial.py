@@ -98,13 +98,13 @@ class ImportTrial:
             for library in self.libraries
             if library.is_module and loading.has_module_suffix(library.name, self.python)
         ]
-        hosts = self._host_packages(modules)
-        tops = [*self._top_level_names(verdict), *hosts]
+        parents = self._parent_packages(modules)
+        tops = [*self._top_level_names(verdict), *parents]
         results = imports.try_each(
             self.environment.runner,
             self.venv,
             list(dict.fromkeys([*tops, *modules])),
-            after_torch=[*hosts, *modules] if self.python.torch else [],
+            after_torch=[*parents, *modules] if self.python.torch else [],
             env=self.environment.toolchain.loader_env(),
         )
         mapped = {path for name in tops if name not in modules for path in results[name].mapped}
@@ -113,11 +113,11 @@ class ImportTrial:
             self._conclude(name, result, [*provided, *from_toolkit], verdict)
         return verdict
 
-    def _host_packages(self, modules: Sequence[str]) -> list[str]:
+    def _parent_packages(self, modules: Sequence[str]) -> list[str]:
         """Return the dependencies' packages that the wheels put one of these modules in."""
-        parents = {module.partition(".")[0] for module in modules}
+        tops = {module.partition(".")[0] for module in modules}
         # Only a dependency's files are links.
-        return sorted(name for name in parents if (self.site / name / "__init__.py").is_symlink())
+        return sorted(name for name in tops if (self.site / name / "__init__.py").is_symlink())
 
     def _top_level_names(self, verdict: Verdict) -> list[str]:
         names = set()
