@@ -1,6 +1,7 @@
 """A build's checks: they run again when their inputs change, and they excuse only what they must."""
 
 import sys
+from importlib.metadata import version
 
 import pytest
 from projects import (
@@ -130,12 +131,12 @@ def test_each_library_of_a_block_is_held_to_the_archs(user, toolkit, order):
     assert "lacks code for sm_89" in run_api(user, body, arch="8.9").err
 
 
-def publish_beside(user, tmp_path, host_files, own_files):
-    """Publish a wheel that requires `host`, which the target Python has."""
-    python = virtualenv(tmp_path / "venv")
+def publish_beside(user, tmp_path, host_files, own_files, *packages):
+    """Publish a wheel that requires `host` and `packages`, which the target Python has."""
+    python = virtualenv(tmp_path / "venv", *packages)
     host = pure_wheel(tmp_path, "host", files=host_files)
     user.run(UV, "pip", "install", "--offline", "--python", python, host).ok()
-    wheel = pure_wheel(user.cwd, "mine", requires=["host"], files=own_files)
+    wheel = pure_wheel(user.cwd, "mine", requires=["host", *packages], files=own_files)
     return run_api(user, f"build.publish({wheel.name!r})", python=str(python))
 
 
@@ -155,6 +156,16 @@ def test_a_module_in_a_dependencys_package_may_use_what_that_loads(user, tmp_pat
         published.ok()
     else:
         published.fails("host/_C.so won't load", "core")
+
+
+@slow
+def test_a_dependencys_package_may_need_torch_imported_first(user, tmp_path):
+    load = "import ctypes\nctypes.CDLL('libc10.so')\n"  # Only torch knows where that is.
+    load += "ctypes.CDLL(__path__[0] + '/libcore.so', ctypes.RTLD_GLOBAL)"
+    core = shared_library(tmp_path / "lib", "libcore.so", "int core(void) { return 1; }")
+    plugin = shared_library(tmp_path / "lib", "_C.so", module("_C", "core()", "int core(void);"))
+    host = {"host/__init__.py": load, "host/libcore.so": core}
+    publish_beside(user, tmp_path, host, {"host/_C.so": plugin}, f"torch=={version('torch')}").ok()
 
 
 RENAMED = """
