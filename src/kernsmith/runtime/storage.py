@@ -87,7 +87,8 @@ def nearest_existing(path: Path) -> Path:
 def replacing(path: Path, tag: str = "") -> Iterator[Path]:
     """Yield a temporary name that becomes `path` only if the block succeeds.
 
-    The name is fixed, so the next attempt overwrites what a killed one left.
+    The name is fixed, so the next attempt overwrites what a killed one left. Writers that share no
+    lock each need a `tag` of their own.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{tag}partial")
@@ -104,7 +105,8 @@ def write(path: Path, text: str, mode: int = 0) -> None:
     """Write atomically. An identical file keeps its time stamp, so nothing rebuilds."""
     data = os.fsencode(text)
     if not (path.is_file() and path.read_bytes() == data):
-        with replacing(path) as partial:
+        # Builds in different work folders can write one file at once, such as a report.
+        with replacing(path, tag=os.urandom(4).hex()) as partial:
             partial.write_bytes(data)
             if mode:
                 partial.chmod(mode)
