@@ -129,17 +129,19 @@ def test_with_no_torch_chosen_the_newest_within_the_bounds_is_taken(user, tmp_pa
 
 
 VERSION = platform.python_version()
+INVALID_BOUNDS = [">=3.6.*", "3.10"]  # uv repairs the first until 0.14, and never the second.
 
 
 @slow
-@pytest.mark.parametrize("bound", [f"=={VERSION}", f">={VERSION}", ">=3.6.*", "3.10"])
+@pytest.mark.parametrize("bound", [f"=={VERSION}", f">={VERSION}", *INVALID_BOUNDS])
 def test_requires_python_never_costs_a_release_in_silence(user, bound):
     index = user.cwd / "index"
     sdist_on_index(index, "ksdemo", "1.0", "raise ValueError('the older one')")
     url = sdist_on_index(index, "ksdemo", "2.0", "raise ValueError('the newest')", bound)
     outcome = user("wheel", "ksdemo", "--arch=8.9", UV_INDEX=url)
-    if bound == "3.10":  # uv can't read it, and never offers the release.
-        assert "Requires-Python: 3.10" in outcome.report["warnings"][0]
+    warnings = "\n".join(outcome.report["warnings"])
+    if bound in INVALID_BOUNDS and f"Requires-Python: {bound}" in warnings:
+        outcome.fails("the older one")
     else:
         outcome.fails("the newest")
 
