@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import nox
 
 import kernsmith
-from kernsmith.frontdoors import run_in_session
+from kernsmith.cli.frontdoors import run_in_session
 
 TORCH = "torch==2.16.*" if sys.version_info >= (3, 11) else "torch==2.14.*"
 # A GPU machine often has a torch that fits its driver, and no registry to fetch another from.

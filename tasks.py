@@ -1,6 +1,6 @@
 """The builds as invoke tasks. `invoke --help build-ex` lists a task's flags."""
 
-from kernsmith.frontdoors import task
+from kernsmith.cli.frontdoors import task
 
 build_ex = task("build_ex")
 xllm_kernels = task("xllm_kernels")

@@ -17,7 +17,7 @@ import cases
 import support
 import upstreams
 
-from kernsmith.runtime import machine
+from kernsmith.core.runtime import machine
 from kernsmith.toolchain.cuda import toolkits
 
 USUAL = """
@@ -31,7 +31,7 @@ def bench_in(folder: Path, source: Path, toolkit: toolkits.Toolkit, turns: Turns
     """Return a bench that runs the kernsmith in the folder `source`."""
     folder.mkdir()
     compileall.compile_dir(source, quiet=1)  # As an installed package is.
-    env = support.clean_env() | upstreams.flashinfer_env(folder / "no-cubins")
+    env = support.uncached_env() | upstreams.flashinfer_env(folder / "no-cubins")
     env |= {"CCACHE_DIR": f"{folder}/ccache", "TORCH_CUDA_ARCH_LIST": ARCH}
     env |= {"PATH": f"{toolkit.home}/bin:{env['PATH']}", "PYTHONPATH": str(source)}
     return Bench(folder, env, source.parent, turns)

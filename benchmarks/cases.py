@@ -17,8 +17,8 @@ import projects
 import support
 import upstreams
 
-from kernsmith import arch
-from kernsmith.runtime import machine
+from kernsmith.core import arch
+from kernsmith.core.runtime import machine
 
 GENCODE = arch.nvcc_flags(arch.parse(ARCH))
 FACTORS = ["ex_engine/csrc/factor_moe_topk_softmax.cu", "ex_engine/csrc/factor_moe_fused_gemm.cu"]

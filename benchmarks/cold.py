@@ -18,8 +18,9 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from kernsmith.binaries import binary
-from kernsmith.launcher.api import CompilerCommand, Folder
+from kernsmith.artifacts.binaries import binary
+from kernsmith.compile.launcher.command import CompilerCommand
+from kernsmith.compile.launcher.protocol import Folder
 from kernsmith.toolchain.cuda import toolkits
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -83,7 +84,7 @@ def build(name: str, tool: str, scratch: Path, flags: argparse.Namespace) -> Bui
     """Build one project with pip, or with kernsmith's lean or full headers."""
     folder = scratch / f"{name}-{tool}"
     source = shutil.copytree(upstreams.sdist(name, PROJECTS[name]), folder / name)
-    env = support.clean_env() | {"TORCH_CUDA_ARCH_LIST": flags.arch, "FORCE_CUDA": "1"}
+    env = support.uncached_env() | {"TORCH_CUDA_ARCH_LIST": flags.arch, "FORCE_CUDA": "1"}
     env |= {"TLA_BUILD_LEGACY_CUDA": "1", "KERNSMITH_WORK_DIR": str(folder / "work")}
     if tool == "pip":
         env |= pip_variables()
@@ -112,7 +113,9 @@ def floor(lean: Built) -> float:
     def measure(number: int) -> float:
         argv, cwd = commands[number]
         stem = lean.folder / f"floor-{number}"
-        return cpu_seconds([*argv, "-o", stem], cwd, support.clean_env(), stem.with_suffix(".txt"))
+        return cpu_seconds(
+            [*argv, "-o", stem], cwd, support.uncached_env(), stem.with_suffix(".txt")
+        )
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return sum(pool.map(measure, range(len(commands))))

@@ -89,7 +89,7 @@ def attempt(case: Case, folder: Path, *flags: str) -> Attempt:
     process = subprocess.Popen(
         [*command, *flags],
         cwd=folder,
-        env=support.clean_env() | case.env,
+        env=support.uncached_env() | case.env,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",

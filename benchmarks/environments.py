@@ -39,7 +39,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }
 
 
 def seconds(cwd: Path, *command: object, **variables: object) -> float:
-    env = support.clean_env() | {"TORCH_CUDA_ARCH_LIST": "8.9"}
+    env = support.uncached_env() | {"TORCH_CUDA_ARCH_LIST": "8.9"}
     env |= {name: str(value) for name, value in variables.items()}
     began = time.monotonic()
     done = subprocess.run([*map(str, command)], cwd=cwd, env=env, capture_output=True, text=True)
@@ -99,7 +99,7 @@ def editable(scratch: Path) -> Iterator[Row]:
     python = support.virtualenv(
         scratch / "venv", "torch==2.16.*", "pip", "setuptools", "ninja", "numpy"
     )
-    path = f"{python.parent}:{support.clean_env()['PATH']}"
+    path = f"{python.parent}:{support.uncached_env()['PATH']}"
     commands = {
         "pip": [python, "-m", "pip", "install", "--no-build-isolation", "-e", "."],
         "ours": [*support.KERNSMITH, "install", f"--python={python}", "-e", "."],

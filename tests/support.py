@@ -51,17 +51,30 @@ def release_under_test():
     return {"PYTHONPATH": str(release(commit))} if commit else {}
 
 
-def clean_env():
+def clean_env(folder):
+    """The settings of a new user, whose caches lie in `folder`. Only downloads are shared."""
+    home = folder / "kernsmith-home"
+    home.mkdir(parents=True, exist_ok=True)
+    for name in ("toolkits", "proofs", "wheels"):
+        shared = upstreams.CACHE / "home" / name
+        shared.mkdir(parents=True, exist_ok=True)
+        if not (home / name).is_symlink():
+            (home / name).symlink_to(shared)
     env = {name: value for name, value in os.environ.items() if not _AMBIENT.match(name)}
     env |= release_under_test()
     return env | {
-        "KERNSMITH_HOME": str(upstreams.CACHE / "home"),
-        "KERNSMITH_CACHE": "none",
-        "KERNSMITH_STORE": "none",
+        "KERNSMITH_HOME": str(home),
+        "CCACHE_DIR": str(folder / "ccache"),
         "CUDA_VISIBLE_DEVICES": "",
         "UV_PYTHON_DOWNLOADS": "never",
         "PATH": f"{Path(sys.executable).parent}:{env['PATH']}",
     }
+
+
+def uncached_env():
+    """For the benchmarks, which name each cache that they mean to measure."""
+    caches = {"KERNSMITH_CACHE": "none", "KERNSMITH_STORE": "none"}
+    return clean_env(upstreams.CACHE / "benchmarks") | caches
 
 
 @dataclass

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from kernsmith.runtime import process, storage
+from kernsmith.core.runtime import process, storage
 
 UV = str(process.own_program("uv"))
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernsmith-tests"

@@ -5,12 +5,12 @@ __all__ = ["Build", "KernsmithError", "Report", "build", "building", "matrix_ses
 
 TYPE_CHECKING = False  # Not typing's: the launcher imports this file once for each compile.
 if TYPE_CHECKING:
-    from kernsmith.api import Build, KernsmithError, Report, build, building, matrix_sessions
+    from kernsmith.cli.api import Build, KernsmithError, Report, build, building, matrix_sessions
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'kernsmith' has no attribute {name!r}")
-        import kernsmith.api
+        import kernsmith.cli.api
 
-        return getattr(kernsmith.api, name)
+        return getattr(kernsmith.cli.api, name)

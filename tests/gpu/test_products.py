@@ -13,7 +13,7 @@ import pytest
 import reference
 import torch
 
-from kernsmith.binaries import binary
+from kernsmith.artifacts.binaries import binary
 from kernsmith.ex import ROUTING, Engine
 
 pytestmark = pytest.mark.gpu

@@ -21,7 +21,7 @@ PROJECTS = {
 
 def assert_agrees(name, tmp_path, *command):
     (tmp_path / "work").mkdir()
-    user = User(tmp_path / "work", clean_env() | {"CUDA_VISIBLE_DEVICES": None})
+    user = User(tmp_path / "work", clean_env(tmp_path) | {"CUDA_VISIBLE_DEVICES": None})
     offline = os.environ.get("KERNSMITH_OFFLINE")
     built = user(*command, f"--python={sys.executable}", KERNSMITH_OFFLINE=offline)
     zipfile.ZipFile(built.wheel).extractall(tmp_path / "site")

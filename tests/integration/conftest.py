@@ -15,7 +15,7 @@ def toolkit_of(tmp_path_factory):
     def find(version):
         if version not in known:
             folder = ex_tree(tmp_path_factory.mktemp("toolkit") / "tree")
-            built = User(folder, clean_env())(
+            built = User(folder, clean_env(folder.parent))(
                 "build-ex", "--nvcc", f"--cuda-version={version}"
             ).ok()
             known[version] = toolkits.probe(Path(built.setting("cuda_home"), "bin/nvcc"))
@@ -33,7 +33,7 @@ def toolkit(toolkit_of):
 def user(toolkit, tmp_path):
     (tmp_path / "work").mkdir()
     own = {"CUDA_HOME": toolkit.home, "COREX_ROOT": tmp_path / "no-corex"}
-    return User(tmp_path / "work", clean_env() | own | {"CCACHE_DIR": tmp_path / "ccache"})
+    return User(tmp_path / "work", clean_env(tmp_path) | own)
 
 
 @pytest.fixture

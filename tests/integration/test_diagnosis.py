@@ -6,7 +6,7 @@ import pytest
 from projects import KERNEL, module
 from support import declare, write
 
-from kernsmith.targets.commands import TORCH_DEVICE_DEFINES
+from kernsmith.builds.targets.commands import TORCH_DEVICE_DEFINES
 
 HALVES = "#include <cuda_fp16.h>\n__global__ void k(__half* x) { x[0] = x[1] + x[2]; }"
 CALLS_OUT = "__device__ int other(); __global__ void k(int* x) { *x = other(); }"

@@ -12,7 +12,7 @@ import pytest
 import upstreams
 from support import declare
 
-from kernsmith.binaries import binary, fatbin
+from kernsmith.artifacts.binaries import binary, fatbin
 
 RUNS_ON_LOAD = """
     #include <cstdio>

@@ -11,7 +11,7 @@ from projects import KERNEL, module, pure_wheel, setup_project
 from support import KERNSMITH, append, snapshot, virtualenv, wait_until, write
 from upstreams import UV
 
-from kernsmith.runtime.storage import sha256
+from kernsmith.core.runtime.storage import sha256
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 from projects import noted, settled, setup_project
 from support import declare, python_with_torch, script, write
 
-from kernsmith.launcher import search_paths
-from kernsmith.launcher.command import CompilerCommand
-from kernsmith.launcher.lean import shims
-from kernsmith.launcher.lean.selection import Roots, Selection
+from kernsmith.compile.launcher import search_paths
+from kernsmith.compile.launcher.command import CompilerCommand
+from kernsmith.compile.launcher.lean import shims
+from kernsmith.compile.launcher.lean.selection import Roots, Selection
 
 CORE = """
     namespace at {

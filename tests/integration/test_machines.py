@@ -17,8 +17,8 @@ from projects import KERNEL, cmake_project, wheel_of
 from support import KERNSMITH, declare, needs, script, virtualenv, write
 from upstreams import commit
 
-from kernsmith.python import torch_releases
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.python import torch_releases
+from kernsmith.toolchain.tools.uv import Uv
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ def test_a_session_keeps_its_python_and_its_packages(user, tmp_path):
     declare(user.cwd, {"a.c": "int a;\n"}, kind="c-library")
     noxfile = f"""
         import nox
-        from kernsmith.frontdoors import run_in_session
+        from kernsmith.cli.frontdoors import run_in_session
 
         @nox.session(python={python!r}, venv_backend="uv")
         def mine(session):

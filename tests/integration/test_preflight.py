@@ -6,8 +6,8 @@ import shutil
 import pytest
 from support import declare, needs, python_with_torch, script, write
 
-from kernsmith import arch
-from kernsmith.runtime import machine
+from kernsmith.core import arch
+from kernsmith.core.runtime import machine
 
 
 def refused(outcome, *words):

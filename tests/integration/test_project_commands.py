@@ -7,11 +7,12 @@ import pytest
 from projects import KERNEL, noted, setup_project
 from support import write
 
-from kernsmith import arch
-from kernsmith.binaries import binary
+from kernsmith.artifacts.binaries import binary
+from kernsmith.compile.launcher.command import CompilerCommand
+from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.rewrite import rewrite
 from kernsmith.compile.launcher_setup import wanted_arch
-from kernsmith.launcher.api import CompilerCommand, Settings
-from kernsmith.launcher.rewrite import rewrite
+from kernsmith.core import arch
 
 slow = pytest.mark.slow
 

@@ -12,10 +12,10 @@ from projects import cmake_project, wheel_of
 from support import KERNSMITH, snapshot, write
 from upstreams import commit, git
 
-from kernsmith.runtime.console import Console
-from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.report import Report
-from kernsmith.runtime.runner import Runner
+from kernsmith.core.runtime.console import Console
+from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.runtime.report import Report
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.sources.checkout import check_out
 from kernsmith.sources.folder import FolderSource
 

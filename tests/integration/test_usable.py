@@ -109,7 +109,7 @@ def doubtful(toolkit, tmp_path_factory):
     files = {"r.c": "int cudaFree(void*); int f(void) { return cudaFree(0); }", "s.c": "int s;"}
     files["small/__init__.py"] = "raise RuntimeError('0 active drivers')"
     root = write(tmp_path_factory.mktemp("doubtful") / "work", cmake_project(cmake, files))
-    user = User(root, clean_env() | {"CUDA_HOME": toolkit.home})
+    user = User(root, clean_env(root.parent) | {"CUDA_HOME": toolkit.home})
     return [wheel_of(user, "--arch=8.0,9.0").ok() for _ in range(2)]
 
 

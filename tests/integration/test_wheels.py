@@ -10,7 +10,7 @@ import upstreams
 from support import REPO, append, needs, nox_session, python_with_torch, snapshot, virtualenv, write
 from upstreams import commit, git
 
-from kernsmith.tools import cmake
+from kernsmith.toolchain.tools import cmake
 
 PROJECT = {
     "pyproject.toml": """

@@ -5,11 +5,11 @@ import json
 import pytest
 from support import write
 
-from kernsmith.arch import Version
 from kernsmith.compile.jobs import Budget
-from kernsmith.python import torch_releases
-from kernsmith.runtime import machine
-from kernsmith.runtime.machine import GIB
+from kernsmith.core.arch import Version
+from kernsmith.core.runtime import machine
+from kernsmith.core.runtime.machine import GIB
+from kernsmith.toolchain.python import torch_releases
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from support import write
 
-from kernsmith.python import clean_site
+from kernsmith.toolchain.python import clean_site
 
 PYTHON = SimpleNamespace(full_version="3.12.0")
 

@@ -3,8 +3,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from kernsmith.tools import compile_commands
-from kernsmith.tools.compile_commands import CompileCommand
+from kernsmith.toolchain.tools import compile_commands
+from kernsmith.toolchain.tools.compile_commands import CompileCommand
 
 
 def test_builds_that_write_at_once_keep_each_others_entries(tmp_path):

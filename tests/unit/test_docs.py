@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from kernsmith.core.settings.options import Options, dashed, declared
 from kernsmith.recipes import RECIPES
-from kernsmith.settings.options import Options, dashed, declared
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/options.md"

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from support import release, snapshot, write
 
-from kernsmith.runtime import storage
+from kernsmith.core.runtime import storage
 
 
 def wheel(folder, version, body="", python=">=3.10"):

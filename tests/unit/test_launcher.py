@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernsmith.arch import Arch
+from kernsmith.compile.launcher import command, rewrite, slots
+from kernsmith.compile.launcher.command import CompilerCommand
+from kernsmith.compile.launcher.survey import Survey
 from kernsmith.compile.launcher_setup import wanted_arch
-from kernsmith.launcher import command, rewrite, search_paths, slots
-from kernsmith.launcher.command import CompilerCommand
-from kernsmith.launcher.survey import Survey
+from kernsmith.core.arch import Arch
+from kernsmith.core.compilers import parse_search_path
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 OURS = ["--generate-code=arch=compute_89,code=sm_89"]
@@ -59,7 +60,7 @@ def test_parsing_loses_no_word(program, words):
 def test_a_search_path_is_read_from_the_verbose_output(folders):
     listing = "".join(f" {folder}\n" for folder in folders)
     output = f" cc1 -v\n#include <...> search starts here:\n{listing}End of search list.\n other\n"
-    assert search_paths.parse(output) == folders
+    assert parse_search_path(output) == folders
 
 
 @seeded
@@ -72,7 +73,7 @@ def test_a_standard_is_raised_and_never_lowered(year, dialect):
 @pytest.mark.parametrize(("jobs", "need", "starts"), [(2, 4, True), (2, 5, False), (1, 1, False)])
 def test_a_compile_waits_for_a_job_and_for_memory(tmp_path, jobs, need, starts):
     slots.admit(str(tmp_path), jobs, 10, 6)
-    second = f"from kernsmith.launcher.slots import *; admit({str(tmp_path)!r}, {jobs}, 10, {need})"
+    second = f"from kernsmith.compile.launcher.slots import *; admit({str(tmp_path)!r}, {jobs}, 10, {need})"
     if starts:
         subprocess.run([sys.executable, "-c", second], check=True, timeout=60)
     else:

@@ -7,11 +7,11 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernsmith.binaries.kernels import attributes_of
-from kernsmith.launcher.lean.declarations import FUNCTION, TYPE, scan
+from kernsmith.artifacts.binaries.kernels import attributes_of
+from kernsmith.compile.launcher.lean.declarations import FUNCTION, TYPE, scan
+from kernsmith.core.settings.indexes import Index, as_url, local_path
 from kernsmith.sources import naming
-from kernsmith.tools import pylock
-from kernsmith.tools.indexes import Index, as_url, local_path
+from kernsmith.toolchain.tools import pylock
 
 QUICK = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 NAMES = st.from_regex(r"x[a-z0-9_]{0,6}", fullmatch=True)

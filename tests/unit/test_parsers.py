@@ -9,21 +9,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernsmith import arch
-from kernsmith.arch import Arch, Version
-from kernsmith.binaries import fatbin as fatbins
-from kernsmith.errors import SettingError
-from kernsmith.launcher.api import parse_depfile
-from kernsmith.publish.metadata import amended
-from kernsmith.python import interpreter, requirements
+from kernsmith.artifacts.binaries import fatbin as fatbins
+from kernsmith.artifacts.publish.metadata import amended
+from kernsmith.core import arch
+from kernsmith.core.arch import Arch, Version
+from kernsmith.core.compilers import parse_depfile
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import machine, process
+from kernsmith.core.runtime.diagnose import Findings, causes
+from kernsmith.core.runtime.redact import redact
+from kernsmith.core.settings import config, targets, values
+from kernsmith.core.settings.projects import ProjectTable
 from kernsmith.recipes.cccl.options import Shard, Span, infix
-from kernsmith.runtime import machine, process
-from kernsmith.runtime.diagnose import Findings, causes
-from kernsmith.runtime.redact import redact
-from kernsmith.settings import config, targets, values
-from kernsmith.settings.projects import ProjectTable
 from kernsmith.sources.repository import GitSource
-from kernsmith.tools import cmake, ninja
+from kernsmith.toolchain.python import interpreter, requirements
+from kernsmith.toolchain.tools import cmake, ninja
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 KNOWN = st.sampled_from([arch.parse(name)[0] for name in arch.SUPPORT])

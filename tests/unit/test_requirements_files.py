@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import write
 
-from kernsmith.errors import SettingError
-from kernsmith.installer.wanted import Wanted, logical_lines
-from kernsmith.python import direct_url
+from kernsmith.builds.installer.wanted import Wanted, logical_lines
+from kernsmith.core.errors import SettingError
+from kernsmith.toolchain.python import direct_url
 
 QUICK = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 

@@ -3,7 +3,7 @@
 import json
 from concurrent.futures import ProcessPoolExecutor
 
-from kernsmith.runtime import storage
+from kernsmith.core.runtime import storage
 
 WRITERS = range(4)
 ROUNDS = 200

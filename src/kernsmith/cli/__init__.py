@@ -1,1 +1,1 @@
-"""The `kernsmith` command. Each command that builds nothing is a module with a main()."""
+"""The ways in: the `kernsmith` command, nox, invoke, the matrix and the Python API."""

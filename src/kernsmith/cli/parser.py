@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernsmith import __version__, arch
-from kernsmith.errors import KernsmithError, from_os_error
-from kernsmith.lifecycle.execution import EXIT_FAILED, EXIT_INTERRUPTED, execute
+from kernsmith import __version__
+from kernsmith.builds.execution import EXIT_FAILED, EXIT_INTERRUPTED, execute
+from kernsmith.core import arch
+from kernsmith.core.errors import KernsmithError, from_os_error
+from kernsmith.core.runtime.console import Console
+from kernsmith.core.settings.options import Option, Options, dashed, declared
+from kernsmith.core.settings.resolving import Request
 from kernsmith.recipes import RECIPES
-from kernsmith.runtime.console import Console
-from kernsmith.settings.options import Option, Options, dashed, declared
-from kernsmith.settings.resolving import Request
 
 EXAMPLES = {
     "": ["doctor", "install -r requirements.txt", "wheel causal-conv1d==1.7.0 --arch 8.9"],
@@ -186,7 +187,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if recipe:
             execute(recipe, Request(vars(flags), Path.cwd()))
         else:
-            import_module(f"kernsmith.cli.{flags.command}").main(flags)
+            import_module(f"kernsmith.cli.commands.{flags.command}").main(flags)
     except KernsmithError as error:
         if not recipe:  # A build has shown its own.
             Console().error(error)

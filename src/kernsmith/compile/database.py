@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.environment import BuildEnvironment
-from kernsmith.launcher.api import CompilerCommand
-from kernsmith.tools import compile_commands
-from kernsmith.tools.compile_commands import CompileCommand
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.tools import compile_commands
+from kernsmith.toolchain.tools.compile_commands import CompileCommand
 
 Compile = tuple[Sequence[str], str]  # A command, and the folder that it runs in.
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernsmith.compile.history import History
+from kernsmith.compile.launcher.command import CompilerCommand
+from kernsmith.compile.launcher.protocol import PARTIAL
+from kernsmith.compile.launcher.step import Step
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.fingerprint import Disk
-from kernsmith.launcher.api import PARTIAL, CompilerCommand, Step
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.process import Command
-from kernsmith.tools import ninja
+from kernsmith.core.fingerprint import Disk
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.process import Command
+from kernsmith.toolchain.tools import ninja
 
 _LONGEST_LINE = 1 << 16  # Linux takes 128 KiB in one argument, and ninja passes a line as one.
 

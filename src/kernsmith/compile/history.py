@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from kernsmith.launcher.api import JournalEntry
-from kernsmith.runtime import storage
+from kernsmith.compile.launcher.protocol import JournalEntry
+from kernsmith.core.runtime import storage
 
 _MEMORY_MARGIN = 1.15
 

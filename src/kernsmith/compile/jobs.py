@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from kernsmith.environment import BuildEnvironment
-from kernsmith.runtime import machine
-from kernsmith.settings.options import detected
+from kernsmith.core.runtime import machine
+from kernsmith.core.settings.options import detected
+from kernsmith.toolchain.environment import BuildEnvironment
 
 # The peak memory of one compiler process, in GiB, until a file's own has been measured.
 PLAIN_GIB = 1.0

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernsmith import arch
-from kernsmith.environment import BuildEnvironment
-from kernsmith.fingerprint import Disk, Remembered
-from kernsmith.launcher import api
-from kernsmith.launcher.api import INSIDE, JournalEntry, Settings, StepResult, WantedArch
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.process import Command
+from kernsmith.compile.launcher import protocol
+from kernsmith.compile.launcher.protocol import INSIDE, JournalEntry, Settings, WantedArch
+from kernsmith.compile.launcher.spawn import SHOWN_BYTES
+from kernsmith.compile.launcher.step import StepResult
+from kernsmith.core import arch
+from kernsmith.core.fingerprint import Disk, Remembered
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.process import Command
+from kernsmith.toolchain.environment import BuildEnvironment
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,13 @@ class Launcher:
         return self.environment.work / "launcher"
 
     @cached_property
-    def folder(self) -> api.Folder:
+    def folder(self) -> protocol.Folder:
         """The files in its folder."""
-        return api.Folder(self.path)
+        return protocol.Folder(self.path)
 
     def command(self, identity: str = "", target: str = "") -> Command:
         """Return what goes before a compiler's command. One with no `target` is someone else's."""
-        main = Path(api.__file__).with_name("__main__.py")
+        main = Path(protocol.__file__).with_name("__main__.py")
         identity = identity or self.environment.identity
         return process.program(sys.executable)["-IS", main, self.path, identity, target]
 
@@ -161,7 +163,7 @@ class Launcher:
         for entry in self.journal()[-last:]:
             if entry.status and os.path.exists(f"{entry.stem}.log"):
                 with open(f"{entry.stem}.log", errors="replace") as log:
-                    outputs.append(log.read(api.SHOWN_BYTES))
+                    outputs.append(log.read(SHOWN_BYTES))
         return outputs
 
     def drop_superseded(self, journal: list[JournalEntry]) -> None:

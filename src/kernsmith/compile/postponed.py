@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from kernsmith import fingerprint
-from kernsmith.launcher.api import stamp
-from kernsmith.runtime import storage
+from kernsmith.compile.launcher.rehearsal import stamp
+from kernsmith.core import fingerprint
+from kernsmith.core.runtime import storage
 
 
 class PostponedCompile:

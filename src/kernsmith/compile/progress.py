@@ -4,12 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from kernsmith import fingerprint
 from kernsmith.compile.history import History, really_compiled
+from kernsmith.compile.launcher.protocol import JournalEntry
+from kernsmith.compile.launcher.slots import running_sources
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.launcher.api import JournalEntry, running_sources
-from kernsmith.runtime.runner import Watcher
-from kernsmith.tools import ninja
+from kernsmith.core import fingerprint
+from kernsmith.core.runtime.runner import Watcher
+from kernsmith.toolchain.tools import ninja
 
 # Command lines, ninja's own count, and setuptools' list of each file that it moves.
 _CHATTER = re.compile(

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernsmith.compile.history import History
+from kernsmith.compile.launcher.protocol import UMBRELLAS, JournalEntry, Settings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.postponed import PostponedCompile, restored_folders
 from kernsmith.compile.run import Compilation, run_compilation
-from kernsmith.environment import BuildEnvironment
-from kernsmith.fingerprint import Memo
-from kernsmith.launcher.api import UMBRELLAS, JournalEntry, Settings
-from kernsmith.runtime import machine, process, storage
-from kernsmith.tools import ninja
+from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import machine, process, storage
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.tools import ninja
 
 
 class Rehearsal:

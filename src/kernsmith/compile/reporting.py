@@ -3,9 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
-from kernsmith.launcher.api import FULL, LEAN, SHOWN_BYTES, JournalEntry
-from kernsmith.runtime.report import Step
-from kernsmith.runtime.runner import Runner
+from kernsmith.compile.launcher.protocol import FULL, LEAN, JournalEntry
+from kernsmith.compile.launcher.spawn import SHOWN_BYTES
+from kernsmith.core.runtime.report import Step
+from kernsmith.core.runtime.runner import Runner
 
 
 def tell_of_rewrites(runner: Runner, journal: list[JournalEntry]) -> None:

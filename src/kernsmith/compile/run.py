@@ -9,13 +9,13 @@ from pathlib import Path
 from kernsmith.compile import reporting
 from kernsmith.compile.history import History
 from kernsmith.compile.jobs import Budget, choose_budget
+from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.progress import Progress
-from kernsmith.environment import BuildEnvironment
-from kernsmith.launcher.api import Settings
-from kernsmith.runtime import machine
-from kernsmith.runtime.diagnose import CommandError, out_of_memory
-from kernsmith.runtime.process import Command
+from kernsmith.core.runtime import machine
+from kernsmith.core.runtime.diagnose import CommandError, out_of_memory
+from kernsmith.core.runtime.process import Command
+from kernsmith.toolchain.environment import BuildEnvironment
 
 _UNLIMITED = 1 << 62
 

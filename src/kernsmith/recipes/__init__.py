@@ -8,7 +8,10 @@ import shutil
 from importlib import import_module
 from pathlib import Path
 
-from kernsmith.lifecycle.recipe import RECIPES, BuildFunction, Recipe, register
+from kernsmith.builds.recipe import RECIPES, BuildFunction, Recipe, register
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS, CMakeOptions
+from kernsmith.core.runtime import storage
 from kernsmith.recipes.cccl.options import CcclOptions
 from kernsmith.recipes.options import (
     AnyWheelOptions,
@@ -17,11 +20,8 @@ from kernsmith.recipes.options import (
     InstallOptions,
     XllmOptions,
 )
-from kernsmith.runtime import storage
-from kernsmith.targets.options import TargetOptions
 from kernsmith.toolchain.cuda import nvcc
-from kernsmith.tools import cmake
-from kernsmith.wheels.options import UNSAFE_FOR_BACKENDS, CMakeOptions
+from kernsmith.toolchain.tools import cmake
 
 __all__ = ["RECIPES"]
 
@@ -38,7 +38,7 @@ def _install_folder(options: InstallOptions) -> Path:
 
 def _wheel_folder(options: AnyWheelOptions) -> Path:
     """Return a folder for this project alone, outside every tree."""
-    from kernsmith.wheels import foreign
+    from kernsmith.builds.wheels import foreign
 
     name = foreign.work_folder_name(options.source or "", options.base_of("source"))
     return storage.cached_work(options.root) / ("wheels" if options.has_many else name)

@@ -5,23 +5,23 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernsmith import arch
-from kernsmith.arch import Arch
-from kernsmith.errors import SettingError
-from kernsmith.lifecycle.build import Build
-from kernsmith.python import interpreter
-from kernsmith.python.interpreter import Python
+from kernsmith.builds.build import Build
+from kernsmith.builds.wheels import job
+from kernsmith.builds.wheels.builder import WheelSpec
+from kernsmith.core import arch
+from kernsmith.core.arch import Arch
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import machine
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Source, detected
 from kernsmith.recipes.options import FastVideoOptions
-from kernsmith.runtime import machine
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Source, detected
 from kernsmith.sources.base import Source as ProjectSource
 from kernsmith.sources.folder import FolderSource
 from kernsmith.sources.repository import GitSource
 from kernsmith.toolchain.cuda import archs as arch_choice
 from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.wheels import job
-from kernsmith.wheels.builder import WheelSpec
+from kernsmith.toolchain.python import interpreter
+from kernsmith.toolchain.python.interpreter import Python
 
 _SUBFOLDER = "fastvideo-kernel"
 

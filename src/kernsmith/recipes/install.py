@@ -5,20 +5,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kernsmith import __version__
-from kernsmith.errors import CheckError, KernsmithError, SettingError
-from kernsmith.fingerprint import Inputs, Memo
-from kernsmith.installer import finishing, repairing, summary
-from kernsmith.installer.preparing import Preparation
-from kernsmith.installer.wanted import Wanted
-from kernsmith.lifecycle.build import Build
-from kernsmith.python import installing, interpreter
-from kernsmith.python.interpreter import Python
+from kernsmith.builds.build import Build
+from kernsmith.builds.installer import finishing, repairing, summary
+from kernsmith.builds.installer.preparing import Preparation
+from kernsmith.builds.installer.wanted import Wanted
+from kernsmith.builds.wheels import editable, reuse
+from kernsmith.core.errors import CheckError, KernsmithError, SettingError
+from kernsmith.core.fingerprint import Inputs, Memo
+from kernsmith.core.runtime import machine
+from kernsmith.core.settings.indexes import local_path
 from kernsmith.recipes.options import InstallOptions
-from kernsmith.runtime import machine
 from kernsmith.sources import naming
-from kernsmith.tools.indexes import local_path
-from kernsmith.tools.uv import Uv
-from kernsmith.wheels import editable, reuse
+from kernsmith.toolchain.python import installing, interpreter
+from kernsmith.toolchain.python.interpreter import Python
+from kernsmith.toolchain.tools.uv import Uv
 
 
 def run(build: Build, options: InstallOptions) -> None:

@@ -1,16 +1,16 @@
 """A wheel of kernsmith's kernels as torch ops, or of any scikit-build-core GPU project."""
 
-from kernsmith import arch
-from kernsmith.arch import Arch
-from kernsmith.lifecycle.build import Build
-from kernsmith.runtime import storage
-from kernsmith.settings import targets
+from kernsmith.builds.build import Build
+from kernsmith.builds.wheels import job
+from kernsmith.builds.wheels.builder import WheelSpec
+from kernsmith.builds.wheels.options import CMakeOptions
+from kernsmith.core import arch
+from kernsmith.core.arch import Arch
+from kernsmith.core.runtime import storage
+from kernsmith.core.settings import targets
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.cuda import archs
 from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.wheels import job
-from kernsmith.wheels.builder import WheelSpec
-from kernsmith.wheels.options import CMakeOptions
 
 
 def run(build: Build, options: CMakeOptions) -> None:

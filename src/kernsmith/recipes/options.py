@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith.settings.options import option, switch
-from kernsmith.settings.values import git_ref, location, names, words
-from kernsmith.targets.options import TargetOptions
-from kernsmith.wheels.options import CMakeOptions, ForeignOptions, PackageOptions
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.builds.wheels.options import CMakeOptions, ForeignOptions, PackageOptions
+from kernsmith.core.settings.options import option, switch
+from kernsmith.core.settings.values import git_ref, location, names, words
 
 _FLASHINFER_REPO = "https://github.com/flashinfer-ai/flashinfer.git"
 _FASTVIDEO_REPO = "https://github.com/hao-ai-lab/FastVideo.git"

@@ -1,14 +1,14 @@
 """A wheel of any GPU project: a folder, an sdist, a git URL or a requirement."""
 
-from kernsmith.errors import SettingError, origin
-from kernsmith.installer import finishing, summary
-from kernsmith.installer.preparing import Preparation
-from kernsmith.installer.wanted import Wanted, WantedSource
-from kernsmith.lifecycle.build import Build
-from kernsmith.python import interpreter
+from kernsmith.builds.build import Build
+from kernsmith.builds.installer import finishing, summary
+from kernsmith.builds.installer.preparing import Preparation
+from kernsmith.builds.installer.wanted import Wanted, WantedSource
+from kernsmith.builds.wheels import foreign
+from kernsmith.builds.wheels.builder import WheelSpec
+from kernsmith.core.errors import SettingError, origin
 from kernsmith.recipes.options import AnyWheelOptions
-from kernsmith.wheels import foreign
-from kernsmith.wheels.builder import WheelSpec
+from kernsmith.toolchain.python import interpreter
 
 
 def run(build: Build, options: AnyWheelOptions) -> None:

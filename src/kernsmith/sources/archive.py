@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from kernsmith.errors import CheckError, MachineError
-from kernsmith.fingerprint import Memo
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.redact import redact
-from kernsmith.runtime.runner import Runner
+from kernsmith.core.errors import CheckError, MachineError
+from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.runtime.redact import redact
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.indexes import local_path
 from kernsmith.sources.base import Identity, Source
 from kernsmith.sources.folder import FolderSource
-from kernsmith.tools.indexes import local_path
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.tools.uv import Uv
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz", ".tar", ".zip")
 

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernsmith.fingerprint import Inputs
-from kernsmith.runtime.runner import Runner
+from kernsmith.core.fingerprint import Inputs
+from kernsmith.core.runtime.runner import Runner
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from kernsmith.fingerprint import Memo
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.process import Command
-from kernsmith.runtime.runner import Runner
-from kernsmith.tools import git
+from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.toolchain.tools import git
 
 _WHOLE_HISTORY = "--depth=2147483647"
 

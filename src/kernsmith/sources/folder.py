@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith import fingerprint
-from kernsmith.fingerprint import Inputs
-from kernsmith.runtime.runner import Runner
+from kernsmith.core import fingerprint
+from kernsmith.core.fingerprint import Inputs
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.sources import checkout, git_data
 from kernsmith.sources.base import Identity, Source
 from kernsmith.sources.manifest import Manifest, is_within
 from kernsmith.sources.mirror import Mirror
-from kernsmith.tools import compile_commands, git
+from kernsmith.toolchain.tools import compile_commands, git
 
 # What an earlier build has left. setuptools would take it on trust, whatever archs it was made for.
 _LEFTOVERS = r"build/(temp\.|lib\.|lib$|bdist\.)[^/]*|_skbuild|dist/(.*/)?([^/]*\.whl|report\.json)"

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from kernsmith.runtime import storage
-from kernsmith.tools import git
+from kernsmith.core.runtime import storage
+from kernsmith.toolchain.tools import git
 
 _OF_THE_REPOSITORY = ("refs", "packed-refs", "reftable", "shallow", "info", "config")
 _OF_THE_WORKTREE = ("HEAD", "index")

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from kernsmith import fingerprint
-from kernsmith.runtime import storage
+from kernsmith.core import fingerprint
+from kernsmith.core.runtime import storage
 
 _NEVER_LISTED = {".nox", ".kernsmith", "__pycache__"}
 _FOREIGN_FOLDER_MARKS = {storage.MARKER, "pyvenv.cfg"}

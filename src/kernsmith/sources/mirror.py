@@ -9,8 +9,8 @@ import shutil
 import stat
 from pathlib import Path
 
-from kernsmith import fingerprint
-from kernsmith.runtime import storage
+from kernsmith.core import fingerprint
+from kernsmith.core.runtime import storage
 from kernsmith.sources.manifest import Entry, Manifest, is_within
 
 

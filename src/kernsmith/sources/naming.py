@@ -5,17 +5,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernsmith.errors import SettingError
-from kernsmith.python import requirements
-from kernsmith.settings.values import absolute
+from kernsmith.core.errors import SettingError
+from kernsmith.core.settings.indexes import local_path
+from kernsmith.core.settings.values import absolute
 from kernsmith.sources import archive
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.sources.repository import GitSource, subdirectory
 from kernsmith.sources.requirement import RequirementSource
-from kernsmith.tools.indexes import local_path
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.python import requirements
+from kernsmith.toolchain.tools.uv import Uv
 
 _URL = re.compile(r"git\+|[a-z][a-z0-9+]*://|file:")
 _FORMS = "Name a folder, an sdist, git+URL@ref or a requirement."

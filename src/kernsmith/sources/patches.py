@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernsmith.errors import SettingError
-from kernsmith.runtime import process
-from kernsmith.runtime.runner import Runner
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import process
+from kernsmith.core.runtime.runner import Runner
 
 
 def apply(runner: Runner, patches: Sequence[Path], folder: Path, top: Path) -> None:

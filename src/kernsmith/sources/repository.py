@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernsmith import fingerprint
-from kernsmith.errors import SettingError
-from kernsmith.runtime import process
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.values import git_ref, location
+from kernsmith.core import fingerprint
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import process
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.values import git_ref, location
 from kernsmith.sources import checkout, git_data
 from kernsmith.sources.base import Identity, Source
 from kernsmith.sources.folder import FolderSource
-from kernsmith.tools import git
+from kernsmith.toolchain.tools import git
 
 
 @dataclass

@@ -4,22 +4,21 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kernsmith.binaries import wheelfile
-from kernsmith.errors import KernsmithError, MachineError, SettingError
-from kernsmith.fingerprint import Memo
-from kernsmith.python import requirements
-from kernsmith.python.metadata import Metadata
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.diagnose import CommandError, Findings
-from kernsmith.runtime.process import Command
-from kernsmith.runtime.runner import Runner
+from kernsmith.core.errors import KernsmithError, MachineError, SettingError
+from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.indexes import Indexes
 from kernsmith.sources import archive
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Identity, Source
-from kernsmith.tools import pylock
-from kernsmith.tools.indexes import Indexes
-from kernsmith.tools.pylock import LockedPackage
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.python import requirements
+from kernsmith.toolchain.python.metadata import Metadata
+from kernsmith.toolchain.tools import pylock
+from kernsmith.toolchain.tools.pylock import LockedPackage
+from kernsmith.toolchain.tools.uv import Uv
 
 NATIVE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".hip", ".pyx", ".rs", ".f90"}
 _LOG_LINE = re.compile(r"^(DEBUG|INFO|WARN) .*\n", re.M)
@@ -163,7 +162,7 @@ class RequirementSource(Source):
             file = scratch / package.wheels[0].file_name
         try:
             archive.download(self.uv, url, file)
-            return wheelfile.read(file).metadata.repository
+            return Metadata.of_wheel(file).repository
         except KernsmithError:
             return ""
 

@@ -1,1 +1,1 @@
-"""The compilers of a build. `base` has the protocol, which nvcc, CoreX and ROCm follow."""
+"""The tools of a build: compilers, Pythons and torch; git, ninja, CMake and uv."""

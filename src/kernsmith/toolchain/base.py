@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernsmith.arch import Arch, Version
-from kernsmith.python.interpreter import Python, Torch
-from kernsmith.python.torch_choice import TorchDemand
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.process import Command
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import DEFAULT, Options, Source
+from kernsmith.core.arch import Arch, Version
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import DEFAULT, Options, Source
 from kernsmith.toolchain.host import Compiler, file_identity
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.python.interpreter import Python, Torch
+from kernsmith.toolchain.python.torch_choice import TorchDemand
+from kernsmith.toolchain.tools.uv import Uv
 
 Spell = Callable[[Path], str]  # Writes a path as the command line should have it.
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernsmith.runtime import process
-from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Options, detected
+from kernsmith.core.runtime import process
+from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Options, detected
 from kernsmith.toolchain import downloads
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.tools.uv import Uv
 
 HOW_TO_GET = "Install ccache: `apt install ccache`, or `conda install -c conda-forge ccache`."
 

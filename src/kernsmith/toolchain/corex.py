@@ -4,11 +4,11 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernsmith import arch
-from kernsmith.runtime import process
-from kernsmith.runtime.process import Command
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import DEFAULT, Options
+from kernsmith.core import arch
+from kernsmith.core.runtime import process
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import DEFAULT, Options
 from kernsmith.toolchain import host
 from kernsmith.toolchain.base import Spell, Toolchain
 

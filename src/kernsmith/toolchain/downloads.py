@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kernsmith import probes
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.runner import Runner
-from kernsmith.tools.uv import Uv
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.toolchain.tools.uv import Uv
 
 
 def folder() -> Path:

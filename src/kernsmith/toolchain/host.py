@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith import probes
-from kernsmith.arch import Version
-from kernsmith.errors import SettingError
-from kernsmith.launcher.api import compiler_variables, parse_search_path
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.process import Command
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Options, Source, detected, variable
-from kernsmith.settings.values import absolute, words
+from kernsmith.core.arch import Version
+from kernsmith.core.compilers import compiler_variables, parse_search_path
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Options, Source, detected, variable
+from kernsmith.core.settings.values import absolute, words
 from kernsmith.toolchain import downloads
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.tools.uv import Uv
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernsmith import arch
-from kernsmith.python.interpreter import Python, Torch
-from kernsmith.python.torch_choice import TorchDemand
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Options, Source, agreed, detected, variable
+from kernsmith.core import arch
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Options, Source, agreed, detected, variable
 from kernsmith.toolchain import host
 from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain.python.interpreter import Python, Torch
+from kernsmith.toolchain.python.torch_choice import TorchDemand
 
 CMAKE_LISTS = ("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS", "PYTORCH_ROCM_ARCH")
 _USUAL = Path("/opt/rocm/bin/hipcc")

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernsmith.errors import CheckError, SettingError
-from kernsmith.fingerprint import Memo
+from kernsmith.core.errors import CheckError, SettingError
+from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.recipes.cccl.candidate import UnusableCandidateError
 from kernsmith.recipes.cccl.options import Span
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.runner import Runner
 from kernsmith.sources.checkout import fetch_ref
-from kernsmith.tools import git
+from kernsmith.toolchain.tools import git
 
 Failed = dict[str, str]  # Each target that fails, and its first error.
 

@@ -6,18 +6,19 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from kernsmith.environment import BuildEnvironment
-from kernsmith.errors import CheckError, SettingError
-from kernsmith.fingerprint import Memo
-from kernsmith.launcher.api import CompilerCommand, parse_depfile
+from kernsmith.compile.launcher.command import CompilerCommand
+from kernsmith.core.compilers import parse_depfile
+from kernsmith.core.errors import CheckError, SettingError
+from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.recipes.cccl import PROOF_SOURCE
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.process import Command
-from kernsmith.runtime.runner import Runner
 from kernsmith.sources.checkout import check_out
 from kernsmith.toolchain.cuda.overlay import CCCL_FOLDERS
-from kernsmith.tools import git
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.tools import git
 
 INSTALL_SCRIPT = "ci/install_cccl.sh"
 _PROOF_HEADERS = ("cub/version.cuh", "thrust/version.h", "cuda/std/version", "nv/target")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kernsmith.errors import SettingError
-from kernsmith.settings.options import Options, option, switch
-from kernsmith.settings.values import count, git_ref, location, names, words
+from kernsmith.core.errors import SettingError
+from kernsmith.core.settings.options import Options, option, switch
+from kernsmith.core.settings.values import count, git_ref, location, names, words
 
 _REPO = "https://github.com/pytorch/pytorch.git"
 

@@ -4,16 +4,16 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernsmith import arch
-from kernsmith.launcher.api import compiler_variables
-from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.plan import Needs, Plan
+from kernsmith.builds.build import Build
+from kernsmith.builds.plan import Needs, Plan
+from kernsmith.core import arch
+from kernsmith.core.compilers import compiler_variables
+from kernsmith.core.runtime import process
+from kernsmith.core.settings.options import dashed
 from kernsmith.recipes.cccl import bisect, candidate, sources, verdict
 from kernsmith.recipes.cccl.bisect import Bisect
 from kernsmith.recipes.cccl.options import CcclOptions
 from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
-from kernsmith.runtime import process
-from kernsmith.settings.options import dashed
 from kernsmith.sources.checkout import check_out
 from kernsmith.toolchain.cuda import archs, nvcc
 

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernsmith import arch
+from kernsmith.builds.targets.commands import TORCH_DEVICE_DEFINES
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.environment import BuildEnvironment
-from kernsmith.errors import CheckError, SettingError
-from kernsmith.launcher.api import compiler_variables
-from kernsmith.python import interpreter, requirements
+from kernsmith.core import arch
+from kernsmith.core.compilers import compiler_variables
+from kernsmith.core.errors import CheckError, SettingError
+from kernsmith.core.runtime import storage
 from kernsmith.recipes.cccl import QUICK_SOURCES
 from kernsmith.recipes.cccl.options import Shard
 from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
-from kernsmith.runtime import storage
-from kernsmith.targets.commands import TORCH_DEVICE_DEFINES
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cuda.nvcc import Nvcc
-from kernsmith.tools import cmake
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python import interpreter, requirements
+from kernsmith.toolchain.tools import cmake
 
 _LIBRARY = "lib/libtorch_cuda.so"
 _MATH_LIBRARIES = "cublas,cufft,cufile,curand,cusolver,cusparse,nvjitlink,nvrtc,nvtx"

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from kernsmith.compile import jobs
 from kernsmith.compile.graph import Graph
+from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.run import Compilation, run_compilation
-from kernsmith.environment import BuildEnvironment
-from kernsmith.errors import CheckError, KernsmithError
-from kernsmith.launcher.api import CompilerCommand
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.process import Command
-from kernsmith.runtime.runner import Runner
+from kernsmith.core.errors import CheckError, KernsmithError
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.toolchain.environment import BuildEnvironment
 
 # For each object: the command that compiles it, up to its input, and that input.
 Compiles = Mapping[str, tuple[Command, str]]

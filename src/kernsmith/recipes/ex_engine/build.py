@@ -1,10 +1,10 @@
 """All of a project's declared targets, of every kind."""
 
-from kernsmith.lifecycle.build import Build
+from kernsmith.builds.build import Build
+from kernsmith.builds.targets.builder import build_targets
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.core.settings.targets import KINDS
 from kernsmith.recipes.ex_engine import layout
-from kernsmith.settings.targets import KINDS
-from kernsmith.targets.builder import build_targets
-from kernsmith.targets.options import TargetOptions
 
 
 def run(build: Build, options: TargetOptions) -> None:

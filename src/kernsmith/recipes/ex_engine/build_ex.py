@@ -1,10 +1,10 @@
 """The EX engine's registry and factors, and any C or CUDA library that a project declares."""
 
-from kernsmith.lifecycle.build import Build
+from kernsmith.builds.build import Build
+from kernsmith.builds.targets.builder import build_targets
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.core.settings.targets import C_LIBRARY, CUDA_LIBRARY
 from kernsmith.recipes.ex_engine import layout
-from kernsmith.settings.targets import C_LIBRARY, CUDA_LIBRARY
-from kernsmith.targets.builder import build_targets
-from kernsmith.targets.options import TargetOptions
 
 
 def run(build: Build, options: TargetOptions) -> None:

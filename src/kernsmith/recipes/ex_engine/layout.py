@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from kernsmith.errors import SettingError
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings import config, targets
-from kernsmith.settings.targets import Target
-from kernsmith.targets.options import TargetOptions
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings import config, targets
+from kernsmith.core.settings.targets import Target
 
 
 def _built_in() -> config.Table:

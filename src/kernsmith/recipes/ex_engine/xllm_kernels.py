@@ -1,10 +1,10 @@
 """xllm's fused QK-norm and RoPE module, and any torch extension that a project declares."""
 
-from kernsmith.lifecycle.build import Build
+from kernsmith.builds.build import Build
+from kernsmith.builds.targets.builder import build_targets
+from kernsmith.core.settings.targets import TORCH_EXTENSION
 from kernsmith.recipes.ex_engine import layout
 from kernsmith.recipes.options import XllmOptions
-from kernsmith.settings.targets import TORCH_EXTENSION
-from kernsmith.targets.builder import build_targets
 
 
 def run(build: Build, options: XllmOptions) -> None:

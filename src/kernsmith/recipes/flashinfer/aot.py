@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernsmith import arch, probes
-from kernsmith.arch import Arch
-from kernsmith.binaries import binary
+from kernsmith import probes
+from kernsmith.artifacts.binaries import binary
+from kernsmith.artifacts.verify import checks
 from kernsmith.compile import jobs
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.run import Compilation, run_compilation
-from kernsmith.environment import BuildEnvironment
-from kernsmith.errors import CheckError, SettingError, suggestion
+from kernsmith.core import arch
+from kernsmith.core.arch import Arch
+from kernsmith.core.errors import CheckError, SettingError, suggestion
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.settings.options import Source
 from kernsmith.recipes.flashinfer.tree import FlashInferTree, stage_jit_cache
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.process import Command
-from kernsmith.settings.options import Source
-from kernsmith.verify import checks
+from kernsmith.toolchain.environment import BuildEnvironment
 
 
 @dataclass

@@ -5,16 +5,16 @@ import re
 import shutil
 from pathlib import Path
 
-from kernsmith.binaries import wheelfile
-from kernsmith.launcher.api import INSIDE
-from kernsmith.publish.metadata import gpu_label, steady_time
+from kernsmith.artifacts.binaries import wheelfile
+from kernsmith.artifacts.publish.metadata import gpu_label, steady_time
+from kernsmith.builds.wheels.backend import Backend
+from kernsmith.builds.wheels.backend_run import build_wheel
+from kernsmith.builds.wheels.project import Project
+from kernsmith.compile.launcher.protocol import INSIDE
+from kernsmith.core.runtime import process, storage
 from kernsmith.recipes.flashinfer.aot import Aot, Op
 from kernsmith.recipes.flashinfer.tree import stage_jit_cache
-from kernsmith.runtime import process, storage
 from kernsmith.sources.base import Source
-from kernsmith.wheels.backend import Backend
-from kernsmith.wheels.backend_run import build_wheel
-from kernsmith.wheels.project import Project
 
 _SHARED_FIELDS = ("Author", "License-Expression", "Project-URL", "Requires-Python")
 _SHAPES_PYTHON_WHEEL = re.compile("FLASHINFER_|BUILD_N|SOURCE_DATE")  # Variables.

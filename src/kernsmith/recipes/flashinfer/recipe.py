@@ -2,29 +2,29 @@
 
 from functools import partial
 
-from kernsmith import arch
-from kernsmith.arch import Arch
-from kernsmith.errors import SettingError
-from kernsmith.lifecycle.build import Build
-from kernsmith.lifecycle.plan import Needs, Plan
-from kernsmith.publish.metadata import Amendments
-from kernsmith.publish.publisher import Publisher
+from kernsmith.artifacts.publish.metadata import Amendments
+from kernsmith.artifacts.publish.publisher import Publisher
+from kernsmith.artifacts.verify.checks import Promise
+from kernsmith.builds.build import Build
+from kernsmith.builds.plan import Needs, Plan
+from kernsmith.builds.wheels import job
+from kernsmith.builds.wheels.reuse import LastBuild
+from kernsmith.core import arch
+from kernsmith.core.arch import Arch
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import storage
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.recipes.flashinfer import packaging, tree
 from kernsmith.recipes.flashinfer.aot import Aot
 from kernsmith.recipes.flashinfer.tree import FlashInferTree
 from kernsmith.recipes.options import FlashInferOptions
-from kernsmith.runtime import storage
-from kernsmith.runtime.runner import Runner
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.sources.repository import GitSource
 from kernsmith.toolchain.cuda import archs, nvcc
 from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.tools.uv import Uv
-from kernsmith.verify.checks import Promise
-from kernsmith.wheels import job
-from kernsmith.wheels.reuse import LastBuild
+from kernsmith.toolchain.tools.uv import Uv
 
 
 def run(build: Build, options: FlashInferOptions) -> None:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith import probes
-from kernsmith.arch import Version
-from kernsmith.errors import SettingError
-from kernsmith.python import requirements, torch_releases
-from kernsmith.python.metadata import Metadata
-from kernsmith.runtime import storage
-from kernsmith.settings import config
+from kernsmith.builds.wheels.project import Project
+from kernsmith.core.arch import Version
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import storage
+from kernsmith.core.settings import config
 from kernsmith.toolchain.base import Toolchain
-from kernsmith.wheels.project import Project
+from kernsmith.toolchain.python import requirements, torch_releases
+from kernsmith.toolchain.python.metadata import Metadata
 
 
 @dataclass(frozen=True)

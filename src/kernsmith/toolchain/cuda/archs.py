@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from kernsmith import arch
-from kernsmith.arch import Arch
-from kernsmith.errors import SettingError, origin
-from kernsmith.runtime import machine
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import DEFAULT, Options, Source, agreed, detected, variable
+from kernsmith.core import arch
+from kernsmith.core.arch import Arch
+from kernsmith.core.errors import SettingError, origin
+from kernsmith.core.runtime import machine
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import DEFAULT, Options, Source, agreed, detected, variable
 from kernsmith.toolchain.cuda.toolkits import Toolkit
 
 CMAKE_LISTS = ("CMAKE_CUDA_ARCHITECTURES", "TORCH_CUDA_ARCH_LIST")

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from kernsmith.errors import MachineError
-from kernsmith.runtime.diagnose import CommandError
-from kernsmith.runtime.runner import Runner
+from kernsmith.core.errors import MachineError
+from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain import downloads
 from kernsmith.toolchain.cuda import overlay, toolkits
 from kernsmith.toolchain.cuda.toolkits import Toolkit
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.tools.uv import Uv
 
 # Every part is named, or crt and nvvm resolve to a newer version than nvcc.
 _WHEEL_PARTS = "nvcc,cccl,cudart,crt,nvvm,profiler,curand"

@@ -4,13 +4,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from kernsmith.arch import Version
-from kernsmith.errors import KernsmithError
-from kernsmith.fingerprint import Inputs, Memo
-from kernsmith.launcher.api import compiler_variables
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.diagnose import CommandError, Findings
-from kernsmith.runtime.runner import Runner
+from kernsmith.core.arch import Version
+from kernsmith.core.compilers import compiler_variables
+from kernsmith.core.errors import KernsmithError
+from kernsmith.core.fingerprint import Inputs, Memo
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.cuda.toolkits import Toolkit
 from kernsmith.toolchain.host import Compiler
 

@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernsmith import arch
-from kernsmith.arch import Arch, Version
-from kernsmith.errors import SettingError
-from kernsmith.python import torch_choice
-from kernsmith.python.interpreter import Python, Torch
-from kernsmith.python.torch_choice import TorchDemand
-from kernsmith.runtime import machine, process, storage
-from kernsmith.runtime.process import Command
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Options
+from kernsmith.core import arch
+from kernsmith.core.arch import Arch, Version
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import machine, process, storage
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Options
 from kernsmith.toolchain import host
 from kernsmith.toolchain.base import Spell, Toolchain
 from kernsmith.toolchain.cuda import archs, download, host_check, overlay, toolkits
 from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.cuda.toolkits import Toolkit
-from kernsmith.tools.uv import Uv
+from kernsmith.toolchain.python import torch_choice
+from kernsmith.toolchain.python.interpreter import Python, Torch
+from kernsmith.toolchain.python.torch_choice import TorchDemand
+from kernsmith.toolchain.tools.uv import Uv
 
 # nvcc passes paths to a shell in double quotes, and splits its own arguments at commas.
 UNSAFE = "\"'$`,\n"

@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from kernsmith import fingerprint
-from kernsmith.errors import MachineError
-from kernsmith.fingerprint import Memo
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.runner import Runner
+from kernsmith.core import fingerprint
+from kernsmith.core.errors import MachineError
+from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.cuda.toolkits import TARGET, Toolkit
 
 REAL_TOOLS = "real"  # Holds nvcc too, so that a wrapper can take its place in bin/.

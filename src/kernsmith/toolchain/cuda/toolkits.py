@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith import arch
-from kernsmith.arch import Version
-from kernsmith.errors import SettingError
-from kernsmith.runtime import process, storage
-from kernsmith.runtime.runner import Runner
-from kernsmith.settings.options import Options, detected
+from kernsmith.core import arch
+from kernsmith.core.arch import Version
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Options, detected
 from kernsmith.toolchain import downloads
 
 DEFAULT_VERSION = Version(13, 0)

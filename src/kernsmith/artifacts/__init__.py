@@ -1,0 +1,1 @@
+"""Read, check, publish and store what was built."""

@@ -1,0 +1,77 @@
+"""Copy checked files to the output folder atomically, and record them for `kernsmith clean`."""
+
+import os
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from kernsmith.artifacts.verify.checks import Verdict
+from kernsmith.core.errors import CheckError, from_os_error
+from kernsmith.core.runtime import storage
+from kernsmith.core.runtime.report import Artifact
+
+FILE_NAME = "published.json"
+
+
+@dataclass(frozen=True)
+class Published:
+    """One file that a build has put outside its work folder."""
+
+    sha256: str
+    work: str
+    root: str  # The tree that it was built for. 0.1.0 didn't record that, and it is then empty.
+
+
+def read(work: Path) -> dict[str, Published]:
+    """Return what a work folder has published, by path, in the format of any release."""
+    entries = {}
+    for path, entry in storage.read_json(work / FILE_NAME).items():
+        entries[path] = Published(entry["artifact"]["sha256"], entry["work"], entry.get("root", ""))
+    return entries
+
+
+def write(work: Path, entries: dict[str, Published]) -> None:
+    """Write what `read` reads."""
+    stored = {}
+    for path, entry in entries.items():
+        fields = {name: value for name, value in asdict(entry).items() if value}
+        stored[path] = {"artifact": {"sha256": fields.pop("sha256")}, **fields}
+    storage.write_json(work / FILE_NAME, stored)
+
+
+class Ledger:
+    """The published files of one work folder, during a build."""
+
+    def __init__(self, work: Path, root: Path) -> None:
+        self._work = work
+        self._root = root
+        self.entries = read(work)
+        self._has_changed = False
+
+    def save(self) -> None:
+        """Write the record, if the build has published anything."""
+        if self._has_changed:
+            write(self._work, self.entries)
+
+    def note(self, path: Path, sha256: str) -> None:
+        """Record a file that this build has written."""
+        entry = Published(sha256, str(self._work), str(self._root))
+        if self.entries.get(str(path)) != entry:
+            self.entries[str(path)] = entry
+            self._has_changed = True
+
+    def publish(self, built: Path, place: Path, verdict: Verdict) -> Artifact:
+        """Copy a file that has passed its checks. An identical file keeps its time stamp."""
+        sha256 = storage.sha256(built)
+        if not (place.is_file() and storage.sha256(place) == sha256):
+            try:
+                with storage.replacing(place, storage.digest(self._work)) as partial:
+                    shutil.copy(built, partial)
+                    with partial.open("rb") as file:
+                        os.fsync(file.fileno())
+            except OSError as error:
+                problem = f"can't write {place}: {error.strerror}. The old file is unchanged"
+                raise CheckError(problem, from_os_error(error).fix) from None
+        self.note(place, sha256)
+        size = built.stat().st_size
+        return Artifact(str(place), sha256, size, verdict.codes, verdict.checks, verdict.unchecked)

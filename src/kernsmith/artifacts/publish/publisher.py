@@ -1,0 +1,133 @@
+"""Check built files, and copy those that pass to the output folder.
+
+The code that checks and amends is imported when it is needed: a build with no change needs none.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernsmith import __version__
+from kernsmith.artifacts.binaries import contents
+from kernsmith.artifacts.publish.ledger import Ledger
+from kernsmith.artifacts.verify.checks import Check, Promise
+from kernsmith.core.errors import CheckError, SettingError
+from kernsmith.core.fingerprint import Inputs, Memo
+from kernsmith.core.runtime import storage
+from kernsmith.core.runtime.report import Artifact
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.toolchain.environment import BuildEnvironment
+
+if TYPE_CHECKING:
+    from kernsmith.artifacts.publish.metadata import Amendments
+
+
+@dataclass
+class Publisher:
+    """Publishes the files of one build."""
+
+    environment: BuildEnvironment
+    ledger: Ledger
+    output_dir: Path
+    warnings: list[str] = field(default_factory=list)  # Those about the published files.
+    consulted: set[str] = field(default_factory=set)  # What the checks and repairs have read.
+
+    def place_for(self, built: Path, name: str) -> Path:
+        """Return where a file goes. `name` is another name for it or, ending in /, a subfolder."""
+        if not name or name.endswith("/"):
+            return self.output_dir / name / built.name
+        return self.output_dir / name
+
+    def warn(self, text: str) -> None:
+        """Give a warning about a published file. A later build that reuses the file repeats it."""
+        self.warnings.append(text)
+        self.environment.runner.warn(text)
+
+    def publish_library(
+        self,
+        built: Path,
+        promise: Promise,
+        name: str,
+        check: Check | None,
+        check_key: object = None,
+    ) -> Path:
+        """Check and publish a library or a program, unless that has been done on the same terms.
+
+        A `check` of the caller's runs every time, unless `check_key` says all that it depends on.
+        """
+        place = self.place_for(built, name)
+        python = self.environment.python
+        memo = Memo(
+            self.environment.work / "checks" / storage.digest(place),
+            __version__,
+            built,
+            promise,
+            check_key,
+            python and (python.executable, python.torch),
+            os.environ.get("LD_LIBRARY_PATH"),
+        )
+        remembered = memo.recall() if check_key or not check else None
+        if remembered and str(place) in self.ledger.entries:
+            self._report(Artifact(**remembered.result["artifact"]), remembered.result["warnings"])
+            return place
+        from kernsmith.artifacts.verify import artifacts
+
+        verdict = artifacts.check_library(self.environment, built, place, promise, check)
+        artifact = self.ledger.publish(built, place, verdict)
+        inputs = Inputs([built, place, *verdict.consulted])
+        memo.remember(inputs, artifact=asdict(artifact), warnings=verdict.warnings)
+        self._report(artifact, verdict.warnings)
+        return place
+
+    def publish_wheels(
+        self,
+        built: Sequence[Path],
+        promise: Promise,
+        amendments: "Amendments",
+        *,
+        name: str = "",
+        check: Check | None = None,
+        manylinux: bool = False,
+    ) -> Path:
+        """Amend, check and publish wheels that are installed together. Return the first's place."""
+        from kernsmith.artifacts.publish import manylinux as auditwheel
+        from kernsmith.artifacts.publish import metadata
+        from kernsmith.artifacts.verify import artifacts
+
+        environment = self.environment
+        if not environment.python:
+            raise SettingError("a wheel needs a Python to be checked in", "Pass --python.")
+        wheels = []
+        for path in built:
+            wheel = metadata.amend(environment, path, amendments)
+            if manylinux:
+                wheel, bundled = auditwheel.repair(environment, wheel)
+                self.consulted |= bundled
+            wheels.append(wheel)
+        verdicts = artifacts.check_wheels(environment, environment.python, wheels, promise, check)
+        for wheel, verdict in verdicts.items():
+            place = self.place_for(wheel, name)
+            warn_if_other_archs(environment.runner, place, verdict.codes)
+            self.consulted |= verdict.consulted
+            self._report(self.ledger.publish(wheel, place, verdict), verdict.warnings)
+        return self.place_for(wheels[0], name)
+
+    def _report(self, artifact: Artifact, warnings: list[str]) -> None:
+        self.environment.runner.report.artifacts.append(artifact)
+        for warning in warnings:
+            self.warn(warning)
+
+
+def warn_if_other_archs(runner: Runner, place: Path, codes: list[str]) -> None:
+    """Warn before a wheel replaces one for other GPUs: their file names are the same."""
+    try:
+        earlier = contents.codes(contents.inspect(place))
+    except CheckError:
+        return
+    if not set(earlier) <= set(codes):
+        runner.warn(
+            f"{place} was for {' '.join(earlier)}, and is replaced by one for "
+            f"{' '.join(codes)}. To keep both, give each its own --output-dir"
+        )

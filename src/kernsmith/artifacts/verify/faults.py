@@ -1,0 +1,74 @@
+"""Say in plain words why a library won't load."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from kernsmith.artifacts.binaries import elf as elves
+from kernsmith.artifacts.binaries.loader import Gaps
+from kernsmith.core.runtime import process
+from kernsmith.toolchain.python.interpreter import Torch
+
+# What a CUDA or ROCm toolkit brings.
+RUNTIME = (
+    r"lib(cudart|cublas|cusparse|cusolver|curand|cufft|cudnn|nvrtc|nvJitLink|nccl|amdhip|hip|roc)"
+)
+
+
+class Fault(NamedTuple):
+    """One reason. Its kind is library, symbol, version, torch, cuda, abi, python, platform, stack
+    or gpu.
+    """
+
+    kind: str
+    problem: str
+
+
+def explain(gaps: Gaps, torch: Torch | None) -> list[Fault]:
+    """Put gaps in words. A missing library explains its symbols, and so does a missing version."""
+    faults = [_missing_library(name, torch) for name in gaps.libraries]
+    if gaps.versions:
+        faults.append(_missing_version(*list(gaps.versions.items())[-1]))
+    if gaps.symbols and not faults:
+        faults.append(_missing_symbols(gaps, torch))
+    return faults
+
+
+def _missing_library(name: str, torch: Torch | None) -> Fault:
+    if name.startswith(("libc10", "libtorch")):
+        lack = f"{torch} has none" if torch else "there is no torch"
+        return Fault("torch", f"it needs {name}, and {lack}")
+    major = re.fullmatch(r"lib(?:cudart|cublas|nvrtc)\w*\.so\.(\d+)[\d.]*", name)
+    if major and torch and torch.cuda and torch.cuda.major != int(major[1]):
+        return Fault("cuda", f"built for CUDA {major[1]}, but this is {torch}: it needs {name}")
+    return Fault("library", f"it needs {name}, which the loader doesn't find")
+
+
+def _missing_version(version: str, library: Path) -> Fault:
+    if version.startswith(("GLIBCXX", "CXXABI")):
+        cause = "built with a compiler that is newer than the libstdc++ that loads it"
+    else:
+        cause = f"built for a newer {'glibc' if 'GLIBC_' in version else library.name}"
+    return Fault("version", f"{cause}: {library} has no {version}")
+
+
+def _missing_symbols(gaps: Gaps, torch: Torch | None) -> Fault:
+    of_torch = [
+        name
+        for name in gaps.symbols
+        if elves.is_torch_symbol(name) or name.startswith(("aoti_torch_", "torch_"))
+    ]
+    of_python = [name for name in gaps.symbols if name.startswith(("Py", "_Py"))]
+    example = (of_torch or of_python or gaps.symbols)[0]
+    if example.startswith("_Z"):
+        example = process.ask(process.program("c++filt")[example]).out.strip() or example
+    count = f"{len(gaps.symbols)} symbols are missing, such as" if gaps.symbols[1:] else "missing"
+    detail = f"{count} {example[:200]} (undefined symbol)"
+    if not of_torch:
+        if of_python:
+            return Fault("python", f"built for another Python: {detail}")
+        return Fault("symbol", detail)
+    core = [library for library in gaps.loaded if library.soname == "libc10.so"]
+    if {library.cxx11_abi for library in (*gaps.loaded[:1], *core)} == {True, False}:
+        return Fault("abi", f"built with the other C++ ABI than this torch has: {detail}")
+    return Fault("torch", f"{'built for another torch' if torch else 'it needs torch'}: {detail}")

@@ -1,0 +1,75 @@
+"""Import modules for real, each alone in a fresh Python, and read what went wrong."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kernsmith import probes
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.toolchain.python.virtualenv import Venv
+
+_NEEDS_GPU = re.compile(
+    r"active drivers|NVIDIA driver|CUDA driver|libcuda\.so|libnvidia-|No (CUDA|HIP) GPUs|NVML"
+    r"|no CUDA-capable|CUDA (is )?not available|(Cuda|CUDA) ?(Runtime)?Error|stub library",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    """What try_imports.py says of one module."""
+
+    error: str  # The end of the traceback; empty if the import worked.
+    exception: str  # Its last line.
+    missing_module: str
+    mapped: list[str]  # The libraries that were loaded by then.
+
+    @property
+    def missing_library(self) -> str:
+        """The library that the loader didn't find, if that was the error."""
+        return next(iter(re.findall(r"(\S+): cannot open shared", self.exception)), "")
+
+    @property
+    def missing_symbol(self) -> str:
+        """The symbol that the loader didn't find, if that was the error."""
+        return next(iter(re.findall(r"undefined symbol: (\w+)", self.exception)), "")
+
+    @property
+    def needs_gpu(self) -> bool:
+        """Whether the exception itself says that there is no GPU or no driver."""
+        return bool(_NEEDS_GPU.search(self.exception))
+
+    def as_error(self, message: str) -> CommandError:
+        """Return the error to end a build with."""
+        findings = Findings()
+        findings.feed(self.exception + "\n")
+        failure = CommandError(message, findings)
+        failure.details = self.error
+        if self.missing_module:
+            failure.cause = "The package imports a module that it neither holds nor declares."
+            name = self.missing_module
+            failure.fix = f"Declare what has {name} as a dependency, or pass --provided {name}."
+        elif self.missing_library.startswith(("libc10", "libtorch")):
+            failure.cause = (
+                "The package imports its extension before torch, whose libraries that needs."
+            )
+            failure.fix = "Put `import torch` first in its __init__.py, or pass --patch."
+        return failure
+
+
+def try_each(
+    runner: Runner,
+    venv: Venv,
+    names: Sequence[str],
+    *,
+    after_torch: Sequence[str],
+    env: Mapping[str, str],
+) -> dict[str, ImportResult]:
+    """Import each name in a virtualenv. Those in `after_torch` get a second try after torch."""
+    request = venv.path / "imports.json"
+    storage.write_json(request, {"names": names, "after_torch": after_torch})
+    command = process.program(venv.python)["-I", probes.path("try_imports.py"), request]
+    runner.run("Import", command.with_env(**env).with_cwd(venv.path))
+    return {name: ImportResult(**result) for name, result in storage.read_json(request).items()}

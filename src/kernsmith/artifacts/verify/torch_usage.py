@@ -1,0 +1,60 @@
+"""Find what a package's import needs of torch's Python side, and this torch no longer has."""
+
+import ast
+from collections.abc import Iterator
+
+from kernsmith.artifacts.verify.python_code import PythonCode, statements_at_import
+from kernsmith.core.runtime import process
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python import interpreter, torch_releases
+
+# Every torch has these, so a package that uses no more spares an import of torch.
+_ALWAYS_THERE = ("torch.Tensor", "torch.nn.Module", "torch.autograd.Function", "torch.ops")
+_ALWAYS_THERE_TOO = {"torch", "torch.nn", "torch.nn.functional", "torch.autograd", "torch.no_grad"}
+# For what is known to be gone, the last release that has it.
+_LAST_WITH = {"torch.jit": "2.14", "torch._six": "1.13"}
+
+
+def _dotted(node: ast.AST) -> str:
+    if isinstance(node, ast.Attribute):
+        inner = _dotted(node.value)
+        return inner and f"{inner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _names_in(statement: ast.stmt) -> Iterator[str]:
+    """Yield the dotted names that a statement evaluates or imports, but not those in its body."""
+    if isinstance(statement, ast.Import):
+        yield from (alias.name for alias in statement.names)
+    elif isinstance(statement, ast.ImportFrom) and not statement.level:
+        yield from (f"{statement.module}.{alias.name}" for alias in statement.names)
+    for child in ast.iter_child_nodes(statement):
+        if isinstance(child, ast.expr) and not isinstance(child, ast.Lambda):
+            yield from map(_dotted, ast.walk(child))
+
+
+def warn_of_removed_names(environment: BuildEnvironment, code: PythonCode) -> None:
+    """Warn, before the long compile, if the package's import is sure to fail on this torch."""
+    python = environment.python
+    torch = environment.torch
+    users = {}
+    for module in sorted(code.certain_imports()):
+        for statement, is_unguarded in statements_at_import(code.syntax_of(module)):
+            for name in _names_in(statement) if is_unguarded else ():
+                if name.startswith("torch.") and not name.startswith(_ALWAYS_THERE):
+                    users[name] = module
+    names = sorted(users.keys() - _ALWAYS_THERE_TOO)
+    if not (names and python and torch):
+        return
+    answer = process.ask(interpreter.script(python.executable, "find_in_torch.py")[names])
+    for name in (interpreter.parse_answer(answer.out) or {}).get("missing", [])[:3]:
+        last = next(
+            (release for prefix, release in _LAST_WITH.items() if name.startswith(prefix)), ""
+        )
+        older = last and torch_releases.best(
+            environment.toolchain.cuda, python.version, f"<={last}.9"
+        )
+        advice = f"torch {older} has it: pass --torch {older}" if older else "Try an older --torch"
+        environment.runner.warn(
+            f"{users[name]} uses {name} at import, and {torch} has no such thing. {advice}"
+        )

@@ -1,0 +1,267 @@
+"""From settings to a ready toolkit, torch and virtualenv. Every build, and doctor, comes this way.
+
+`make_plan` makes every choice and every check, and downloads nothing. `Plan.prepare` downloads.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernsmith.core.arch import Version
+from kernsmith.core.errors import MachineError, SettingError
+from kernsmith.core.runtime import machine, storage
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Options, detected
+from kernsmith.toolchain import cache as caches
+from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain.cache import Cache
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python import (
+    installing,
+    interpreter,
+    requirements,
+    torch_choice,
+    torch_releases,
+)
+from kernsmith.toolchain.python.interpreter import Python, Torch
+from kernsmith.toolchain.python.torch_choice import TorchDemand
+from kernsmith.toolchain.python.virtualenv import Contents, Venv
+from kernsmith.toolchain.tools.uv import Uv
+
+
+class PreparedOnly(Exception):
+    """Ends a build that was only to be prepared, as under nox's --install-only."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where one build works."""
+
+    folder: Path  # kernsmith's own, and locked for this build. A dry run doesn't make it.
+    session: Path | None = None  # The virtualenv of the nox session, if there is one.
+    only_prepares: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a build asks of the machine."""
+
+    toolchain: Callable[[Options, Python | None], Toolchain]
+    output_dir: Path  # Its default.
+    disk_gib: float = 0.05  # The least that a first build takes.
+    python: bool = True
+    torch: bool = False
+    torch_in_place: bool = False  # It needs only torch's headers and libraries, where they lie.
+    install: bool = False
+    cache: bool = False  # It is long enough to be worth downloading a compiler cache.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The choices of one build, checked against each other and against the machine."""
+
+    runner: Runner
+    options: Options
+    workspace: Workspace
+    needs: Needs
+    toolchain: Toolchain
+    cache: Cache
+    python: Python | None
+    torch: Torch | Version | None = None  # The Python's own, or a release to install.
+    torch_bounds: str = ""
+
+    @property
+    def target_python(self) -> Python:
+        """The Python of a build that has asked for one."""
+        assert self.python
+        return self.python
+
+    @property
+    def torch_requirement(self) -> str | None:
+        """What installs the chosen torch. None for no torch, and for one that PyPI lacks."""
+        if isinstance(self.torch, Torch):
+            return self.torch.pypi_requirement
+        if not self.torch:
+            return None
+        if self.torch_bounds and torch_releases.allows_release(self.torch_bounds, self.torch):
+            return f"torch=={self.torch}.*,{self.torch_bounds}"
+        return f"torch=={self.torch}.*"
+
+    def with_torch(self, *, below: Version | None = None, bounds: str = "") -> "Plan":
+        """Choose a torch: one `below` a release, and within a project's `bounds` if it may."""
+        python = self.target_python
+        wanted = self.options.torch
+        if self.needs.install and python.torch and wanted not in (None, python.torch.release):
+            raise SettingError(
+                f"{python} has {python.torch}, so it can't import a build for torch {wanted}",
+                "Drop --torch, or pass --no-install.",
+            )
+        plan = self._with_toolkit_for(bounds)
+        demand = TorchDemand(self.needs.torch_in_place or self.needs.install, below, bounds)
+        torch = plan.toolchain.choose_torch(self.runner, plan.options, python, demand)
+        return replace(plan, torch=torch, torch_bounds=bounds)
+
+    def _with_toolkit_for(self, bounds: str) -> "Plan":
+        """Change the toolkit, if nobody has named it, and no torch for it is within the bounds."""
+        python = self.target_python
+        cuda = self.toolchain.cuda
+        options = self.options
+        is_free = not (python.torch or options.torch or options.cuda_version or options.offline)
+        if not (bounds and cuda and is_free) or options.from_flag("cuda_home"):
+            return self
+        newest = torch_releases.best(None, python.version, bounds)
+        if not newest or torch_releases.best(cuda, python.version, bounds):
+            return self
+        version = torch_releases.RELEASES[newest].cuda
+        self.runner.say(f"The project needs torch{bounds}, so it is built with CUDA {version}.")
+        return self.with_cuda(version, f"fits torch {newest}")
+
+    def with_cuda(self, version: Version, reason: str) -> "Plan":
+        """Choose the toolchain again, for another version of CUDA."""
+        sources = {**self.options.sources, "cuda_version": detected(reason)}
+        options = replace(self.options, cuda_version=version, cuda_home=None, sources=sources)
+        self.runner.note_setting("cuda_version", version, detected(reason))
+        toolchain = self.needs.toolchain(options, self.python)
+        toolchain.check_available(self.runner, Uv.of(options))
+        return replace(self, options=options, toolchain=toolchain)
+
+    def prepare(
+        self,
+        needs: Sequence[str] = (),
+        optional: Sequence[str] = (),
+        *,
+        lends_packages: bool = False,
+    ) -> BuildEnvironment:
+        """Download what was chosen, these requirements, and the `optional` that can be had.
+
+        With `lends_packages`, the build can also import whatever the target Python has.
+        """
+        runner = self.runner
+        uv = Uv.of(self.options)
+        toolchain = self.toolchain.provide(runner, uv)
+        cache = caches.provide(runner, self.options, self.cache) if self.needs.cache else self.cache
+        _announce(runner, toolchain)
+
+        contents = self._contents(needs, optional)
+        if lends_packages:
+            sites = [*contents.borrowed_sites, *self.target_python.sites]
+            contents = replace(contents, borrowed_sites=list(dict.fromkeys(sites)))
+        venv = Venv.choose(self.workspace.folder, uv, self.python, self.workspace.session)
+        if not venv.is_ours and not venv.is_base and contents.leaves_torch:
+            # What the session holds would hide what is borrowed.
+            venv = Venv.choose(self.workspace.folder, uv, self.python)
+        if isinstance(self.torch, Version):
+            runner.say(f"Building against torch {self.torch} from PyPI.")
+        for unmet in venv.fill(runner, contents):
+            runner.say(f"Going on without {unmet}, which can't be had and compiling may not need.")
+        runner.report.toolchain["python"] = venv.version
+        python, torch = self._python_and_torch(venv)
+        if self.workspace.only_prepares:
+            raise PreparedOnly
+        work = self.workspace.folder
+        return BuildEnvironment(
+            runner, self.options, work, toolchain, cache, venv, contents, python, torch
+        )
+
+    def _contents(self, needs: Sequence[str], optional: Sequence[str]) -> Contents:
+        """Decide how the virtualenv gets its torch: installed, by links, or with whole folders."""
+        own = self.torch if isinstance(self.torch, Torch) else None
+        if own and self.needs.torch_in_place and not self.options.offline:
+            return Contents(needs, optional, leaves_torch=True)
+        # A vendor's torch may need anything beside it, and offline nothing else can be had.
+        if self.python and (self.options.offline or (own and not own.pypi_requirement)):
+            sites = list(self.python.sites)
+            if self.python.torch:
+                sites.append(str(self.python.torch.folder.parent))
+            return Contents(needs, optional, list(dict.fromkeys(sites)), leaves_torch=True)
+        if own:
+            return Contents(needs, optional, borrows_torch=True, leaves_torch=True)
+        if self.torch_requirement:
+            needs = [*requirements.without_torch(needs), self.torch_requirement]
+        return Contents(needs, optional)
+
+    def _python_and_torch(self, venv: Venv) -> tuple[Python | None, Torch | None]:
+        """Return the torch as the build will see it, and a Python that imports it."""
+        python = self.python
+        torch = self.torch
+        is_in_place = self.needs.torch_in_place and isinstance(torch, Torch)
+        if torch and not is_in_place:
+            inside = self.runner.do(interpreter.describe, venv.python)
+            if inside and self.toolchain.cuda and isinstance(torch, Version):
+                torch_choice.check_installed(inside.torch, self.toolchain.cuda)
+            if inside:
+                python = inside
+                torch = inside.torch
+        if isinstance(torch, Version):
+            return python, Torch.expected(torch, venv.packages)
+        if torch:
+            self.runner.report.toolchain["torch"] = torch.version
+            self.runner.say(f"Using {torch} at {torch.folder.resolve()}.")
+        return python, torch
+
+
+def make_plan(runner: Runner, options: Options, workspace: Workspace, needs: Needs) -> Plan:
+    """Make every choice and check of a build that needs no download."""
+    _check_disk(runner, workspace.folder, needs.disk_gib)
+    _check_writable(runner, options.output_dir or needs.output_dir)
+    _check_temporary_folder()
+    python = interpreter.find(runner, options) if needs.python else None
+    if python and needs.install:
+        installing.check_installable(runner, python)
+    cache = caches.choose(runner, options)
+    toolchain = needs.toolchain(options, python)
+    if toolchain.arch_names:
+        runner.note_setting("arch", ";".join(toolchain.arch_names), toolchain.arch_source)
+    plan = Plan(runner, options, workspace, needs, toolchain, cache, python)
+    if needs.torch:
+        plan = plan.with_torch()
+    toolchain.check_available(runner, Uv.of(options))
+    return plan
+
+
+def _check_disk(runner: Runner, work: Path, gib: float) -> None:
+    is_rerun = (work / "build.previous.log").exists()
+    needed = gib / 10 if is_rerun and gib > 1 else gib
+    free = machine.free_disk(work) / machine.GIB
+    if free < needed:
+        runner.missing(
+            f"{work} has {free:.2f} GiB free, and this build needs at least {needed:g}",
+            "Free some disk space, or pass --work-dir.",
+        )
+
+
+def _check_writable(runner: Runner, folder: Path) -> None:
+    existing = storage.nearest_existing(folder)
+    if not existing.is_dir():
+        raise SettingError(f"{existing} is not a folder", "Pass another --output-dir.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        fix = "Make it writable, or pass another --output-dir."
+        runner.missing(f"{existing} is read-only", fix)
+
+
+def _check_temporary_folder() -> None:
+    """Refuse a TMPDIR that nvcc can't write in. Its own error doesn't say what is wrong."""
+    folder = Path(os.environ.get("TMPDIR") or "/tmp")
+    fix = "Set TMPDIR to a folder that exists and has room, or unset it."
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise MachineError(f"TMPDIR is {folder}, which is no writable folder", fix)
+    if machine.free_disk(folder) < 4 << 20:
+        raise MachineError(f"the temporary folder {folder} (TMPDIR) is full", fix)
+
+
+def _announce(runner: Runner, tools: Toolchain) -> None:
+    runner.report.toolchain |= {
+        "kind": tools.kind,
+        "compiler": tools.program,
+        "home": tools.home,
+        "version": tools.version,
+        "cc": str(tools.cc),
+        "cxx": str(tools.cxx),
+    }
+    description = f"{tools.cxx.path.name} {tools.cxx.version}"
+    if tools.arch_names:
+        archs = f"{';'.join(tools.arch_names)} ({tools.arch_source})"
+        device = f"{tools.kind} {tools.version} ({tools.program})"
+        description = f"{device} for {archs}, with {description}"
+    runner.say(f"Using {description}.")

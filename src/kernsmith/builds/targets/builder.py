@@ -1,0 +1,305 @@
+"""Compile declared targets in one graph, and then check and publish each one that built."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kernsmith.builds.build import Build
+from kernsmith.builds.plan import Needs, Plan
+from kernsmith.builds.targets import checks, selection, stack_growth
+from kernsmith.builds.targets.commands import TargetCommands, TorchUse, built_file, relative_to_root
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.builds.targets.precompiling import Precompiler
+from kernsmith.builds.workarounds import header_packages
+from kernsmith.builds.workarounds.state import announce
+from kernsmith.compile import database, jobs
+from kernsmith.compile.graph import Graph
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.run import Compilation, run_compilation
+from kernsmith.core.errors import CheckError, KernsmithError
+from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.settings.targets import TORCH_EXTENSION, Target, with_dependencies
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python import interpreter, requirements
+from kernsmith.toolchain.tools.uv import Uv
+
+Failures = dict[str, KernsmithError]  # By the target's name.
+
+
+def build_targets(
+    build: Build,
+    options: TargetOptions,
+    known: dict[str, Target],
+    kinds: Collection[str],
+    usual_output_dir: Path,
+) -> None:
+    """Build all of the wanted targets that can be built. If any fails, the error names each."""
+    targets = selection.select(options, known, kinds)
+    plan = _plan(build, options, targets, usual_output_dir)
+    targets = selection.within_archs(build.runner, targets, plan.toolchain, options.target)
+    environment = plan.prepare(["ninja", *(need for target in targets for need in target.requires)])
+    if any(map(_needs_whole_toolkit, targets)):
+        environment = environment.completed()
+
+    builder, failures = _compile(environment, options, targets, build.output_dir)
+    if written := build.runner.do(database.write, environment, options.root, builder.compiles, {}):
+        build.ledger.note(written, storage.sha256(written))
+    publisher = build.publisher(environment)
+    for commands in builder.commands:
+        name = commands.target.name
+        try:
+            if broken := _failed_dependency(commands, failures):
+                raise KernsmithError(f"it depends on {broken}, which failed")
+            if name not in failures:
+                build.runner.do(checks.publish, publisher, commands)
+                build.runner.do(stack_growth.mention, environment, commands.built)
+        except KernsmithError as error:
+            failures[name] = error
+    if failures:
+        raise _summary(targets, failures, build.output_dir)
+    _warn_of_orphans(build, known)
+    build.runner.do(builder.precompiler.start_in_background)
+
+
+def _compile(
+    environment: BuildEnvironment, options: TargetOptions, targets: list[Target], output_dir: Path
+) -> tuple["_GraphBuilder", Failures]:
+    """Compile the targets, and again if they have missed a header that kernsmith can supply."""
+    runner = environment.runner
+    memo = Memo(environment.work / "headers.memo", options.workarounds)
+    remembered = memo.recall()
+    supplied: dict[str, list[str]] = remembered.result["supplied"] if remembered else {}
+    while True:
+        folders: dict[str, list[Path]] = {}
+        for target in targets:
+            for name in supplied.get(target.name, []):
+                announce(runner, "header-packages", header_packages.reason(name))
+                folder = header_packages.provide(runner, Uv.of(options), name)
+                folders.setdefault(target.name, []).append(folder)
+        builder = _GraphBuilder(environment, options, targets, output_dir, folders)
+        failures = builder.compile()
+        missed = builder.missed_header_packages() if failures and options.workarounds else set()
+        new = sorted(
+            (target, name) for target, name in missed if name not in supplied.get(target, [])
+        )
+        if not new:
+            return builder, failures
+        for target_name, name in new:
+            supplied.setdefault(target_name, []).append(name)
+        memo.remember(supplied=supplied)
+        runner.report.mark_restarted()
+
+
+def _plan(build: Build, options: TargetOptions, targets: list[Target], output_dir: Path) -> Plan:
+    for target in targets:
+        for need in target.requires:
+            requirements.parse(need)
+    uses_torch = any(target.uses_torch for target in targets)
+    uses_packages = any(target.requires or target.mentions("package:") for target in targets)
+    needs = Needs(
+        toolchain=lambda _, python: selection.toolchain_for(build.runner, options, targets, python),
+        output_dir=output_dir,
+        disk_gib=2 if uses_torch else 0.05,
+        python=uses_torch or uses_packages,
+        torch=uses_torch,
+        torch_in_place=True,
+    )
+    plan = build.plan(needs)
+    has_module = any(target.kind == TORCH_EXTENSION for target in targets)
+    if has_module and not (plan.target_python.include / "Python.h").exists():
+        build.runner.missing(f"{plan.python} has no Python.h", "Install its headers (python3-dev).")
+    return plan
+
+
+def _needs_whole_toolkit(target: Target) -> bool:
+    return target.uses_torch or "cuda" in target.libraries
+
+
+def _failed_dependency(commands: TargetCommands, failures: Failures) -> str:
+    return next((other.name for other in commands.dependencies if other.name in failures), "")
+
+
+class _GraphBuilder:
+    """The compiles and links of some targets."""
+
+    def __init__(
+        self,
+        environment: BuildEnvironment,
+        options: TargetOptions,
+        targets: list[Target],
+        output_dir: Path,
+        supplied_headers: dict[str, list[Path]],
+    ) -> None:
+        self.environment = environment
+        self.graph = Graph(Launcher(environment), options.root)
+        self.precompiler = Precompiler(self.graph, options.pch)
+        self.commands: list[TargetCommands] = []
+        self.compiles: list[database.Compile] = []  # As editors should see them.
+        torch = self._torch_use()
+        folder_of = partial(selection.folder_of, environment, options)
+        located = {target.name: target.located(folder_of) for target in targets}
+        for target in located.values():
+            tools = environment.toolchain
+            tools = tools.restricted_to(target.archs_within(tools.archs))
+            commands = TargetCommands(
+                target=target,
+                dependencies=with_dependencies(target.depends, located)[::-1],
+                toolchain=tools if _needs_whole_toolkit(target) else replace(tools, private=None),
+                torch=torch if target.uses_torch else None,
+                root=options.root,
+                work=environment.work,
+                output_dir=output_dir,
+                supplied_headers=supplied_headers.get(target.name, ()),
+            )
+            self.commands.append(commands)
+
+    def _torch_use(self) -> TorchUse | None:
+        environment = self.environment
+        python = environment.python
+        torch = environment.torch
+        if not (python and torch):
+            return None
+        launcher = self.graph.launcher
+        environment.runner.do(launcher.link_folders)
+        includes = [launcher.aliased(folder) for folder in (*torch.includes, python.include)]
+        defines = interpreter.abi_defines(environment.runner, python, torch, environment.work)
+        return TorchUse(torch, defines, includes)
+
+    def compile(self) -> Failures:
+        """Bring each target's file up to date, and return the error of each that fails."""
+        failures: Failures = {}
+        for commands in self.commands:
+            name = commands.target.name
+            broken = _failed_dependency(commands, failures)
+            problem = _missing_input(commands) or (broken and f"{broken} can't be")
+            if problem:
+                failures[name] = KernsmithError(problem, "Restore it, or correct the target.")
+                self.environment.runner.warn(f"{name} can't be built: {problem}")
+            else:
+                self._add(commands)
+        return failures | self._run()
+
+    def missed_header_packages(self) -> set[tuple[str, str]]:
+        """Return each target whose compile has missed a well-known header, with its package."""
+        missed = set()
+        for node in self.graph.nodes.values():
+            log = Path(node.step.log)
+            if log.exists() and not Path(node.step.output).exists():
+                names = header_packages.missing_in(log.read_text(errors="replace"))
+                missed |= {(node.target, name) for name in names}
+        return missed
+
+    def _identity(self, commands: TargetCommands) -> str:
+        """Return the identity of only those tools that a target uses."""
+        if commands.torch:
+            return self.environment.identity
+        tools = self.environment.toolchain
+        return tools.identity if commands.target.uses_gpu_toolchain else tools.host_identity
+
+    def _add(self, commands: TargetCommands) -> None:
+        target = commands.target
+        identity = self._identity(commands)
+        objects: list[str] = []
+        for source in target.sources:
+            output = commands.spell(commands.built.with_name(f"{source.name}.o"))
+            if output in objects:
+                output = f"{output.removesuffix('.o')}.{storage.digest(commands.spell(source))}.o"
+            objects.append(output)
+            self._add_compile(commands, identity, source, output)
+        if target.rdc:
+            joined = commands.spell(commands.built.with_name("device-link.o"))
+            command = commands.device_link(objects)
+            self.graph.add_step(
+                target.name, "link device code", identity, command, joined, objects[:]
+            )
+            objects.append(joined)
+        libraries = [built_file(commands.work, other) for other in commands.dependencies]
+        inputs = [*objects, *map(commands.spell, libraries)]
+        link = commands.link(objects, self.environment.options.provided)
+        self.graph.add_step(
+            target.name, "link", identity, link, commands.spell(commands.built), inputs
+        )
+
+    def _add_compile(
+        self, commands: TargetCommands, identity: str, source: Path, output: str
+    ) -> None:
+        tools = commands.toolchain
+        language = commands.target.sources[source]
+        command = commands.compile(source)
+        if language == "cuda":
+            tools.check_path(str(source), is_absolute=True)
+            for path in (source, commands.built, *commands.includes):
+                tools.check_path(commands.spell(path))
+        self.compiles.append((process.argv_of(command["-c", source]), str(self.graph.cwd)))
+        if language == "cxx" and commands.torch and tools.cxx.gcc:
+            command = self.precompiler.with_header(commands, identity, command, source, output)
+        self.graph.add_compile(
+            commands.target.name, identity, command, commands.spell(source), output
+        )
+
+    def _run(self) -> Failures:
+        environment = self.environment
+        root = self.graph.cwd
+        outdated = environment.runner.do(self.precompiler.outdated)
+        if outdated == {}:
+            environment.runner.say("Nothing to compile.")
+            return {}
+        outdated = outdated or self.graph.nodes
+        ninja_file = environment.work / "build.ninja"
+        self.graph.write(ninja_file, outdated)
+        ninja = environment.venv.program("ninja")["-f", relative_to_root(ninja_file, root)]
+        job = Compilation(
+            name="Compile",
+            command=lambda count: ninja["-k", "0", "-j", count].with_cwd(root),
+            settings=self.graph.launcher.settings(root),
+            gib_each=jobs.TORCH_GIB if environment.torch else jobs.PLAIN_GIB,
+            cuda_files=sum(node.action.endswith(".cu") for node in outdated.values()),
+            outputs=list(outdated),
+        )
+        try:
+            run_compilation(environment, job)
+        except CommandError as error:
+            unbuilt = {
+                node.target for node in outdated.values() if not Path(node.step.output).exists()
+            }
+            if not unbuilt:
+                raise
+            return dict.fromkeys(unbuilt, error)
+        return {}
+
+
+def _missing_input(commands: TargetCommands) -> str:
+    target = commands.target
+    if target.mentions("package:") and not commands.work.exists():
+        return ""  # A dry run hasn't installed that package.
+    for what, paths in (("source", target.sources), ("library", target.library_files)):
+        for path in paths:
+            if not path.is_file():
+                return f"its {what} {commands.spell(path)} is missing"
+    return ""
+
+
+def _warn_of_orphans(build: Build, known: dict[str, Target]) -> None:
+    outputs = {str(build.output_dir / target.output) for target in known.values()}
+    for path in map(Path, sorted(build.ledger.entries.keys() - outputs)):
+        if path.is_relative_to(build.output_dir) and path.exists():
+            build.runner.warn(
+                f"no target builds {path} any more. Delete it, or run `kernsmith clean`"
+            )
+
+
+def _summary(targets: list[Target], failures: Failures, output_dir: Path) -> CheckError:
+    failed = [target for target in targets if target.name in failures]
+    lines = []
+    for target in failed:
+        line = f"{target.name}: {failures[target.name].message}"
+        if (output_dir / target.output).exists():
+            line += f"; the {target.output} from an earlier build is unchanged, and stale"
+        lines.append(line)
+    if len(lines) > 1:
+        lines.insert(0, f"{len(lines)} targets failed")
+    first = max((failures[target.name] for target in failed), key=lambda error: bool(error.details))
+    return CheckError("\n  ".join(lines), first.fix, cause=first.cause, details=first.details)

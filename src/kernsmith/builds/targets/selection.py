@@ -1,0 +1,105 @@
+"""Decide which declared targets a build takes, and with which compilers."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.core import arch
+from kernsmith.core.errors import SettingError, suggestion
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.targets import Target, check_outputs, with_dependencies
+from kernsmith.toolchain import base, corex, host
+from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain.cuda import archs, nvcc
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python.interpreter import Python
+
+
+def select(
+    options: TargetOptions, known: dict[str, Target], kinds: Collection[str]
+) -> list[Target]:
+    """Return the targets named, or else all of these `kinds`, after those that they depend on."""
+    for name in options.target:
+        if name not in known:
+            problem = f"{options.sources['target']} names no target: {name!r}"
+            raise SettingError(problem, suggestion(name, known))
+    wanted = options.target or [name for name, target in known.items() if target.kind in kinds]
+    chosen = with_dependencies(wanted, known)
+    check_outputs(known.values())
+    for target in chosen:  # This finds an unset variable before any download.
+        target.located(
+            lambda name: options.root if name in ("cuda", "corex") or ":" in name else None
+        )
+    return chosen
+
+
+def folder_of(environment: BuildEnvironment, options: TargetOptions, name: str) -> Path | None:
+    """Return what ${cuda}, ${corex} or ${package:NAME} stands for, and None for any other name."""
+    if not name.startswith("package:"):
+        return {"cuda": environment.toolchain.home, "corex": options.corex_root}.get(name)
+    sites = list(environment.sites)
+    if environment.python:
+        sites += map(Path, environment.python.sites)
+    parts = name.removeprefix("package:").replace("-", "_").split(".")
+    candidates = [site.joinpath(*parts) for site in sites]
+    folder = next(filter(Path.is_dir, candidates), None)
+    if not folder and environment.venv.python.exists():
+        environment.runner.missing(
+            f"${{{name}}} is not installed",
+            "Name it as Python imports it, and add it to `requires`.",
+        )
+    return folder or candidates[0]
+
+
+def toolchain_for(
+    runner: Runner, options: TargetOptions, targets: list[Target], python: Python | None
+) -> Toolchain:
+    """Return the compilers for these targets: the host's alone, CoreX's or nvcc."""
+    uses_corex = options.uses_corex
+    if not any(target.uses_gpu_toolchain or target.mentions("cuda") for target in targets):
+        return base.host_only(*host.choose(runner, options))
+    if uses_corex:
+        for target in targets:
+            if target.rdc:
+                raise SettingError(
+                    f"{target.name} has rdc = true, which takes nvcc", "Pass --nvcc."
+                )
+        return corex.choose(runner, options, options.corex_root)
+    tools = nvcc.choose(runner, options, python)
+    for target in targets:
+        _check_own_archs(target, tools)
+    return tools
+
+
+def _check_own_archs(target: Target, tools: nvcc.Nvcc) -> None:
+    own = target.archs_within(tools.archs)
+    if target.min_arch:
+        archs.require_at_least(own, tools.arch_source, target.min_arch, target.name)
+    in_flags = re.findall(r"(?:sm|compute)_(\d\d+[af]?)\b", " ".join(target.flags["nvcc"]))
+    lists = [arch.parse(name) for name in in_flags]
+    if target.only_archs:
+        lists.append(own)
+    where = f"[tool.kernsmith.targets.{target.name}]"
+    for listed in lists:
+        arch.check(listed, tools.toolkit.version, tools.toolkit.available, where)
+
+
+def within_archs(
+    runner: Runner, targets: list[Target], tools: Toolchain, named: Collection[str]
+) -> list[Target]:
+    """Leave out the targets that are for none of the build's archs, and those that need them."""
+    skipped: dict[str, str] = {}
+    for target in targets:
+        if tools.archs and not target.archs_within(tools.archs):
+            only = arch.spell(target.only_archs)
+            skipped[target.name] = (
+                f"{target.name} is only for {only}, not {arch.spell(tools.archs)}"
+            )
+        for name in skipped.keys() & target.depends:
+            skipped[target.name] = f"{target.name} depends on {name}, and {skipped[name]}"
+    for name, problem in skipped.items():
+        if name in named or len(skipped) == len(targets):
+            raise SettingError(problem, "Add one of its archs to --arch.")
+        runner.warn(f"skipped: {problem}")
+    return [target for target in targets if target.name not in skipped]

@@ -1,0 +1,72 @@
+"""Build a project in its own folder, by PEP 660, so that an edit to its Python needs no command."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernsmith.artifacts.binaries import contents
+from kernsmith.artifacts.verify import checks
+from kernsmith.artifacts.verify.checks import Verdict
+from kernsmith.builds.build import Build
+from kernsmith.builds.plan import Plan
+from kernsmith.builds.wheels import editors, provenance
+from kernsmith.builds.wheels.builder import ProjectBuilder, WheelSpec
+from kernsmith.builds.wheels.options import WheelOptions
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import storage
+from kernsmith.sources.base import Source
+from kernsmith.sources.folder import FolderSource
+
+
+def build_in_place(
+    build: Build, options: WheelOptions, plan: Plan, source: Source, spec: WheelSpec
+) -> None:
+    """Build the editable wheel, and check its GPU code. The installer checks that it imports."""
+    if not isinstance(source, FolderSource):
+        problem = f"{source.name} is not a local folder, so it can't be editable"
+        raise SettingError(problem, "Clone or unpack it, and name the folder.")
+    if options.patch:
+        raise SettingError("an editable project is never patched", "Apply the patch yourself.")
+    built = ProjectBuilder(source, plan, options, spec).build()
+    assert built.path
+    libraries = contents.inspect(built.path)
+    for path in _libraries(source.folder):
+        libraries += contents.inspect(path)
+    held = contents.codes(libraries)
+    if provenance.should_have_gpu_code(built.project, built.facts):
+        journal = Launcher(built.environment).journal()
+        if not provenance.compiled_gpu_code(journal):
+            raise provenance.no_gpu_code(built.path.name, built.project, journal)
+        checks.require_codes(built.project.name, held, built.environment.toolchain.codes)
+    place = build.output_dir / built.path.name
+    build.report.artifacts.append(build.ledger.publish(built.path, place, Verdict(codes=held)))
+    editors.describe_project(build, source, built)
+
+
+@contextmanager
+def keeping_libraries(folder: Path, copies: Path) -> Iterator[None]:
+    """Put a project's libraries back as they were, if the block fails."""
+    storage.emptied(copies)
+    kept = {path: copies / str(number) for number, path in enumerate(_libraries(folder))}
+    for path, copy in kept.items():
+        shutil.copy2(path, copy)
+    try:
+        yield
+    except BaseException:
+        for path, copy in kept.items():
+            with storage.replacing(path) as partial:
+                shutil.copy2(copy, partial)
+        raise
+
+
+def _libraries(folder: Path) -> Iterator[Path]:
+    """Yield the shared libraries in a project, but not in its build folder or its virtualenvs."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "build"]
+        if "pyvenv.cfg" in files:
+            folders.clear()
+        paths = (Path(parent, name) for name in sorted(files) if name.endswith(".so"))
+        yield from (path for path in paths if not path.is_symlink())

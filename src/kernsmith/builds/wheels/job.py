@@ -1,0 +1,214 @@
+"""The steps that every build of one project's wheel shares: plan, build, check, publish, install."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from kernsmith.artifacts.binaries import contents, wheelfile
+from kernsmith.artifacts.binaries.binary import Binary
+from kernsmith.artifacts.publish import metadata
+from kernsmith.artifacts.publish.metadata import Amendments
+from kernsmith.artifacts.publish.publisher import Publisher
+from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.verify.checks import Promise
+from kernsmith.artifacts.verify.python_code import PythonCode
+from kernsmith.builds.build import Build
+from kernsmith.builds.plan import Needs, Plan
+from kernsmith.builds.wheels import editors, provenance
+from kernsmith.builds.wheels.builder import BuiltWheel, ProjectBuilder, WheelSpec
+from kernsmith.builds.wheels.options import WheelOptions
+from kernsmith.builds.wheels.reuse import LastBuild
+from kernsmith.builds.wheels.stored import StoredWheel
+from kernsmith.builds.workarounds.in_the_wheel import WheelFixes
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.core import arch
+from kernsmith.core.settings.options import DEFAULT, Options, agreed, variable
+from kernsmith.core.settings.projects import normal_name
+from kernsmith.core.settings.values import one_of
+from kernsmith.sources.base import Source
+from kernsmith.toolchain import rocm
+from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain.cuda import archs, nvcc
+from kernsmith.toolchain.cuda.archs import ArchPolicy
+from kernsmith.toolchain.python import direct_url, installing
+from kernsmith.toolchain.python.interpreter import Python
+from kernsmith.toolchain.tools.uv import Uv
+
+
+def plan(
+    build: Build,
+    options: WheelOptions,
+    arch_policy: Callable[[Python | None], ArchPolicy],
+    *,
+    with_torch: bool = False,
+) -> Plan:
+    """Choose the tools. Unless the project is known to be built `with_torch`, that comes later."""
+    uses_rocm = _uses_rocm(build, options)
+
+    def toolchain(settled: Options, python: Python | None) -> Toolchain:
+        if uses_rocm:
+            return rocm.choose(build.runner, settled, options.stated_to_cmake(rocm.CMAKE_LISTS))
+        policy = replace(arch_policy(python), stated=options.stated_to_cmake(archs.CMAKE_LISTS))
+        return nvcc.choose(build.runner, settled, python, policy)
+
+    needs = Needs(
+        toolchain=toolchain,
+        output_dir=options.root / "dist",
+        disk_gib=2,
+        torch=with_torch,
+        install=options.install,
+        cache=True,
+    )
+    return build.plan(needs)
+
+
+def _uses_rocm(build: Build, options: WheelOptions) -> bool:
+    said = {options.sources["rocm"]: "rocm"} if options.rocm else {}
+    said |= options.stated_to_cmake(["GPU_BACKEND"])
+    if not said and os.environ.get("GPU_BACKEND"):
+        said[variable("GPU_BACKEND")] = os.environ["GPU_BACKEND"]
+    backends = {source: one_of("cuda", "rocm")(text) for source, text in said.items()}
+    backend, source = agreed(backends, str.upper) or ("cuda", DEFAULT)
+    build.runner.note_setting("rocm", backend == "rocm", source)
+    return backend == "rocm"
+
+
+def own_files(build: Build) -> list[Path]:
+    """Return what this build writes, which is no part of a source even if it lies inside one."""
+    paths = [build.output_dir, build.options.report, *map(Path, build.ledger.entries)]
+    return [path for path in paths if path]
+
+
+def run(
+    build: Build,
+    options: WheelOptions,
+    plan: Plan,
+    source: Source,
+    spec: WheelSpec,
+    stored: StoredWheel | None = None,
+) -> None:
+    """Bring a source's wheel in the output folder up to date, and install it if that is asked for."""
+    if options.dry_run:
+        plan = ProjectBuilder(source, plan, options, spec).build().plan
+    else:
+        last_build = LastBuild(build, plan, source, spec)
+        # A shared store must get the wheel, even if this machine has built it before.
+        is_reused = not (stored and stored.is_shared) and last_build.restore()
+        if not is_reused and not (stored and stored.restore()):
+            built = ProjectBuilder(source, plan, options, spec).build()
+            plan = built.plan
+            publisher = build.publisher(built.environment)
+            publish(publisher, options, source, built, spec)
+            editors.describe_project(build, source, built)
+            if stored:
+                stored.add(built, publisher, build.report.artifacts[-1])
+            last_build.remember(publisher, built.facts.patches)
+    if options.install:
+        install(build, plan, source.direct_url)
+
+
+def publish(
+    publisher: Publisher, options: WheelOptions, source: Source, built: BuiltWheel, spec: WheelSpec
+) -> Path:
+    """Check a wheel that has just been built, and return its copy in the output folder."""
+    assert built.path
+    environment = built.environment
+    libraries = contents.inspect(built.path)
+    wanted = _required_codes(options, source, built, spec, libraries)
+    if warning := provenance.native_code_warning(built.path, Launcher(environment).journal()):
+        publisher.warn(warning)
+
+    fixes = WheelFixes(environment)
+    if spec.is_foreign and options.workarounds:
+        wheel = wheelfile.read(built.path)
+        fixes.require_pkg_resources(PythonCode.of_wheel(wheel))
+        fixes.require_cuda_libraries(wheel, libraries)
+    if spec.undeclared_imports:
+        fixes.require_if_imported(wheelfile.read(built.path), spec.undeclared_imports)
+    is_pure = spec.may_be_pure and not libraries
+    has_local_version = (
+        options.local_version and not is_pure and built.facts.local_version is not False
+    )
+    amendments = Amendments(
+        local_version=metadata.local_version(environment) if has_local_version else "",
+        requires=fixes.requires,
+        record=record_of(source, built) if spec.is_foreign else None,
+        edit=fixes.set_runpaths if fixes.runpaths else None,
+    )
+    promise = Promise(wanted, needs_code=bool(wanted), provided=options.provided)
+    return publisher.publish_wheels([built.path], promise, amendments, manylinux=options.manylinux)
+
+
+def _required_codes(
+    options: WheelOptions,
+    source: Source,
+    built: BuiltWheel,
+    spec: WheelSpec,
+    libraries: list[Binary],
+) -> list[str]:
+    """Return the device code that the wheel must hold, once it is known to have been made here."""
+    assert built.path
+    environment = built.environment
+    journal = Launcher(environment).journal()
+    held = contents.codes(libraries)
+    wanted = environment.toolchain.codes
+    if not spec.is_foreign and held:
+        return wanted
+    if any(library.codes or library.has_unread_device_code for library in libraries):
+        original = source.original(environment.runner, environment.work)
+        provenance.require_compiled_here(
+            built.path, libraries, journal, built.project, original, options.provided
+        )
+        return [_stand_in(code, held) for code in wanted]
+    if not spec.is_foreign or provenance.should_have_gpu_code(built.project, built.facts):
+        raise provenance.no_gpu_code(built.path.name, built.project, journal)
+    if not libraries and not spec.may_be_pure:
+        raise provenance.pure_python(built.project)
+    environment.runner.say(f"Note: {built.project.name} has no GPU code of its own to compile.")
+    return []
+
+
+def _stand_in(code: str, held: list[str]) -> str:
+    """Return the code that serves in place of a wanted one, where the project's own arch was kept."""
+    kind, _, name = code.partition("_")
+    if code in held or not name.isdigit():
+        return code
+    if kind == "compute":
+        serving = [f"compute_{number}" for number in range(int(name), 0, -1)]
+    else:
+        suffixed = [other for other in arch.names_that_run_on(int(name)) if not other.isdigit()]
+        serving = [f"sm_{other}" for other in suffixed]
+    return next((other for other in serving if other in held), code)
+
+
+def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
+    """Return the record to put in a wheel."""
+    environment = built.environment
+    facts = built.facts
+    return BuildRecord(
+        source=source.origin,
+        gpu=metadata.gpu_label(environment.toolchain),
+        torch=str(environment.torch.release) if environment.torch else "",
+        archs=list(environment.toolchain.arch_names),
+        patches={patch.name: os.fsdecode(patch.read_bytes()) for patch in facts.patches},
+        env=facts.env,
+        requires=list(facts.requires),
+        cmake_args=list(facts.cmake_args),
+        config_settings=list(facts.config_settings),
+        setup_args=list(facts.setup_args),
+        workarounds=dict(sorted(environment.runner.report.workarounds.items())),
+    )
+
+
+def install(build: Build, plan: Plan, url: str = "") -> None:
+    """Install the build's wheels into the target Python, with their torch if that has none."""
+    wheels = [Path(artifact.path) for artifact in build.report.artifacts]
+    torch = plan.torch_requirement
+    if not torch and "torch" in build.report.toolchain:
+        torch = f"torch=={build.report.toolchain['torch'].partition('+')[0]}"
+    python = plan.target_python
+    installing.install(build.runner, Uv.of(build.options), python, wheels, torch)
+    for wheel in wheels:
+        name = normal_name(wheel.name.partition("-")[0])
+        direct_url.write(direct_url.installed_packages(python.packages)[name], url)

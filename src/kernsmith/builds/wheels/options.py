@@ -1,0 +1,125 @@
+"""The options of the builds that make wheels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith.artifacts.publish.store import Store
+from kernsmith.core.settings.options import Options, Source, option, switch
+from kernsmith.core.settings.projects import ProjectFacts, ProjectTable
+from kernsmith.core.settings.values import config_setting, words
+from kernsmith.toolchain.tools import cmake
+
+# What some backend can't take in the work folder's path.
+UNSAFE_FOR_BACKENDS = cmake.UNSAFE + " &|()<>#"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PackageOptions(Options):
+    """Those of every build that makes wheels."""
+
+    manylinux: bool = switch("Give the wheel the lowest manylinux tag that is true of it")
+    install: bool = switch("Install the wheel into the target Python")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WheelOptions(PackageOptions):
+    """Those of a build through a project's own backend."""
+
+    rocm: bool = switch("Build for AMD GPUs with hipcc")
+    cmake_args: tuple[str, ...] = option(
+        "ARGS",
+        "Arguments for CMake; they win over ours",
+        words,
+        (),
+        env=("CMAKE_ARGS",),
+        repeats=True,
+    )
+    config_setting: tuple[str, ...] = option(
+        "KEY=VALUE",
+        "A setting for the build backend",
+        config_setting,
+        (),
+        repeats=True,
+        is_list=True,
+        short="-C",
+    )
+    setup_args: tuple[str, ...] = option("ARGS", "Arguments for setup.py", words, (), repeats=True)
+    patch: tuple[Path, ...] = option(
+        "FILE", "Apply this patch to our copy of the source", Path, (), repeats=True, is_list=True
+    )
+    local_version: bool = switch("Add CUDA and torch to the version, as in +cu130torch2.16")
+
+    @property
+    def project_table(self) -> ProjectTable:
+        """What is known of each project."""
+        return ProjectTable(self.config.get("projects", {}), self.root)
+
+    @property
+    def own_facts(self) -> ProjectFacts:
+        """What the flags add to the table's facts on a project."""
+        cmake_args: Sequence[str] = self.cmake_args
+        if not self.from_flag("cmake_args"):
+            cmake_args = cmake.without_condas(cmake_args)
+        return ProjectFacts(
+            patches=self.patch,
+            cmake_args=tuple(cmake_args),
+            config_settings=self.config_setting,
+            setup_args=self.setup_args,
+        )
+
+    def stated_to_cmake(self, keys: Sequence[str]) -> dict[Source, str]:
+        """Return what the user's CMake arguments say of these variables."""
+        defined = cmake.defines(self.cmake_args)
+        kind, label = self.sources["cmake_args"]
+        keys = [key for key in keys if defined.get(key, "").upper() not in ("", "OFF")]
+        return {Source(kind, f"-D{key} in {label}"): defined[key] for key in keys}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CMakeOptions(WheelOptions):
+    """Those of a ready-made build of a CMake project."""
+
+    source: Path | None = option("DIR", "The project to build", Path)
+
+
+def _store_place(text: str) -> Path | str:
+    return text if text == "none" else Path(text)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ForeignOptions(WheelOptions):
+    """Those of a build of anybody's project."""
+
+    requirement: tuple[Path, ...] = option(
+        "FILE",
+        "A requirements file or a pylock.toml",
+        Path,
+        (),
+        repeats=True,
+        is_list=True,
+        short="-r",
+    )
+    constraint: tuple[Path, ...] = option(
+        "FILE", "A constraints file", Path, (), repeats=True, is_list=True, short="-c"
+    )
+    store: Path | str | None = option(
+        "DIR",
+        "Where finished wheels are kept and shared, or none (default: in the user's cache)",
+        _store_place,
+        env=("KERNSMITH_STORE",),
+    )
+    local_version: bool = switch(
+        "Add CUDA and torch to the version, as in +cu130torch2.16", default=True
+    )
+
+    @property
+    def chosen_store(self) -> Store | None:
+        """The store to use. Whoever turns the compiler cache off wants no local store either."""
+        if isinstance(self.store, Path):
+            return Store(self.store)
+        return None if "none" in (self.store, self.cache) else Store.local()
+
+    def base_of(self, name: str) -> Path:
+        """Return where a relative path starts, in an option that may hold paths or other text."""
+        return self.root if self.sources[name].kind == "config" else self.started_in

@@ -1,0 +1,90 @@
+"""The workarounds that change a finished wheel, so that it loads where it is installed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernsmith.artifacts.binaries import binary, loader
+from kernsmith.artifacts.binaries.binary import Binary
+from kernsmith.artifacts.binaries.wheelfile import Wheel
+from kernsmith.artifacts.verify.python_code import PythonCode
+from kernsmith.builds.workarounds import cuda_libraries
+from kernsmith.builds.workarounds.after_failure import LAST_WITH_PKG_RESOURCES
+from kernsmith.builds.workarounds.state import announce
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python import requirements
+from kernsmith.toolchain.python.virtualenv import Contents, Venv
+from kernsmith.toolchain.tools.uv import Uv
+
+
+@dataclass
+class WheelFixes:
+    """What one wheel must require, and which of its libraries must look elsewhere."""
+
+    environment: BuildEnvironment
+    requires: list[str] = field(default_factory=list)
+    runpaths: dict[str, list[str]] = field(default_factory=dict)  # By the library's name.
+
+    def require_pkg_resources(self, code: PythonCode) -> None:
+        """Require a setuptools that has pkg_resources, if importing the package imports that."""
+        if code.mentions("pkg_resources") and code.certain_imports() & {"pkg_resources"}:
+            self.requires.append(LAST_WITH_PKG_RESOURCES)
+            reason = f"The package imports pkg_resources, so it requires {LAST_WITH_PKG_RESOURCES}."
+            announce(self.environment.runner, "pkg-resources", reason)
+
+    def require_if_imported(self, wheel: Wheel, packages: Sequence[str]) -> None:
+        """Require each of these packages that the wheel imports, and doesn't declare."""
+        declared = set(map(requirements.name_of, wheel.metadata.requires))
+        imported = PythonCode.of_wheel(wheel).certain_imports()
+        for name in packages:
+            if name in imported and name not in declared:
+                self.requires.append(name)
+                self.environment.runner.say(
+                    f"The package imports {name}, so its wheel requires it."
+                )
+
+    def require_cuda_libraries(self, wheel: Wheel, libraries: Sequence[Binary]) -> None:
+        """Require and find each of NVIDIA's libraries that neither torch nor the wheel brings."""
+        environment = self.environment
+        cuda = environment.toolchain.cuda
+        brought = {Path(library.name).name for library in libraries}
+        uses_torch = any(map(requirements.is_torch, wheel.metadata.requires))
+        if environment.torch and (
+            uses_torch or any(library.elf.links_torch for library in libraries)
+        ):
+            brought |= {path.name for path in environment.sites[0].glob("nvidia/*/lib/*.so*")}
+        is_provided = loader.matching(*environment.options.provided)
+        for library in libraries:
+            for soname in library.elf.needed:
+                known = cuda_libraries.with_soname(soname)
+                if not cuda or not known or soname in brought or is_provided(soname):
+                    continue
+                requirement = known.requirement(cuda, soname)
+                home = os.path.dirname(binary.installed_name(library.name)) or "."
+                entry = f"$ORIGIN/{os.path.relpath(known.folder(cuda), home)}"
+                own = library.elf.runpath or library.elf.rpath
+                self.runpaths.setdefault(library.name, list(own)).append(entry)
+                if requirement not in self.requires:
+                    self.requires.append(requirement)
+                    reason = (
+                        f"The wheel needs {soname}, so it requires {requirement} and looks there."
+                    )
+                    announce(environment.runner, "runtime-libraries", reason)
+
+    def set_runpaths(self, unpacked: Path) -> None:
+        """Write the new RUNPATHs into the unpacked wheel, with patchelf."""
+        if not self.runpaths:
+            return
+        environment = self.environment
+        venv = Venv.choose(environment.work / "patchelf", Uv.of(environment.options), None)
+        venv.fill(environment.runner, Contents(["patchelf"]))
+        for name, entries in self.runpaths.items():
+            # An entry in the work folder would hide the wheel's faults here, and help nowhere else.
+            kept = [
+                entry
+                for entry in dict.fromkeys(entries)
+                if not entry.startswith(str(environment.work))
+            ]
+            command = venv.program("patchelf")["--set-rpath", ":".join(kept), unpacked / name]
+            environment.runner.run(f"Set the RUNPATH of {name}", command)

@@ -1,0 +1,1 @@
+"""The commands that build nothing. Each is a module with a main()."""

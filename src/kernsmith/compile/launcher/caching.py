@@ -1,0 +1,222 @@
+"""Compile one source through ccache or sccache, and take a hit only for the same inputs.
+
+ccache checks the files that an earlier compile read, not those that this one would read. Two things
+close that gap. The compiler's own search path goes into the key. And each real compile prints a
+stamp of what else it depended on, which ccache plays back with a hit, and which must still be true.
+"""
+
+import os
+import re
+import sys
+
+from kernsmith.compile.launcher import search_paths, spawn, survey
+from kernsmith.compile.launcher.command import HEADER, CompilerCommand
+from kernsmith.compile.launcher.compiler import Compile
+from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
+from kernsmith.compile.launcher.step import Step
+from kernsmith.core import fingerprint
+from kernsmith.core.compilers import compiler_variables, parse_depfile
+from kernsmith.core.fingerprint import Inputs, Memo, Remembered
+
+_STAMP = rb"kernsmith-fingerprint (\w+)(.*)\n"  # The compile's tags follow.
+_NOT_CACHED = 76  # The exit status of a miss that isn't to be compiled yet.
+_EDITED = 75  # The exit status that keeps ccache from storing an object whose inputs changed.
+_LOOK_UP_ONLY = "KERNSMITH_LOOK_UP_ONLY"
+_KILLED = (137, 143)
+_NEARLY_FULL_BYTES = 16 << 20
+
+
+class Findings:
+    """What a step that has just run depended on."""
+
+    def __init__(self, inputs: Inputs, stamp: str, edited: list[str]) -> None:
+        self.inputs = inputs
+        self.stamp = stamp
+        self.edited = edited  # Inputs that changed while it ran.
+        self.is_stale_hit = False
+
+    @classmethod
+    def of(cls, step: Step, started_ns: int) -> "Findings":
+        """Survey a step that started at that time."""
+        depfile = os.fsdecode(spawn.read(step.depfile))
+        read = parse_depfile(depfile, is_escaped=step.command.compiles)
+        folders = [*compiler_variables().values(), *step.search_path]
+        found = survey.survey_command(step.command, read, folders)
+        certain = {*found.read, *found.shadowed}
+        # A file that the command only names may be one that it writes, as a linker's map is.
+        for path in fingerprint.changed_since(found.inputs.files.keys() - certain, started_ns):
+            found.inputs.files[path] = None, "unknown"
+        edited = fingerprint.changed_since(certain, started_ns)
+        return cls(found.inputs, found.unseen_by_cache, edited)
+
+
+def without_stamp(output: bytes) -> bytes:
+    """Return a compile's output as the user should see it."""
+    return re.sub(_STAMP, b"", output)
+
+
+def look_up(step: Step, settings: Settings, entry: JournalEntry) -> Findings | None:
+    """Take the object from ccache if it is there, but compile nothing."""
+    if settings.cache_kind != "ccache" or os.environ.get("CCACHE_RECACHE"):
+        return None
+    started_ns = spawn.now()
+    _through_ccache(step, settings, entry, "", {_LOOK_UP_ONLY: "1"}, started_ns)
+    return None if entry.status else _findings(step, entry, started_ns)
+
+
+def compile_source(
+    step: Step, settings: Settings, entry: JournalEntry, stop_file: str, *, recache: bool
+) -> Findings | None:
+    """Compile, and return what the compile read. Return None if it fails."""
+    started_ns = spawn.now()
+    cache = settings.cache_kind if step.command.mode != HEADER else "none"
+    env = {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"} if recache else {}
+    spawn.remove(f"{step.stem}.findings")
+    if cache == "ccache":
+        _through_ccache(step, settings, entry, stop_file, env, started_ns)
+    else:
+        compile = Compile(step, settings, step.log, stop_file)
+        if cache == "sccache":
+            compile.prefix = [settings.cache_program]
+            # Without its direct mode, sccache hashes what the preprocessor really reads.
+            compile.env = env | {"SCCACHE_DIRECT": "false"}
+            compile.env["SCCACHE_C_CUSTOM_CACHE_BUSTER"] = _compiler_key(step, settings)
+        entry.status = compile.run(_listing_headers(step))
+        entry.peak = compile.peak
+        entry.tags = compile.tags
+    if not entry.status:
+        return _findings(step, entry, started_ns)
+    if cache != "none" and entry.status not in _KILLED:
+        _blame_the_cache(step, _listing_headers(step), settings, stop_file)
+    return None
+
+
+def _listing_headers(step: Step) -> list[str]:
+    argv = list(step.command.argv)
+    if not step.command.has("-MD"):
+        argv.append("-MD")
+    if not step.command.has("-MF"):
+        argv += ["-MF", step.depfile]
+    return argv
+
+
+def _read_statistics(path: str) -> tuple[str, str]:
+    """Return hit, miss or ran, and for the last, why ccache refused the command."""
+    events = re.findall(r"^\w+$", spawn.read(path).decode(errors="replace"), re.M)
+    if any(event.endswith("cache_hit") for event in events):
+        return "hit", ""
+    if "cache_miss" in events or "recache" in events:
+        return "miss", ""
+    return "ran", ["", *events][-1]
+
+
+def _blame_the_cache(step: Step, argv: list[str], settings: Settings, stop_file: str) -> None:
+    """Say so if a compile that failed with no error in its source works without the cache."""
+    output = spawn.excerpt(step.log)
+    if spawn.blames_the_source(output) or b"No space left" in output:
+        return
+    if full := _full_cache_folder(step, settings):
+        print(f"error: {full}: No space left on device", file=sys.stderr)
+        return
+    status, _ = spawn.spawn(argv, {}, os.devnull, stop_file)
+    if not status:
+        spawn.remove(step.command.output)
+        problem = f"{settings.cache_program} doesn't work with {os.path.basename(argv[0])} here"
+        print(f"error: {problem}; alone, it compiles", file=sys.stderr)
+
+
+def _full_cache_folder(step: Step, settings: Settings) -> str:
+    """Return ccache's folder if it is full. ccache keeps a compile's errors there, so it loses them."""
+    if settings.cache_kind != "ccache":
+        return ""
+    answer = f"{step.stem}.folder"
+    spawn.spawn([settings.cache_program, "--get-config=cache_dir"], settings.cache_env, answer)
+    folder = os.fsdecode(spawn.read(answer)).strip()
+    if not os.path.isdir(folder):
+        return ""
+    disk = os.statvfs(folder)
+    return folder if disk.f_bavail * disk.f_frsize < _NEARLY_FULL_BYTES else ""
+
+
+def _findings(step: Step, entry: JournalEntry, started_ns: int) -> Findings:
+    from_miss = Remembered.read(f"{step.stem}.findings")
+    findings = (
+        Findings(from_miss.inputs, **from_miss.result)
+        if from_miss
+        else Findings.of(step, started_ns)
+    )
+    stamp = re.search(_STAMP, spawn.excerpt(step.log))
+    if stamp:
+        entry.tags = stamp[2].decode().split()
+    if entry.how == "hit":
+        findings.is_stale_hit = not stamp or stamp[1].decode() != findings.stamp
+    return findings
+
+
+def _compiler_key(step: Step, settings: Settings) -> str:
+    """Return all that shapes an object and is on no command line. Another checkout has the same."""
+    searched = search_paths.portable(step.search_path, settings.cache_env["CCACHE_BASEDIR"])
+    what = step.identity.partition(":")[0]
+    return fingerprint.digest(what, compiler_variables(), searched)
+
+
+def _through_ccache(
+    step: Step,
+    settings: Settings,
+    entry: JournalEntry,
+    stop_file: str,
+    env: dict[str, str],
+    started_ns: int,
+) -> None:
+    """Run ccache, which calls `on_miss` for the real compile."""
+    handover = {
+        "folder": step.folder.path,
+        "identity": step.identity,
+        "argv": step.command.argv,
+        "search_path": step.search_path,
+        "started_ns": started_ns,
+    }
+    fingerprint.save(f"{step.stem}.started", handover)
+    spawn.remove(f"{step.stem}.findings", f"{step.stem}.stats")
+    env = {
+        **settings.cache_env,
+        **env,
+        "CCACHE_COMPILERCHECK": f"string:{_compiler_key(step, settings)}",
+        "CCACHE_STATSLOG": f"{step.stem}.stats",
+        "CCACHE_PREFIX": f"kernsmith-on-miss {os.environ.get('CCACHE_PREFIX', '')}".strip(),
+        "PATH": f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(__file__)}/bin",
+        "KERNSMITH_PYTHON": sys.executable,
+        INSIDE: f"{step.stem}.started",
+    }
+    argv = [settings.cache_program, *_listing_headers(step)]
+    status, entry.peak = spawn.spawn(argv, env, step.log, stop_file)
+    entry.status = 0 if status == _EDITED else status
+    entry.how, entry.uncached = _read_statistics(f"{step.stem}.stats")
+
+
+def on_miss(argv: list[str]) -> int:
+    """Run the real compile, inside ccache.
+
+    ccache stores nothing if this fails, and plays back what this prints with each later hit.
+    """
+    if os.environ.get(_LOOK_UP_ONLY):
+        return _NOT_CACHED
+    handover = fingerprint.load(os.environ[INSIDE])
+    folder = Folder(handover["folder"])
+    step = Step(folder, handover["identity"], CompilerCommand(handover["argv"]), os.getcwd())
+    step.search_path = handover["search_path"]
+    compile = Compile(step, folder.read_settings(), f"{step.stem}.attempt")
+    start = next((at for at, word in enumerate(argv) if word == step.command.program), 0)
+    compile.prefix = argv[:start]  # The user's own CCACHE_PREFIX, such as distcc.
+    status = compile.run(argv[start:])
+    with open(compile.log, "rb") as output:
+        while block := output.read(spawn.SHOWN_BYTES):
+            sys.stderr.buffer.write(block)
+    spawn.remove(compile.log)
+    if status:
+        return status
+    findings = Findings.of(step, handover["started_ns"])
+    memo = Memo(f"{step.stem}.findings")
+    memo.remember(findings.inputs, stamp=findings.stamp, edited=findings.edited)
+    print("kernsmith-fingerprint", findings.stamp, *compile.tags, file=sys.stderr)
+    return _EDITED if findings.edited else 0

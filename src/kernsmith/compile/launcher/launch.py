@@ -1,0 +1,182 @@
+"""Run one compile or link unless its last result is still valid, and record what it read."""
+
+import os
+import re
+import sys
+import time
+
+from kernsmith.compile.launcher import caching, rehearsal, search_paths, slots, spawn
+from kernsmith.compile.launcher.caching import Findings
+from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, OTHER, CompilerCommand
+from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
+from kernsmith.compile.launcher.rewrite import rewrite
+from kernsmith.compile.launcher.step import Step, StepResult
+from kernsmith.core import fingerprint
+
+# Where CMake and Meson try the compiler out. What is made there is no part of the build.
+_PROBE_FOLDER = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)|/meson-private/"
+
+
+def main(*arguments: str) -> int:
+    """Take the launcher's folder, the tools' identity, a target's name, and the command.
+
+    A command with no target is someone else's, and is rewritten.
+    """
+    if arguments[0] == "--on-miss":
+        return caching.on_miss(list(arguments[1:]))
+    folder_path, identity, target, *argv = arguments
+    if argv[0] == "--postponed":
+        argv = rehearsal.resume(argv[1])
+    folder = Folder(folder_path)
+    settings = folder.read_settings()
+    os.environ[INSIDE] = "1"
+    # A compiler that is a script may call gcc by name, and must not get our wrapper for itself.
+    search = os.environ.get("PATH", os.defpath).split(":")
+    os.environ["PATH"] = ":".join(entry for entry in search if entry != f"{folder.path}/bin")
+
+    command = CompilerCommand(argv)
+    notes: list[str] = []
+    if not target and command.mode != OTHER:
+        command, notes = rewrite(command, settings)
+    step = Step(folder, identity, command, os.getcwd())
+    # Some builds ask a compiler for its version with a source that doesn't exist, and read stdout.
+    may_be_query = command.mode == OTHER or bool(command.sources and not target)
+    is_query = may_be_query and not any(map(os.path.isfile, command.sources))
+    if is_query or re.search(_PROBE_FOLDER, step.output):
+        os.execvp(command.program, command.argv)
+
+    entry = JournalEntry(
+        verb="compile" if command.compiles else "link",
+        argv=command.argv,
+        cwd=step.cwd,
+        sources=command.sources,
+        output=step.name,
+        stem=step.stem,
+        notes=notes,
+    )
+    stop_file = f"{folder.failed}/{target}" if target else ""
+    _execute(step, settings, entry, stop_file)
+    if entry.status and stop_file:
+        spawn.write(stop_file, b"")
+    folder.append_to_journal(entry)
+    return entry.status
+
+
+def _execute(step: Step, settings: Settings, entry: JournalEntry, stop_file: str) -> None:
+    """Bring the step's output up to date, and fill in the rest of its journal entry."""
+    command = step.command
+    if command.mode in (OTHER, BATCH) or not command.output:
+        entry.verb = "run"
+        entry.status, entry.peak = spawn.spawn(command.argv, {})
+        return
+    if command.compiles:
+        step.search_path = search_paths.of(command, step.folder.search_paths)
+    if _restore(step, entry):
+        return
+    step.memo.forget()
+    spawn.remove(step.output, step.log)
+    if rehearsal.links_placeholders(step, settings):
+        entry.how = "postponed"
+        entry.status = rehearsal.link(step)
+        sys.stderr.buffer.write(spawn.excerpt(step.log))
+        return
+    if command.mode == OBJECT:
+        need = settings.peaks.get(step.name, settings.usual_peak)
+        slots.admit(step.folder.slots, settings.jobs, settings.memory, need, command.sources[0])
+    if rehearsal.may_postpone(step, settings):
+        _take_from_cache_or_postpone(step, settings, entry)
+    else:
+        _run(step, settings, entry, stop_file)
+
+
+def _take_from_cache_or_postpone(step: Step, settings: Settings, entry: JournalEntry) -> None:
+    findings = None if settings.checks_only else caching.look_up(step, settings, entry)
+    if findings and not findings.is_stale_hit and not findings.edited:
+        entry.status = _finish(step, findings, entry)
+    else:
+        entry.how = "postponed"
+        entry.uncached = ""
+        entry.status = rehearsal.postpone(step, settings)
+    sys.stderr.buffer.write(caching.without_stamp(spawn.excerpt(step.log)))
+
+
+def _restore(step: Step, entry: JournalEntry) -> bool:
+    """Put back the object of the last run, if running the step again would give the same."""
+    remembered = step.memo.recall() if step.keeps_object else None
+    if not remembered or not os.path.exists(step.kept_object):
+        return False
+    result = StepResult(**remembered.result)
+    if result.search_path != step.search_path:
+        return False
+    spawn.write(step.depfile, result.depfile)
+    spawn.write(step.output, spawn.read(step.kept_object))
+    step.remember(remembered.inputs, result.depfile, result.tags)
+    entry.how = "reused"
+    entry.tags = result.tags
+    return True
+
+
+def _run(step: Step, settings: Settings, entry: JournalEntry, stop_file: str) -> None:
+    began = time.monotonic()
+    findings = None
+    if not _is_stopped(stop_file):
+        findings = _attempt(step, settings, entry, stop_file, recache=False)
+    if findings and (findings.edited or findings.is_stale_hit):
+        findings = _attempt(step, settings, entry, stop_file, recache=True)
+    entry.seconds = round(time.monotonic() - began, 3)
+
+    output = spawn.excerpt(step.log)
+    if not findings and _is_stopped(stop_file) and not spawn.blames_the_source(output):
+        entry.status = 1
+        entry.how = "stopped"
+        return
+    sys.stderr.buffer.write(caching.without_stamp(output))
+    if findings:
+        entry.edited = findings.edited
+        entry.status = _finish(step, findings, entry)
+
+
+def _is_stopped(stop_file: str) -> bool:
+    return bool(stop_file) and os.path.exists(stop_file)
+
+
+def _attempt(
+    step: Step, settings: Settings, entry: JournalEntry, stop_file: str, *, recache: bool
+) -> Findings | None:
+    """Run the tool once, and return what it read. Return None if it fails."""
+    spawn.remove(step.command.output, step.depfile)
+    if step.command.compiles:
+        return caching.compile_source(step, settings, entry, stop_file, recache=recache)
+    started_ns = spawn.now()
+    entry.status, entry.peak = _link(step)
+    return None if entry.status else Findings.of(step, started_ns)
+
+
+def _link(step: Step) -> tuple[int, int]:
+    command = step.command
+    if command.is_nvcc or command.sources:
+        return spawn.spawn(command.argv, {}, step.log)
+    listing = ["-Xlinker", f"--dependency-file={step.depfile}"]
+    status, peak = spawn.spawn([*command.argv, *listing], {}, step.log)
+    if status and b"dependency-file" in spawn.excerpt(step.log):  # Before binutils 2.35.
+        return spawn.spawn(command.argv, {}, step.log)
+    return status, peak
+
+
+def _finish(step: Step, findings: Findings, entry: JournalEntry) -> int:
+    """Give the output its name, remember how it was made, and return the exit status."""
+    command = step.command
+    written = fingerprint.signature(command.output)
+    if not written or not written[0]:
+        print(f"error: the compiler wrote nothing to {step.name}", file=sys.stderr)
+        return 1
+    os.replace(command.output, step.output)
+    # A link that also compiles doesn't tell which headers it read.
+    if findings.edited or (command.mode == LINK and command.sources):
+        return 0
+    if step.keeps_object:
+        spawn.write(step.kept_object, spawn.read(step.output))
+    step.remember(
+        findings.inputs, spawn.read(step.depfile) if command.compiles else b"", entry.tags
+    )
+    return 0

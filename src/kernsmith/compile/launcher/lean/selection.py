@@ -1,0 +1,251 @@
+"""Decide which of torch's headers a translation unit could tell the absence of.
+
+A header is kept if any of these holds:
+
+- The user's code includes it, or a kept header does, other than through an umbrella.
+- It declares a name, or defines a macro, that the user's code mentions in any branch of any #if. So
+  every overload of a function that is called stays, and so does every macro that is tested.
+- It takes effect without being named: it specializes a kept template, as a pybind11 caster does,
+  adds an operator or an overload for kept types, or runs code when the library loads.
+- It is no part of torch, pybind11 or Python. The standard library stays exactly as it was.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from kernsmith.compile.launcher import spawn
+from kernsmith.compile.launcher.lean import declarations as kinds
+from kernsmith.compile.launcher.lean.declarations import WORD, Declaration, scan, words_in_source
+from kernsmith.compile.launcher.lean.mentions import Mentions
+from kernsmith.compile.launcher.lean.preprocessed import File, TranslationUnit
+from kernsmith.compile.launcher.protocol import UMBRELLAS
+
+_ALWAYS_IN_SCOPE = {"at", "c10", "torch", "std"}
+_CALLED_BY_TEMPLATES = {"swap", "begin", "end", "hash_value", "format_as"}  # Unqualified.
+
+
+# Each word of a::b::c in turn, with the one before it.
+_QUALIFIED_WORD = r"(?:(\w+)\s*::\s*|(?<![:\w]))(?=(\w+))"
+
+
+class Roots:
+    """The folders whose headers may be dropped, and those of the compiler's own."""
+
+    def __init__(self, torch: str, python: str, system: Sequence[str]) -> None:
+        self.torch = f"{os.path.realpath(torch)}/"
+        self.python = f"{os.path.realpath(python)}/" if python else "\0"
+        self.system = tuple(f"{os.path.realpath(folder)}/" for folder in system)
+
+    def is_pythons(self, file: File) -> bool:
+        """Tell whether a header belongs to one version of Python."""
+        return file.path.startswith(self.python) or file.path.endswith("/pyconfig.h")
+
+    def is_droppable(self, file: File) -> bool:
+        """Tell whether a header is torch's, pybind11's or Python's."""
+        return file.path.startswith(self.torch) or self.is_pythons(file)
+
+    def is_umbrella(self, file: File) -> bool:
+        """Tell whether a header is one of torch's umbrellas."""
+        name = file.path.removeprefix(self.torch).removeprefix("torch/csrc/api/include/")
+        return name in UMBRELLAS
+
+
+class Selection:
+    """The headers to keep of one translation unit."""
+
+    def __init__(self, unit: TranslationUnit, roots: Roots, *, is_cuda: bool) -> None:
+        self.unit = unit
+        self.roots = roots
+        files = list(unit.files.values())
+        self.droppable = {file for file in files if roots.is_droppable(file)}
+        self.umbrellas = set(filter(roots.is_umbrella, self.droppable))
+        self.users = [file for file in files if self._is_users(file)]
+        self.kept: set[File] = set()  # Their code is compiled.
+        self.reached: set[File] = set()  # Those, and the umbrellas that something kept includes.
+        self._declarations = {file: list(scan(file.code)) for file in self.droppable}
+        self._macros = {file: {name for name, _ in file.macros} for file in self.droppable}
+        self._kept_names: set[str] = set()
+        self._kept_functions: set[tuple[tuple[str, ...], str]] = set()
+        self._kept_namespaces: set[tuple[str, ...]] = set()  # Those with a kept type.
+        self._kept_types: set[tuple[tuple[str, ...], str]] = set()
+        self._kept_heads: set[tuple[tuple[str, ...], str]] = set()
+        self._kept_aliases: set[str] = set()
+        self._in_scope = set(_ALWAYS_IN_SCOPE)
+        self._clients: list[tuple[set[str], set[File]]] = []  # Words, and where they may lead.
+        self._types: dict[str, set[tuple[str, ...]]] = {}  # The namespaces that define each.
+        for declared in self._declarations.values():
+            for declaration in declared:
+                if declaration.kind == kinds.TYPE:
+                    self._types.setdefault(declaration.name, set()).add(declaration.namespace)
+        self._mentions = Mentions(self.users, files)
+        self._namespaces = {
+            part for homes in self._types.values() for home in homes for part in home
+        }
+        self._namespaces -= {"std"}
+        self._select(is_cuda=is_cuda)
+
+    def _is_users(self, file: File) -> bool:
+        if file in self.droppable or not os.path.isfile(file.path):
+            return False
+        is_system = file.path.startswith(self.roots.system)
+        return not is_system or any(
+            other.path.startswith(self.roots.torch) for other in file.includes
+        )
+
+    def _select(self, *, is_cuda: bool) -> None:
+        self._in_scope |= self._mentions.words
+        for file in self.unit.files.values():
+            # What a header declares only in the device's passes wasn't seen.
+            is_unseen = is_cuda and b"__CUDA_ARCH__" in spawn.read(file.path)
+            if file not in self.droppable or is_unseen:
+                self._keep(file)
+        kept_before = 0
+        while len(self.kept) > kept_before:  # Each kept header may make others matter.
+            kept_before = len(self.kept)
+            for file in self._in_order(self.droppable - self.kept):
+                if self._is_named_by_user(file):
+                    self._keep(file)
+            while self._clients:
+                self._keep_named(*self._clients.pop())
+            for file in self._in_order(self.droppable - self.kept):
+                if any(map(self._acts_unnamed, self._declarations[file])):
+                    self._keep(file)
+
+    def _in_order(self, files: set[File]) -> list[File]:
+        """Sort by first inclusion, so that the same source always gets the same headers."""
+        return [file for file in self.unit.files.values() if file in files]
+
+    def _keep_named(self, words: set[str], candidates: set[File]) -> None:
+        for file in self._in_order(candidates - self.kept):
+            if self._is_named(file, words):
+                self._keep(file)
+
+    def _keep(self, first: File) -> None:
+        pending = [first]
+        while pending:
+            file = pending.pop()
+            if file in self.kept:
+                continue
+            self.kept.add(file)
+            self.reached.add(file)
+            self._learn(self._declarations.get(file, []), is_c=self.roots.is_pythons(file))
+            if file.parent and not (file.entered_by and file.entered_by.is_portable):
+                pending.append(file.parent)  # Only its own parent can include it.
+            umbrellas = (
+                [file] if file in self.umbrellas else self.umbrellas.intersection(file.includes)
+            )
+            self.reached.update(umbrellas)
+            if umbrellas and file in self.droppable:  # It relies on an umbrella, as a user does.
+                words = words_in_source(file.code)
+                words |= words_in_source(spawn.read(file.path).decode(errors="replace"))
+                self._clients.append((words, self._all_included_by(umbrellas)))
+            if file not in self.umbrellas:
+                pending += [other for other in file.includes if other not in self.umbrellas]
+
+    def _all_included_by(self, umbrellas: Iterable[File]) -> set[File]:
+        found = set(umbrellas)
+        pending = list(found)
+        for file in pending:
+            new = self.droppable.intersection(file.includes) - found
+            found |= new
+            pending += new
+        return found
+
+    def _learn(self, declared: list[Declaration], *, is_c: bool) -> None:
+        for declaration in declared:
+            if declaration.kind == kinds.USING_NAMESPACE:
+                self._in_scope.update(WORD.findall(declaration.head))
+                self._kept_aliases.add(declaration.name)
+            elif declaration.kind != kinds.EXTENSION:
+                self._kept_names.add(declaration.name)
+            if declaration.kind == kinds.FUNCTION and not is_c:  # No template calls one of C's.
+                self._kept_functions.add((declaration.namespace, declaration.name))
+                self._kept_heads.add((declaration.namespace, _words_of(declaration)))
+            elif declaration.kind == kinds.TYPE:
+                self._kept_namespaces.add(declaration.namespace)
+                self._kept_types.add((declaration.namespace, declaration.name))
+
+    def _is_named_by_user(self, file: File) -> bool:
+        mentions = self._mentions
+        if not mentions.words.isdisjoint(self._macros[file]):
+            return True
+        for declaration in self._declarations[file]:
+            name = declaration.name
+            if name not in mentions.words and name not in _CALLED_BY_TEMPLATES:
+                continue
+            if not self._is_new(declaration) or not self._can_be_found(declaration, mentions.words):
+                continue
+            # Torch's macros and the standard templates pass only the types that they are given.
+            is_indirect = declaration.kind == kinds.FUNCTION and name not in mentions.written
+            if is_indirect and self._is_about_dropped_type(declaration):
+                continue
+            if name in _CALLED_BY_TEMPLATES or mentions.may_mean(declaration, self._namespaces):
+                return True
+        return False
+
+    def _is_named(self, file: File, words: set[str]) -> bool:
+        if not words.isdisjoint(self._macros[file]):
+            return True
+        named = (
+            declaration for declaration in self._declarations[file] if declaration.name in words
+        )
+        return any(self._is_new(found) and self._can_be_found(found, words) for found in named)
+
+    def _is_new(self, declaration: Declaration) -> bool:
+        """Tell whether a declaration gives its name a meaning, and doesn't only repeat one."""
+        if declaration.kind == kinds.USING_NAMESPACE:
+            return declaration.name != "namespace" and declaration.name not in self._kept_aliases
+        if (
+            declaration.kind == kinds.USING
+        ):  # Without another name for a type, a source can only fail.
+            return declaration.name not in self._types
+        return declaration.kind not in (kinds.EXTENSION, kinds.OPERATOR)
+
+    def _can_be_found(self, declaration: Declaration, words: set[str]) -> bool:
+        """Tell whether name lookup can reach it: by its namespace's name, or by an argument's type."""
+        if all(part in self._in_scope or part in words for part in declaration.namespace):
+            return True
+        is_callable = declaration.kind in (kinds.FUNCTION, kinds.USING, kinds.OPERATOR)
+        return is_callable and declaration.namespace in self._kept_namespaces
+
+    def _acts_unnamed(self, declaration: Declaration) -> bool:
+        kind = declaration.kind
+        if kind == kinds.EXTENSION and declaration.name == "hash":
+            # A type without one can't be hashed at all, so only a test for that could differ.
+            applies = any("hash" in word.lower() for word in self._mentions.words)
+        elif kind == kinds.EXTENSION:
+            # What torch doesn't define is the standard library's, and so is kept.
+            applies = declaration.name in self._kept_names or "std" in (
+                declaration.name,
+                *declaration.namespace,
+            )
+        elif kind in (kinds.FUNCTION, kinds.USING):
+            applies = (declaration.namespace, declaration.name) in self._kept_functions
+            is_repeated = (declaration.namespace, _words_of(declaration)) in self._kept_heads
+            applies = applies and (declaration.has_body or not is_repeated)
+        elif kind == kinds.USING_NAMESPACE:
+            applies = declaration.name == "namespace" and self._can_be_found(declaration, set())
+        elif kind == kinds.OPERATOR:
+            applies = self._can_be_found(declaration, set())
+        else:
+            return kind == kinds.SIDE_EFFECT
+        return applies and not self._is_about_dropped_type(declaration)
+
+    def _is_about_dropped_type(self, declaration: Declaration) -> bool:
+        """Tell whether its head names a type that is dropped, so that nothing kept can match it."""
+        own_parameters = set(re.findall(r"\b(?:class|typename)\s+(\w+)\s*[,>=]", declaration.head))
+        for qualifier, word in re.findall(_QUALIFIED_WORD, declaration.head):
+            homes = self._types.get(word, ()) if word not in own_parameters else ()
+            if qualifier:
+                meant = [home for home in homes if home[-1:] == (qualifier,)]
+            else:  # The innermost of the namespaces around it.
+                around = [home for home in homes if declaration.namespace[: len(home)] == home]
+                meant = sorted(around, key=len)[-1:]
+            if meant and not any((home, word) in self._kept_types for home in meant):
+                return True
+        return False
+
+
+def _words_of(declaration: Declaration) -> str:
+    return "".join(declaration.head.split())

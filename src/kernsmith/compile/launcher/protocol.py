@@ -1,0 +1,130 @@
+"""The files through which kernsmith instructs the launcher, and the launcher answers."""
+
+import marshal
+from collections.abc import Sequence
+
+from kernsmith.compile.launcher import spawn
+from kernsmith.core import fingerprint
+
+__all__ = ["record"]  # For mypy, which takes an import for private.
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dataclasses import dataclass as record
+else:
+
+    def record(cls: type) -> type:
+        """Give a class a dataclass's keyword constructor, without that module's slow import."""
+        cls.__init__ = lambda self, **fields: vars(self).update(fields)
+        return cls
+
+
+INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one in its turn.
+# The tags of a compile that includes torch's umbrella headers.
+LEAN = "lean"
+FULL = "full"
+# The tags of a compile that has had one of source_fixes.py's fixes.
+TYPE_DISPATCH = "type-dispatch"
+STANDARD_HEADERS = "standard-headers"
+OWN_LERP = "own-lerp"
+PARTIAL = ".partial"  # An output with this ending loses it once it is whole.
+# The headers whose purpose is to include others. Only their includes are ever dropped.
+UMBRELLAS = (
+    *("torch/extension.h", "torch/script.h", "torch/all.h", "torch/torch.h", "torch/python.h"),
+    *("torch/types.h", "ATen/ATen.h", "ATen/Functions.h", "ATen/NativeFunctions.h"),
+    "ATen/Operators.h",
+)
+
+
+@record
+class WantedArch:
+    """One of the build's archs."""
+
+    name: str  # Such as 90a.
+    cubin: bool
+    ptx: bool
+    served_by: list[str]  # The name of each arch whose cubin runs on this GPU.
+
+
+@record
+class Settings:
+    """What the launcher does to the commands of one build."""
+
+    aliases: dict[str, str]  # Paths to spell another way, so that other Pythons hit the cache.
+    cxx: str
+    torch_standard: str  # The C++ standard that torch's headers need; empty without torch.
+    archs: list[WantedArch]  # In place of the project's own. Empty if those stay.
+    nvcc_flags: list[str]
+    cache_kind: str
+    cache_program: str
+    cache_env: dict[str, str]
+    jobs: int
+    memory: int  # For all compiles together, in bytes.
+    peaks: dict[str, int]  # The memory that each object took last time.
+    usual_peak: int
+    lean_headers: bool = False
+    python_flags: Sequence[str] = ()  # The CFLAGS that this Python gives each extension.
+    fixes_sources: bool = False
+    flags_first: Sequence[str] = ()  # Put before the project's own, in each compile of C++ or CUDA.
+    flags_last: Sequence[str] = ()
+    # For a rehearsal: an empty object, and the folders whose sources get it.
+    placeholder: str = ""
+    project_folders: Sequence[str] = ()
+    unrehearsed: int = 0  # How many compiles run for real all the same.
+    checks_only: bool = False
+
+
+@record
+class JournalEntry:
+    """One command that the launcher has finished."""
+
+    verb: str  # compile, link, or run for a form whose inputs can't be told.
+    argv: list[str]
+    cwd: str
+    sources: list[str]
+    output: str
+    stem: str  # The start of the names of its memo and its log.
+    notes: list[str]  # How the command was rewritten.
+    how: str = "ran"  # Or reused, hit, miss, postponed, or stopped after another file's error.
+    status: int = 0
+    seconds: float = 0.0
+    peak: int = 0
+    edited: Sequence[str] = ()  # Inputs that changed while it ran.
+    tags: Sequence[str] = ()  # Which headers it took, and which fixes.
+    uncached: str = ""  # Why the cache refused it.
+
+
+class Folder:
+    """The launcher's folder in one work folder."""
+
+    def __init__(self, path: fingerprint.AnyPath) -> None:
+        self.path = str(path)
+        self.journal = f"{path}/journal"
+        self.steps = f"{path}/steps"  # Each step's memo, log and kept object.
+        self.slots = f"{path}/slots"  # A ticket for each running compile.
+        self.failed = f"{path}/failed"  # A file for each target that has had an error.
+        self.postponed = f"{path}/postponed"  # The commands that a rehearsal has put off.
+        self.empty_umbrellas = f"{path}/empty-umbrellas"  # For a rehearsal's preprocessing.
+        self.twins = f"{path}/twins"  # This run's objects, by their preprocessed source.
+        self.search_paths = f"{path}/search-paths"  # The compilers' answers, for this run only.
+
+    def write_settings(self, settings: Settings) -> None:
+        """Set what the launcher does from now on."""
+        archs = [vars(arch) for arch in settings.archs]
+        fingerprint.save(f"{self.path}/settings", {**vars(settings), "archs": archs})
+
+    def read_settings(self) -> Settings:
+        """Read what `write_settings` wrote."""
+        fields = fingerprint.load(f"{self.path}/settings")
+        fields["archs"] = [WantedArch(**arch) for arch in fields["archs"]]
+        return Settings(**fields)
+
+    def append_to_journal(self, entry: JournalEntry) -> None:
+        """Add one line in one write, so that launchers which run together don't mix theirs."""
+        with open(self.journal, "ab", buffering=0) as journal:
+            journal.write(marshal.dumps(vars(entry)).hex().encode() + b"\n")
+
+    def read_journal(self, start: int = 0) -> list[JournalEntry]:
+        """Return the commands that have finished, without the first `start` of them."""
+        lines = spawn.read(self.journal).split(b"\n")[start:-1]
+        return [JournalEntry(**marshal.loads(bytes.fromhex(line.decode()))) for line in lines]

@@ -1,0 +1,182 @@
+"""What the user sees: a live line on a terminal, plain lines elsewhere, folds in CI, a full log."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, TextIO
+
+from kernsmith.core.errors import KernsmithError
+from kernsmith.core.runtime.redact import redact
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+_BOLD = "1"
+_RED = "1;31"
+_GREEN = "32"
+_YELLOW = "33"
+
+
+def in_ci() -> bool:
+    """Tell whether a CI service runs this build."""
+    flags = (os.environ.get(name, "").lower() for name in ("CI", "GITHUB_ACTIONS"))
+    return any(flag not in ("", "0", "false") for flag in flags)
+
+
+def _inert(text: str) -> str:
+    """Return text that no CI runner takes for a workflow command."""
+    return re.sub(r"(^|[\r\n])([^\S\r\n]*)::", r"\1\2: :", text).replace("##[", "## [")
+
+
+class Console:
+    """The screen and the log of one command."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self.quiet = quiet
+        self.hushed = False  # Tools' output then goes to the log alone.
+        self.ci = in_ci()
+        self.live = sys.stdout.isatty() and not self.ci
+        self._log: BinaryIO | None = None
+        self._unlogged = ""
+        self._status: Status | None = None
+        self._title = ""
+        self._latest = ""
+        self._started = 0.0
+
+    def open_log(self, path: Path) -> None:
+        """Start a log with all that was said so far, and keep the last one beside it."""
+        with suppress(FileNotFoundError):
+            path.replace(path.with_suffix(".previous.log"))
+        self._log = path.open("wb", buffering=0)
+        self.log(self._unlogged)
+
+    def close(self) -> None:
+        """Close the log."""
+        if self._log:
+            self._log.close()
+            self._log = None
+
+    def log(self, text: str) -> None:
+        """Write to the log alone."""
+        if self._log is None:
+            self._unlogged += text
+            return
+        with suppress(OSError):  # On a full disk, the error must still reach the screen.
+            self._log.write(redact(text).encode(errors="replace"))
+
+    def say(self, text: str, colour: str = "", stream: TextIO | None = None) -> None:
+        """Print a line, and log it."""
+        self.log(text + "\n")
+        text = _inert(redact(text)) if self.ci else redact(text)
+        if colour and self.live and not os.environ.get("NO_COLOR"):
+            text = f"\033[{colour}m{text}\033[0m"
+        self._stop_spinner()
+        self._write(text + "\n", stream)
+
+    def success(self, text: str) -> None:
+        """Print a line in green."""
+        self.say(text, _GREEN)
+
+    def warn(self, text: str) -> None:
+        """Print a warning on standard error."""
+        self.say(f"warning: {text}", _YELLOW, sys.stderr)
+
+    def error(self, error: KernsmithError, log: str | None = None) -> None:
+        """Print an error with its evidence, its cause and its fix."""
+        self.say(f"error: {error.message}", _RED, sys.stderr)
+        lines = [f"  | {line}" for line in error.details.splitlines()]
+        for label, text in (("cause", error.cause), ("fix", error.fix), ("log", log)):
+            if text:
+                lines.append(f"  {label}: {text}")
+        if lines:
+            self.say("\n".join(lines), stream=sys.stderr)
+
+    def tool_output(
+        self, text: str, *, hide: re.Pattern[str] | None = None, status: str = ""
+    ) -> None:
+        """Show whole lines from a tool, but for those that `hide` matches. The log gets them all.
+
+        Empty text only means that time has passed. On a terminal, `status` replaces the last line.
+        """
+        self.log(text)
+        if self.live:
+            self._spin(status or text)
+            return
+        shown = hide.sub("", text) if hide else text
+        if shown and not self.hushed:
+            body = redact(shown).replace("\r", "\n").removesuffix("\n").replace("\n", "\n  | ")
+            self._write(f"  | {body}\n".replace("##[", "## ["))
+
+    @contextmanager
+    def fold(self, title: str) -> Iterator[None]:
+        """Put a heading over the block's output. In CI, that is a group that folds."""
+        self._title = title
+        self._latest = ""
+        self._started = time.monotonic()
+        if self.ci:
+            self.log(f"==> {title}\n")
+            one_line = " ".join(_inert(redact(title)).splitlines())
+            self._write(f"::group::{one_line.replace('%', '%25')}\n")
+        else:
+            self.say(f"==> {title}", _BOLD)
+        try:
+            yield
+        finally:
+            self._stop_spinner()
+            if self.ci:
+                self._write("::endgroup::\n")
+
+    @contextmanager
+    def mode(self, *, spinner: bool = True, hushed: bool = False) -> Iterator[None]:
+        """Turn off the spinner, which would hide a prompt, or the tools' output, for a block."""
+        was_live = self.live
+        was_hushed = self.hushed
+        self.live = self.live and spinner
+        self.hushed = hushed
+        try:
+            yield
+        finally:
+            self.live = was_live
+            self.hushed = was_hushed
+
+    def step_summary(self, title: str, text: str) -> None:
+        """Add a block to the page that GitHub Actions shows for the job."""
+        if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            with suppress(OSError), open(path, "a", encoding="utf-8", errors="replace") as page:
+                page.write(f"### {title}\n{fence}\n{redact(text)}\n{fence}\n")
+
+    def _spin(self, text: str) -> None:
+        if last := text.rstrip().rpartition("\n")[2]:
+            self._latest = "".join(filter(str.isprintable, redact(last)[:300]))
+        elapsed = time.monotonic() - self._started
+        if elapsed < 0.3 or self.quiet:  # A quick step isn't worth importing rich for.
+            return
+        from rich.status import Status
+        from rich.text import Text
+
+        line = Text(f"{elapsed:.0f}s {self._latest or self._title}", no_wrap=True)
+        line.truncate(os.get_terminal_size().columns - 4, overflow="ellipsis")
+        if self._status is None:
+            self._status = Status(line)
+            self._status.start()
+        self._status.update(line)
+
+    def _stop_spinner(self) -> None:
+        if self._status:
+            self._status.stop()
+            self._status = None
+
+    def _write(self, text: str, stream: TextIO | None = None) -> None:
+        if not self.quiet:
+            stream = stream or sys.stdout
+            encoding = stream.encoding or "utf-8"
+            with suppress(OSError):  # A closed pipe, as with `| head`, doesn't fail the build.
+                stream.write(text.encode(encoding, "replace").decode(encoding))
+                stream.flush()

@@ -1,0 +1,93 @@
+"""The record of one build, and its JSON form."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import storage
+from kernsmith.core.runtime.redact import redact
+
+
+@dataclass
+class Step:
+    """One command of a build."""
+
+    name: str
+    argv: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    status: str = "planned"
+    seconds: float = 0.0
+    peak_bytes: int | None = None
+
+
+@dataclass
+class Artifact:
+    """A file that a build has checked and published."""
+
+    path: str
+    sha256: str
+    bytes: int
+    archs: list[str]
+    checks: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Report:
+    """What a build did. docs/options.md describes the fields."""
+
+    command: str
+    schema: int = 1
+    status: str = "failed"
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    toolchain: dict[str, Any] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    artifacts: list[Artifact] = field(default_factory=list)
+    cache: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, int] = field(default_factory=dict)
+    workarounds: dict[str, str] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    log: str | None = None
+    error: dict[str, str] | None = None
+
+    def write(self, path: Path) -> None:
+        """Write the report as JSON, without credentials."""
+        text = json.dumps(_redacted(asdict(self)), indent=2) + "\n"
+        if path.is_symlink() or is_stream(path):
+            path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
+        else:
+            storage.write(path, text)
+
+    def mark_restarted(self) -> None:
+        """Note that the steps which have failed so far didn't end the build: it has started again."""
+        for step in self.steps:
+            if step.status == "failed":
+                step.status = "restarted"
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to overwrite a file that is not a report."""
+    has_content = not is_stream(path) and path.exists() and path.stat().st_size
+    if has_content and not {"schema", "command"} <= storage.read_json(path).keys():
+        raise SettingError(
+            f"{path} exists, and is not a report", "Name another file with --report."
+        )
+
+
+def is_stream(path: Path) -> bool:
+    """Tell whether a path is a device or a pipe, such as /dev/stdout."""
+    if str(path).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return True
+    return path.exists() and not path.is_file()
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return [_redacted(item) for item in value]
+    return value if value is None or isinstance(value, int | float) else redact(str(value))

@@ -1,0 +1,211 @@
+"""Whatever a build does to the machine goes through its runner. A dry run has another one."""
+
+import os
+import re
+import shlex
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from kernsmith.core.errors import KernsmithError, MachineError, SettingError
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.console import Console
+from kernsmith.core.runtime.diagnose import CommandError, Findings, out_of_memory
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.report import Report, Step
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.work_folders: set[Path] = set()
+
+
+_THREAD = _PerThread()
+
+
+class Watcher:
+    """Follows a running step, and adds to what it prints. By itself, it adds nothing."""
+
+    hide: re.Pattern[str] | None = None  # Lines of the tool's that only the log needs.
+
+    def news(self) -> str:
+        """Return whole lines on what has finished since the last call."""
+        return ""
+
+    def status(self) -> str:
+        """Return one line on what is going on now, for a terminal."""
+        return ""
+
+    def failed_output(self) -> str:
+        """Return the output of the one command inside the step that made it fail, if known."""
+        return ""
+
+
+class Runner:
+    """Runs a build's commands, and tells the console and the report of them."""
+
+    outcome = "ok"
+
+    def __init__(self, console: Console, report: Report) -> None:
+        self.console = console
+        self.report = report
+        self.say = console.say
+        self._mark = os.urandom(8).hex()
+        self._in_stage = False
+
+    def warn(self, text: str) -> None:
+        """Show and report a warning, once."""
+        if text not in self.report.warnings:
+            self.report.warnings.append(text)
+            self.console.warn(text)
+
+    def note_setting(self, name: str, value: object, source: object) -> None:
+        """Record the value that a setting ended up with."""
+        self.report.settings[name] = {"value": value, "source": str(source)}
+
+    def missing(self, message: str, fix: str) -> None:
+        """Fail because this machine lacks something that the build needs."""
+        raise MachineError(message, fix)
+
+    def fetching(self, message: str) -> None:
+        """Tell of something that this machine lacks, and that the build will download."""
+        self.say(message)
+
+    def require_program(self, name: str) -> None:
+        """Fail unless a program is on PATH."""
+        if not shutil.which(name):
+            self.missing(f"{name} is not on PATH", f"Install {name}.")
+
+    def do(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """Call a function that changes files, or reads what an earlier step made. A dry run
+        doesn't, and returns None.
+        """
+        return action(*args, **kwargs)
+
+    def foresee(self, name: str, command: Command) -> None:
+        """Tell of a command that another tool will run. Only a dry run has no better account."""
+
+    def run(self, name: str, command: Command, watcher: Watcher | None = None) -> None:
+        """Run one step, and raise a CommandError if it fails."""
+        findings = Findings()
+        watcher = watcher or Watcher()
+
+        def sink(text: str) -> None:
+            findings.feed(text)
+            status = watcher.status() if self.console.live else ""
+            self.console.tool_output(text + watcher.news(), hide=watcher.hide, status=status)
+
+        with self.stage(name):
+            step = self._add_step(name, command, lambda line: self.console.log(line + "\n"))
+            step.status = "failed"
+            began = time.monotonic()
+            try:
+                status = process.follow(command, self._mark, sink)
+            finally:
+                step.seconds = round(time.monotonic() - began, 3)
+            sink("")
+        if status in (-9, 137):
+            findings.exhausted = out_of_memory()
+        if status != 0:
+            findings.blame(watcher.failed_output())
+            tool = Path(step.argv[0]).name
+            raise CommandError(
+                f"{name} failed: {tool} exited with status {status}", findings, status
+            )
+        step.status = "ok"
+
+    def _add_step(self, name: str, command: Command, show: Callable[[str], None]) -> Step:
+        step = Step(name, *process.describe(command))
+        self.report.steps.append(step)
+        variables = (f"{name}={shlex.quote(str(value))}" for name, value in step.env.items())
+        show(" ".join(["  $", *variables, shlex.join(step.argv)]))
+        return step
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Open one fold of the log. Stages inside it don't open their own."""
+        was_inside = self._in_stage
+        self._in_stage = True
+        try:
+            with nullcontext() if was_inside else self.console.fold(name):
+                yield
+        finally:
+            self._in_stage = was_inside
+
+    def lock(self, folder: Path, holder: str) -> AbstractContextManager[int]:
+        """Wait for a folder that others use too."""
+        return storage.locked(folder, lambda: self.say(f"Waiting for {holder} to finish..."))
+
+    @contextmanager
+    def working_in(self, work: Path) -> Iterator[None]:
+        """Lock the work folder, keep a log there, and leave no process behind."""
+        storage.claim(work)
+        if work in _THREAD.work_folders:  # It would wait for its own lock for ever.
+            raise SettingError(
+                f"a build in {work} is started inside another that works there",
+                "Give one of the two building() blocks another name=, or don't nest them.",
+            )
+        with ExitStack() as held:
+            lock = held.enter_context(self.lock(work, f"another {self.report.command} build"))
+            _THREAD.work_folders.add(work)
+            held.callback(_THREAD.work_folders.discard, work)
+            storage.claim(work)  # `kernsmith clean` may have been the one that we waited for.
+            self.console.open_log(work / "build.log")
+            self.report.log = str(work / "build.log")
+            with process.reaping(self._mark, lock):
+                yield
+
+
+def quiet_runner() -> Runner:
+    """Return a runner for questions that belong to no build."""
+    return Runner(Console(quiet=True), Report(""))
+
+
+class DryRunner(Runner):
+    """Prints the commands and changes nothing. What the machine lacks is only a warning."""
+
+    outcome = "planned"
+
+    def __init__(self, console: Console, report: Report) -> None:
+        super().__init__(console, report)
+        self.problems: list[KernsmithError] = []
+
+    def missing(self, message: str, fix: str) -> None:
+        """Warn, and go on."""
+        if all(message != problem.message for problem in self.problems):
+            self.problems.append(MachineError(message, fix))
+        self.warn(f"{message}. {fix}")
+
+    def fetching(self, message: str) -> None:
+        """Warn that a real build would download."""
+        self.warn(message)
+
+    def do(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> None:
+        """Do nothing."""
+        return None
+
+    def foresee(self, name: str, command: Command) -> None:
+        """Print the command."""
+        self._add_step(name, command, self.say)
+
+    def run(self, name: str, command: Command, watcher: Watcher | None = None) -> None:
+        """Print the command."""
+        with self.stage(name):
+            self.foresee(name, command)
+
+    def lock(self, folder: Path, holder: str) -> AbstractContextManager[int]:
+        """Wait for nothing."""
+        return nullcontext(-1)
+
+    @contextmanager
+    def working_in(self, work: Path) -> Iterator[None]:
+        """Check that the work folder could be used, without making it."""
+        storage.check_claimable(work)
+        yield

@@ -1,0 +1,182 @@
+"""Declare each option once, as a field of a frozen dataclass, and those that every build has."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+from kernsmith.core.arch import Version
+from kernsmith.core.errors import SettingError
+from kernsmith.core.settings.values import boolean, count, names, one_of, program
+
+if TYPE_CHECKING:
+    from kernsmith.core.settings.indexes import Indexes
+
+T = TypeVar("T")
+
+
+class Source(NamedTuple):
+    """Where a setting came from, such as a flag or a variable."""
+
+    kind: Literal["flag", "variable", "config", "detected", "default"]
+    label: str
+
+    def __str__(self) -> str:
+        return self.label
+
+
+DEFAULT = Source("default", "default")
+
+
+def detected(how: str = "") -> Source:
+    """Return the source of a setting that kernsmith worked out by itself."""
+    return Source("detected", f"detected: {how}" if how else "detected")
+
+
+def variable(name: str) -> Source:
+    """Return the source of a setting that an environment variable gave."""
+    return Source("variable", f"${name}")
+
+
+def agreed(said: Mapping[Source, T], show: Callable[[T], str]) -> tuple[T, Source] | None:
+    """Return the first of several settings of one thing, which must agree but for their PTX."""
+    if not said:
+        return None
+    first_source, first_value = next(iter(said.items()))
+    for source, value in said.items():
+        if show(value).replace("+PTX", "") != show(first_value).replace("+PTX", ""):
+            raise SettingError(
+                f"{first_source} says {show(first_value)}, but {source} says {show(value)}",
+                "Keep one of them, or make them agree.",
+            )
+    return first_value, first_source
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option's declaration, from which its flag, its variables, its key and its docs come."""
+
+    help: str
+    metavar: str  # Empty for an on/off switch.
+    parse: Callable[[str], Any]
+    env: tuple[str, ...] = ()
+    repeats: bool = False  # Several flags, or a TOML list, add up.
+    is_list: bool = False  # Each flag is parsed by itself, and the value is a tuple of those.
+    short: str = ""  # Such as -r.
+    in_config: bool = True
+    env_negated: bool = False
+    positional: bool = False
+
+
+def option(
+    metavar: str, help: str, parse: Callable[[str], Any] = str, default: Any = None, **more: Any
+) -> Any:
+    """Declare a field of an options class as a flag that takes a value."""
+    return field(default=default, metadata={"option": Option(help, metavar, parse, **more)})
+
+
+def switch(help: str, *, default: bool | None = False, **more: Any) -> Any:
+    """Declare a field of an options class as an on/off flag."""
+    return option("", help, boolean, default, **more)
+
+
+# Each command defines a dozen of these classes, with some forty fields each. Generating methods
+# that nothing calls would be a twentieth of a build with no change.
+@dataclass(frozen=True, eq=False, repr=False)
+class Options:
+    """The options of every build."""
+
+    root: Path = option(
+        "DIR",
+        "The tree to work in (default: the project that holds this folder)",
+        Path,
+        in_config=False,
+    )
+    output_dir: Path | None = option("DIR", "Where artifacts go", Path)
+    work_dir: Path | None = option(
+        "DIR", "Where work folders go", Path, env=("KERNSMITH_WORK_DIR",)
+    )
+    arch: str | None = option(
+        "LIST",
+        "GPU targets, in any spelling",
+        env=("TORCH_CUDA_ARCH_LIST", "CUDAARCHS"),
+        repeats=True,
+    )
+    cuda_home: Path | None = option(
+        "DIR", "The CUDA toolkit to use", Path, env=("CUDA_HOME", "CUDA_PATH")
+    )
+    cuda_version: Version | None = option(
+        "X.Y",
+        "The CUDA version required: found, else downloaded",
+        Version.parse,
+        env=("CUDA_VERSION",),
+    )
+    python: str | Path | None = option(
+        "PATH",
+        "The Python that will import the result: a path, a virtualenv or a version",
+        program,
+        env=("VIRTUAL_ENV",),
+    )
+    torch: Version | None = option(
+        "X.Y", "Build against this torch from PyPI, not the target Python's", Version.parse
+    )
+    jobs: int | None = option(
+        "N",
+        "Compilers at once (default: what cores and memory allow)",
+        count,
+        env=("MAX_JOBS", "PARALLEL_LEVEL", "CMAKE_BUILD_PARALLEL_LEVEL"),
+    )
+    nvcc_threads: int | None = option(
+        "N",
+        "Archs that one nvcc compiles at once (default: sized with the jobs)",
+        count,
+        env=("NVCC_THREADS", "FLASHINFER_NVCC_THREADS"),
+    )
+    cache: str = option(
+        "KIND",
+        "Compiler cache: auto, ccache, sccache or none",
+        one_of("auto", "ccache", "sccache", "none"),
+        "auto",
+        env=("KERNSMITH_CACHE",),
+    )
+    headers: str = option(
+        "KIND",
+        "lean compiles only the parts of torch's umbrella headers that a file uses; full, all",
+        one_of("lean", "full"),
+        "lean",
+        env=("KERNSMITH_HEADERS",),
+    )
+    workarounds: bool = switch("Work around known kinds of breakage, and say so", default=True)
+    compress: bool = switch("Compress GPU code harder; takes CUDA 12.8, and driver 550 to load")
+    provided: tuple[str, ...] = option(
+        "NAMES", "Symbols, libraries and modules that the host supplies", names, (), repeats=True
+    )
+    offline: bool = switch("Download nothing", env=("KERNSMITH_OFFLINE",))
+    verbose: bool = switch("Show the tools' output on a terminal too")
+    dry_run: bool = switch("Print the settings and commands; change nothing", in_config=False)
+    report: Path | None = option("FILE", "Write a JSON report, after a failure too", Path)
+
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    config: Mapping[str, Any] = field(default_factory=dict)
+    started_in: Path = Path()
+    indexes: "Indexes | None" = None  # Those that a requirements file names.
+
+    def from_flag(self, name: str) -> bool:
+        """Tell whether an option was given on the command line."""
+        return self.sources[name].kind == "flag"
+
+    def is_given(self, name: str) -> bool:
+        """Tell whether an option was given at all."""
+        return self.sources[name].kind != "default"
+
+
+def declared(options: type[Options]) -> dict[str, Option]:
+    """Return the declaration of each option of a build, by its name."""
+    fields = dataclasses.fields(options)
+    return {field.name: field.metadata["option"] for field in fields if field.metadata}
+
+
+def dashed(name: str) -> str:
+    """Spell an option's name as its flag and its key do."""
+    return name.replace("_", "-")

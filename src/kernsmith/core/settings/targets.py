@@ -1,0 +1,318 @@
+"""Libraries, extensions and programs, as declared under `[tool.kernsmith.targets]`."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernsmith.core import arch
+from kernsmith.core.arch import Arch
+from kernsmith.core.errors import SettingError, origin, suggestion
+from kernsmith.core.settings import config
+from kernsmith.core.settings.values import absolute
+
+KINDS = ("c-library", "cuda-library", "torch-extension", "torch-library", "executable")
+C_LIBRARY, CUDA_LIBRARY, TORCH_EXTENSION, TORCH_LIBRARY, EXECUTABLE = KINDS
+LANGUAGES = {".c": "c", ".cc": "cxx", ".cpp": "cxx", ".cxx": "cxx", ".cu": "cuda"}
+_KEYS = """
+    kind sources cxx-sources includes defines flags libraries library-dirs exports provided output
+    arch min-arch depends extends rdc requires
+""".split()
+_FLAG_KEYS = ("c", "cxx", "nvcc", "corex", "link")
+_PLACEHOLDER = re.compile(r"\$\{([\w:.-]+)\}")
+_LIBRARY_PATH = re.compile(r"[^:].*[/*}].*|[/*].*|[^:].*\.(a|so(\.\d+)*)")  # Else a name for -l.
+_UNKNOWN = Path("/unknown")  # Stands for a ${...} until the build has prepared its tools.
+_NOT_INHERITED = ("sources", "cxx-sources", "output", "exports")
+# Given what stands in ${...}, the folder that it stands for. None if that is no folder's name.
+Folders = Callable[[str], Path | None]
+
+
+@dataclass(frozen=True)
+class Target:
+    """One library, extension or program to build."""
+
+    name: str
+    kind: str
+    output: str
+    sources: Mapping[Path, str]  # With the language of each.
+    includes: tuple[Path, ...]
+    defines: tuple[str, ...]
+    flags: Mapping[str, tuple[str, ...]]
+    libraries: tuple[str | Path, ...]
+    library_dirs: tuple[Path, ...]
+    exports: tuple[str, ...]
+    provided: tuple[str, ...]
+    only_archs: tuple[Arch, ...]
+    min_arch: Arch | None
+    depends: tuple[str, ...]
+    rdc: bool
+    requires: tuple[str, ...]
+    table: config.Table
+    root: Path
+
+    @property
+    def languages(self) -> set[str]:
+        """The languages of its sources: c, cxx or cuda."""
+        return set(self.sources.values())
+
+    @property
+    def library_files(self) -> list[Path]:
+        """The libraries that it names by their path."""
+        return [library for library in self.libraries if isinstance(library, Path)]
+
+    @property
+    def uses_torch(self) -> bool:
+        """Whether it compiles and links against torch."""
+        return self.kind in (TORCH_EXTENSION, TORCH_LIBRARY)
+
+    @property
+    def uses_gpu_toolchain(self) -> bool:
+        """Whether it needs more than the host's compilers."""
+        if self.kind == EXECUTABLE:
+            return "cuda" in self.languages or self.mentions("cuda") or self.mentions("corex")
+        return self.kind != C_LIBRARY
+
+    def mentions(self, folder: str) -> bool:
+        """Tell whether any of its settings holds a placeholder that starts with ${folder."""
+        return "${" + folder in str(self.table)
+
+    def located(self, folders: Folders) -> "Target":
+        """Return the target with each ${...} in its paths filled in."""
+
+        def value(match: re.Match[str]) -> str:
+            if not (text := folders(match[1]) or os.environ.get(match[1])):
+                raise SettingError(f"{match[0]} is not set", f"Set the variable {match[1]}.")
+            return str(text)
+
+        if not self.mentions(""):
+            return self
+        with origin(f"[{_where(self.name)}] in pyproject.toml"):
+            return _TargetReader(self.name, self.table, self.root, value).read()
+
+    def archs_within(self, archs: Sequence[Arch]) -> list[Arch]:
+        """Return the build's archs that this target takes. 9.0 restricted to 9.0a is 9.0a."""
+        if not self.only_archs:
+            return list(archs)
+        return arch.merge(
+            replace(wanted, suffix=only.suffix or wanted.suffix)
+            for wanted in archs
+            for only in self.only_archs
+            if only.number == wanted.number
+        )
+
+
+def bundled_root() -> Path:
+    """Return the folder that holds kernsmith's own ex_engine/ and kernels/."""
+    package = Path(__file__).parents[2]
+    return package / "bundled" if (package / "bundled").is_dir() else package.parent.parent
+
+
+def _where(name: str) -> str:
+    return f"tool.kernsmith.targets.{name}"
+
+
+class _TargetReader:
+    """Turns one table into a Target. `expand` gives the text that a ${...} stands for."""
+
+    def __init__(
+        self, name: str, table: config.Table, root: Path, expand: Callable[[re.Match[str]], str]
+    ) -> None:
+        self.name = name
+        self.table = table
+        self.root = root
+        self.expand = expand
+        self.where = _where(name)
+        self.kind = " ".join(self.strings("kind"))
+
+    def invalid(self, problem: str, fix: str) -> SettingError:
+        return SettingError(f"[{self.where}] in pyproject.toml: {problem}", fix)
+
+    def strings(self, key: str) -> tuple[str, ...]:
+        return config.strings(self.table, key, self.where)
+
+    def paths(self, texts: Iterable[str]) -> list[Path]:
+        """Expand patterns. One with no match stays as it is, and is reported as missing."""
+        found = []
+        for text in texts:
+            matches = []
+            if "*" in text:
+                pattern = _PLACEHOLDER.sub(lambda match: glob.escape(self.expand(match)), text)
+                matches = glob.glob(pattern, root_dir=self.root, recursive=True)
+            found += sorted(matches) or [_PLACEHOLDER.sub(self.expand, text)]
+        return [absolute(Path(path), self.root) for path in found]
+
+    def archs(self, key: str) -> list[Arch]:
+        if key not in self.table:
+            return []
+        with origin(f"[{self.where}] in pyproject.toml: {key}"):
+            return arch.parse(" ".join(self.strings(key)))
+
+    def check_kind_and_name(self) -> None:
+        if self.kind not in KINDS:
+            problem = f"kind is {self.kind!r}" if self.kind else "kind is missing"
+            raise self.invalid(problem, suggestion(self.kind, KINDS))
+        pattern = r"[A-Za-z_]\w*" if self.kind == TORCH_EXTENSION else r"\w[\w.-]*"
+        if not re.fullmatch(pattern, self.name, re.ASCII):
+            problem = f"{self.name!r} can't name a {self.kind}"
+            raise self.invalid(problem, "Use letters, digits and underscores.")
+
+    def output(self) -> str:
+        output = " ".join(self.strings("output"))
+        pattern = r"(\w[\w.+-]*/)*\w[\w.+-]*"
+        if self.kind == EXECUTABLE:
+            output = output or self.name
+            what = "program"
+        else:
+            output = output or f"{self.name}.so"
+            pattern += r"\.so(\.\d+)*"
+            what = "library"
+        if not re.fullmatch(pattern, output):
+            problem = f"output {output!r} is not a {what}'s name"
+            raise self.invalid(problem, "Write one such as lib/libfoo.so.")
+        if self.kind == TORCH_EXTENSION and Path(output).name.partition(".")[0] != self.name:
+            problem = f"Python can't import {self.name} from {output}"
+            raise self.invalid(problem, "Rename the target instead.")
+        return output
+
+    def sources(self) -> dict[Path, str]:
+        paths = self.paths(self.strings("sources"))
+        sources = {path: LANGUAGES.get(path.suffix, "") for path in paths}
+        sources |= dict.fromkeys(self.paths(self.strings("cxx-sources")), "cxx")
+        if not sources:
+            raise self.invalid("it has no sources", 'Add sources = ["..."].')
+        for source, language in sources.items():
+            if not language and "*" not in source.name and source.name != _UNKNOWN.name:
+                fix = f"Sources end in {', '.join(LANGUAGES)}."
+                raise self.invalid(f"can't compile {source.name}", fix)
+            if self.kind == C_LIBRARY and language == "cuda":
+                raise self.invalid(f"{source.name} is CUDA code", f'Write kind = "{CUDA_LIBRARY}".')
+        return sources
+
+    def defines(self) -> tuple[str, ...]:
+        for define in self.strings("defines"):
+            if not re.fullmatch(r"[^\s=(]+(\([^)]*\))?(=.*)?", define):
+                fix = 'Write one NAME or NAME=VALUE to a string, as in ["A", "B=1"].'
+                raise self.invalid(f"{define!r} is not one define", fix)
+        return self.strings("defines")
+
+    def libraries(self) -> tuple[str | Path, ...]:
+        libraries: list[str | Path] = []
+        for text in self.strings("libraries"):
+            libraries += self.paths([text]) if _LIBRARY_PATH.fullmatch(text) else [text]
+        return tuple(libraries)
+
+    def read(self) -> Target:
+        flags = config.table(self.table.get("flags", {}), f"{self.where}.flags", _FLAG_KEYS)
+        self.check_kind_and_name()
+        rdc = self.table.get("rdc", False)
+        if not isinstance(rdc, bool):
+            raise self.invalid(f"rdc is {rdc!r}", "Write true or false.")
+        sources = self.sources()
+        return Target(
+            name=self.name,
+            kind=self.kind,
+            output=self.output(),
+            sources=sources,
+            includes=tuple(self.paths(self.strings("includes"))),
+            defines=self.defines(),
+            flags={key: config.strings(flags, key, f"{self.where}.flags") for key in _FLAG_KEYS},
+            libraries=self.libraries(),
+            library_dirs=tuple(self.paths(self.strings("library-dirs"))),
+            exports=self.strings("exports"),
+            provided=self.strings("provided"),
+            only_archs=tuple(self.archs("arch")),
+            min_arch=min(self.archs("min-arch"), default=None),
+            depends=self.strings("depends"),
+            rdc=rdc and "cuda" in sources.values(),
+            requires=self.strings("requires"),
+            table=self.table,
+            root=self.root,
+        )
+
+
+def parse(
+    declarations: object, root: Path, others: config.Table | None = None
+) -> dict[str, Target]:
+    """Read the targets' tables. `others` are known too, unless one of the same name replaces it."""
+    written = (others or {}) | config.table(declarations, "tool.kernsmith.targets")
+    tables = {name: config.table(value, _where(name), _KEYS) for name, value in written.items()}
+    tables = _extended(tables)
+    targets = {}
+    for name in _in_order(tables, tables, "depends"):
+        targets[name] = _TargetReader(name, tables[name], root, _variable_or_unknown).read()
+    for target in targets.values():
+        for dependency in (targets[name] for name in target.depends):
+            if dependency.kind in (EXECUTABLE, TORCH_EXTENSION):
+                what = f"{dependency.name}, which is no library but a {dependency.kind}"
+                fix = "Move what they share to a library."
+                raise SettingError(f"{target.name} depends on {what}", fix)
+    return targets
+
+
+def _variable_or_unknown(placeholder: re.Match[str]) -> str:
+    """Expand a variable at once, since a source's language depends on it. Folders come later."""
+    is_folder = placeholder[1] in ("cuda", "corex")
+    return (not is_folder and os.environ.get(placeholder[1])) or str(_UNKNOWN)
+
+
+def _extended(tables: dict[str, config.Table]) -> dict[str, config.Table]:
+    """Return each table with what it inherits, and without those that only lend their settings."""
+    lenders = set()
+    for name in _in_order(tables, tables, "extends"):
+        for parent in reversed(config.strings(tables[name], "extends", _where(name))):
+            lent = {k: value for k, value in tables[parent].items() if k not in _NOT_INHERITED}
+            tables[name] = _merged(lent, tables[name])
+            if not tables[parent].keys() & {"sources", "cxx-sources"}:
+                lenders.add(parent)
+    return {name: table for name, table in tables.items() if name not in lenders}
+
+
+def _merged(parent: config.Table, own: config.Table) -> config.Table:
+    """Lay a table over its parent. Lists add up, but for the archs; any other value replaces."""
+    merged = parent | own
+    for key in (parent.keys() & own.keys()) - {"kind", "arch", "min-arch", "rdc", "extends"}:
+        if isinstance(parent[key], dict) and isinstance(own[key], dict):
+            merged[key] = _merged(parent[key], own[key])
+        else:
+            merged[key] = config.as_list(parent[key]) + config.as_list(own[key])
+    return merged
+
+
+def _in_order(names: Iterable[str], tables: Mapping[str, config.Table], key: str) -> list[str]:
+    """Return `names` and all that they name under `key`, each after those that it names."""
+    ordered: dict[str, None] = {}
+
+    def visit(name: str, path: list[str]) -> None:
+        if name in ordered:
+            return
+        if name in path:
+            cycle = " -> ".join([*path[path.index(name) :], name])
+            problem = f"`{key}` in pyproject.toml makes a cycle: {cycle}"
+            raise SettingError(problem, "Remove one link.")
+        for other in config.strings(tables[name], key, _where(name)):
+            if other not in tables:
+                problem = f"{key} in [{_where(name)}] of pyproject.toml names no target: {other!r}"
+                raise SettingError(problem, suggestion(other, tables))
+            visit(other, [*path, name])
+        ordered[name] = None
+
+    for name in names:
+        visit(name, [])
+    return list(ordered)
+
+
+def with_dependencies(names: Iterable[str], known: Mapping[str, Target]) -> list[Target]:
+    """Return these targets and all that they depend on, each after its dependencies."""
+    tables = {name: target.table for name, target in known.items()}
+    return [known[name] for name in _in_order(names, tables, "depends")]
+
+
+def check_outputs(targets: Iterable[Target]) -> None:
+    """Refuse two targets that write one file."""
+    owners: dict[str, str] = {}
+    for target in targets:
+        if (owner := owners.setdefault(target.output, target.name)) != target.name:
+            problem = f"targets {owner} and {target.name} both write {target.output}"
+            raise SettingError(problem, "Give one another output.")

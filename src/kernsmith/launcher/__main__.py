@@ -1,8 +1,0 @@
-"""Run by its path, in a Python with no site-packages."""
-
-import sys
-
-sys.path.append(__file__.rsplit("/", 3)[0])
-from kernsmith.launcher.launch import main
-
-sys.exit(main(*sys.argv[1:]))

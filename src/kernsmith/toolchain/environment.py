@@ -1,0 +1,60 @@
+"""The tools, the virtualenv and the torch that every step of one build runs with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernsmith.core.runtime import storage
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Options
+from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain.cache import Cache
+from kernsmith.toolchain.python import requirements
+from kernsmith.toolchain.python.interpreter import Python, Torch
+from kernsmith.toolchain.python.virtualenv import Contents, Venv
+
+
+@dataclass(frozen=True)
+class BuildEnvironment:
+    """What a plan has downloaded and set up."""
+
+    runner: Runner
+    options: Options
+    work: Path
+    toolchain: Toolchain
+    cache: Cache
+    venv: Venv
+    contents: Contents  # Of the virtualenv.
+    python: Python | None  # One that has `torch`, and the version that the result is for.
+    torch: Torch | None
+    library_sites: Sequence[Path] = ()  # Folders with more of NVIDIA's wheels.
+
+    @property
+    def identity(self) -> str:
+        """The identity of the compilers, the torch and what the launcher may change, as WHAT:WHERE."""
+        torch = self.torch and (self.torch.identity, self.options.headers)
+        return storage.digest(torch, self.options.workarounds) + self.toolchain.identity
+
+    @property
+    def sites(self) -> list[Path]:
+        """The folders of packages that the build imports from. The first holds torch."""
+        beside_torch = [self.torch.folder.parent] if self.torch else []
+        return list(dict.fromkeys([*beside_torch, self.venv.packages]))
+
+    def completed(self, name: str = "cuda", *, with_cccl: bool = True) -> "BuildEnvironment":
+        """Return it with a private toolkit, which has all that torch and CMake look for."""
+        sites = [*self.sites, *self.library_sites]
+        tools = self.toolchain.completed(self.runner, self.work / name, sites, with_cccl=with_cccl)
+        return replace(self, toolchain=tools)
+
+    def install(self, needs: Sequence[str]) -> None:
+        """Add build requirements that have come to light since the virtualenv was filled."""
+        leaves_torch = self.contents.leaves_torch or bool(self.torch)
+        needs = requirements.without_torch(needs)
+        more = replace(self.contents, needs=needs, optional=(), leaves_torch=leaves_torch)
+        self.venv.add(self.runner, more)
+
+    def variables(self) -> dict[str, str]:
+        """Return the variables that lead someone else's build to these tools."""
+        tools = (self.toolchain.private or self.toolchain.home) / "bin"
+        return self.venv.env(tools) | self.toolchain.env()
