@@ -8,7 +8,6 @@ from importlib.util import find_spec
 import nox
 
 import kernsmith
-from kernsmith.cli.frontdoors import run_in_session
 
 TORCH = "torch==2.16.*" if sys.version_info >= (3, 11) else "torch==2.14.*"
 # A GPU machine often has a torch that fits its driver, and no registry to fetch another from.
@@ -19,61 +18,85 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "types", "tests"]
 
 
+# The five scripts. Each session imports its own recipe, so that it can be copied whole.
+
+
 @nox.session
 def build_ex(session: nox.Session) -> None:
     """Build the EX engine and declared libraries."""
-    run_in_session(session, "build_ex")
+    from kernsmith.recipes.ex_engine import ExOptions, build_ex
+
+    with kernsmith.building(session, options=ExOptions) as build:
+        build_ex(build)
 
 
 @nox.session
 def xllm_kernels(session: nox.Session) -> None:
     """Build xllm's module and declared torch extensions."""
-    run_in_session(session, "xllm_kernels")
+    from kernsmith.recipes.ex_engine import XllmOptions, xllm_kernels
+
+    with kernsmith.building(session, options=XllmOptions) as build:
+        xllm_kernels(build)
 
 
 @nox.session
 def flashinfer_wheel(session: nox.Session) -> None:
     """Build FlashInfer wheels with prebuilt kernels."""
-    run_in_session(session, "flashinfer_wheel")
+    from kernsmith.recipes.flashinfer.recipe import FlashInferOptions, flashinfer_wheel
+
+    with kernsmith.building(session, options=FlashInferOptions) as build:
+        flashinfer_wheel(build)
 
 
 @nox.session
 def fastvideo_kernel(session: nox.Session) -> None:
     """Build and install FastVideo's kernels."""
-    run_in_session(session, "fastvideo_kernel")
+    from kernsmith.recipes.fastvideo import FastVideoOptions, fastvideo_kernel
 
-
-@nox.session
-def kernels_wheel(session: nox.Session) -> None:
-    """Build a wheel of torch ops with CMake."""
-    run_in_session(session, "kernels_wheel")
+    with kernsmith.building(session, options=FastVideoOptions) as build:
+        fastvideo_kernel(build)
 
 
 @nox.session
 def pytorch_cccl(session: nox.Session) -> None:
     """Check whether a CCCL change breaks PyTorch."""
-    run_in_session(session, "pytorch_cccl")
+    from kernsmith.recipes.cccl.recipe import CcclOptions, pytorch_cccl
+
+    with kernsmith.building(session, options=CcclOptions) as build:
+        pytorch_cccl(build)
+
+
+# The other builds, by name.
+
+
+@nox.session
+def kernels_wheel(session: nox.Session) -> None:
+    """Build a wheel of torch ops with CMake."""
+    kernsmith.build("kernels_wheel", session)
 
 
 @nox.session
 def wheel(session: nox.Session) -> None:
     """Build a wheel of any GPU project."""
-    run_in_session(session, "wheel")
+    kernsmith.build("wheel", session)
 
 
 @nox.session
 def build(session: nox.Session) -> None:
     """Build all the targets that pyproject.toml declares."""
-    run_in_session(session, "build")
+    kernsmith.build("build", session)
 
 
 @nox.session(name="install")
 def install_packages(session: nox.Session) -> None:
     """Install packages into a Python, and build those that need it."""
-    run_in_session(session, "install")
+    kernsmith.build("install", session)
 
 
-kernsmith.matrix_sessions()
+kernsmith.matrix_sessions(follow_cwd=True)
+
+
+# kernsmith's own checks.
 
 
 def install(session: nox.Session, group: str, *more: str) -> None:

@@ -1,3 +1,3 @@
 #!/bin/sh
 # Takes the place of the script of this name. See docs/migrating.md.
-exec "$(dirname "$(readlink -f "$0")")/run" kernsmith pytorch-cccl "$@"
+exec "$(dirname "$(readlink -f "$0")")/stand-in" "$0" ci/install_cccl.sh pytorch-cccl "$@"

@@ -242,6 +242,24 @@ def nox_session(name, envdir):
     return [sys.executable, "-m", "nox", *session, "--"]
 
 
+def run_session(user, body, *flags, **variables):
+    """Run a nox session of the user's own, whose block has this body."""
+    noxfile = """
+        import os, shutil, nox, kernsmith
+        from plumbum import local
+
+        @nox.session(venv_backend="none")
+        def mine(session):
+            with kernsmith.building(session, options=kernsmith.TargetOptions) as build:
+    """
+    block = textwrap.indent(textwrap.dedent(body), " " * 8)
+    (user.cwd / "noxfile.py").write_text(textwrap.dedent(noxfile) + block + "\n")
+    nox = [sys.executable, "-B", "-m", "nox", "--", f"--report={user.report}"]
+    outcome = user.run(*nox, *flags, **variables)
+    assert "Traceback" not in outcome.err, outcome.err
+    return outcome
+
+
 def declare(root, files, name="one", kind="cuda-library", more=""):
     """A project with one target made of `files`."""
     sources = json.dumps([path for path in files if not path.endswith(".h")])

@@ -1,17 +1,32 @@
-"""Run `nox -s attention`, or `nox -s attention -- --arch 8.9 --dry-run`."""
+"""A build script as a session. Run `nox -s saxpy -- --ref main --arch 8.9`, or add `--dry-run`."""
+
+from dataclasses import dataclass
 
 import nox
 
 import kernsmith
 
+nox.options.reuse_venv = "yes"
 
-@nox.session(venv_backend="uv")
-def attention(session: nox.Session) -> None:
-    session.install("jinja2")
-    with kernsmith.building(session, arch="8.0;9.0a") as build:
-        source, library = build.work / "attention.cu", build.work / "attention.so"
-        build.run(build.python["render.py", source], "Render the source")
-        build.run(
-            build.nvcc[build.arch_flags, "-shared", "-Xcompiler=-fPIC", source, "-o", library]
+
+@dataclass(frozen=True)
+class SaxpyOptions(kernsmith.Options):
+    repo: str = "../.."  # This example's sources are in kernsmith's own repository.
+    ref: str = kernsmith.option("REF", "Branch, tag or commit", default="HEAD", env="SAXPY_REF")
+    fast_math: bool = False
+
+
+@nox.session(venv_backend="uv|virtualenv")
+def saxpy(session: nox.Session) -> None:
+    """Clone the sources, compile a kernel and its C wrapper, and publish them with their header."""
+    with kernsmith.building(session, options=SaxpyOptions, root=".") as build:
+        options = build.options
+        csrc = build.fetch(options.repo, options.ref) / "examples/session/csrc"
+        nvcc = build.nvcc["-O3", f"-I{csrc}"]
+        if options.fast_math:
+            nvcc = nvcc["--use_fast_math"]
+        build.library(
+            "libsaxpy.so", nvcc, [csrc / "kernel.cu", csrc / "saxpy.c"], exports=["saxpy"]
         )
-        build.publish(library, exports=["attend_64", "attend_128"])
+        build.make()
+        build.copy(csrc / "saxpy.h", "include/")

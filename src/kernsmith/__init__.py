@@ -1,11 +1,35 @@
 """Checked, incremental builds of GPU kernels, torch extensions and their wheels."""
 
 __version__ = "0.3.0"
-__all__ = ["Build", "KernsmithError", "Report", "build", "building", "matrix_sessions"]
+__all__ = [
+    "Build",
+    "KernsmithError",
+    "Options",
+    "Report",
+    "TargetOptions",
+    "build",
+    "building",
+    "matrix_sessions",
+    "option",
+    "switch",
+    "task",
+]
 
 TYPE_CHECKING = False  # Not typing's: the launcher imports this file once for each compile.
 if TYPE_CHECKING:
-    from kernsmith.cli.api import Build, KernsmithError, Report, build, building, matrix_sessions
+    from kernsmith.cli.api import (
+        Build,
+        KernsmithError,
+        Options,
+        Report,
+        TargetOptions,
+        build,
+        building,
+        matrix_sessions,
+        option,
+        switch,
+        task,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -113,14 +113,14 @@ def test_an_explicit_root_never_falls_back_to_the_bundled_sources(user):
 @needs("clang++-16", "micromamba")
 def test_corex_gets_the_originals_flags_and_compiles_our_sources(user, corex):
     our_sources(user.cwd)
-    built = user("build-ex", TORCH_CUDA_ARCH_LIST="8.0").ok()
+    built = user("build-ex", "--cache=none", TORCH_CUDA_ARCH_LIST="8.0").ok()
     lines = (corex / "calls").read_text().splitlines()
     calls = [line.partition(" -Xlinker --dependency-file=")[0] for line in lines if ROUTING in line]
     output = f".kernsmith/build_ex/out/ex_factor_0/{ROUTING}.o"
     assert calls == [
         f"-x cuda --cuda-gpu-arch=ivcore10 --cuda-path={corex} -std=c++17 -O3 -D__ILUVATAR__ "
         "-D__ILUVATAR_WORKAROUND__ -D__ILUVATAR_DIAG__ -cl-single-precision-constant -fPIC "
-        f"-mllvm --bonus-inst-threshold=0 -Iex_engine/include -I{corex}/include "
+        f"-mllvm --bonus-inst-threshold=0 -Iex_engine/include -I{corex}/include -std=c++17 -O3 "
         f"-c ex_engine/csrc/{ROUTING} -MD -MF {output}.d -o {output}",
         f"-shared {output} -L{corex}/lib64 -lcudart "
         "-o .kernsmith/build_ex/out/ex_factor_0/ex_factor_0.so.partial",
@@ -259,3 +259,36 @@ def test_a_terminal_gets_a_live_line_and_the_log_gets_everything(user, tree, wra
     shown = (tree / "terminal").read_bytes()  # Read as text, each redraw's \r would be a new line.
     assert b"\r\x1b[2K" in shown and shown.count(b"\n") < 24
     assert "\n1234\n" in (tree / ".kernsmith/build_ex/build.log").read_text()
+
+
+STATED_FACTOR = """
+    #include "ex_engine.h"
+    __global__ void k() {}
+    static int call(void*, const void*, const void**, int, const int64_t*, int, void*) { return 0; }
+    static ex_factor_t factor = {NUMBER, "mine", "1", {}, call};
+    ex_factor_t* ex_get_factor(const ex_hardware_t* hardware) { return RESULT; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "result", "words"),
+    [
+        ("0", "&factor", "says that it is factor 0"),
+        ("2", "nullptr", "returns no factor"),
+        ("2", "(ex_factor_t*)(long)hardware->sm_major", "crashes"),
+    ],
+)
+def test_a_factor_that_the_registry_would_refuse_is_not_published(
+    user, tree, number, result, words
+):
+    def build_with(number, result):
+        text = STATED_FACTOR.replace("NUMBER", number).replace("RESULT", result)
+        write(tree, {f"ex_engine/csrc/{EXPERTS}": text})
+        return user("build-ex", "--target=ex_factor_2")
+
+    header = "ex_engine/include/ex_engine.h"
+    write(tree, {header: (REPO / header).read_text()})
+    for _ in range(2):
+        build_with(number, result).fails("ex_factor_2.so", words, "factor_id is 2")
+    assert not (tree / "ex_engine/build/ex_factor_2.so").exists()
+    assert "factor 2" in build_with("2", "&factor").ok().report["artifacts"][0]["checks"]

@@ -94,7 +94,7 @@ def test_two_toolkits_that_differ_only_in_a_header(user, toolkit, tmp_path, cach
         user.env["PATH"] = f"{request.getfixturevalue('sccache').parent}:{user.env['PATH']}"
     declare(user.cwd, {"a.cu": '#include <mark.h>\nextern "C" int entry() { return MARK; }\n'})
     for mark in (1, 2):
-        overlay.assemble(toolkit, tmp_path / f"cuda{mark}", with_cccl=False)
+        overlay.assemble(toolkit, tmp_path / f"cuda{mark}")
         write(tmp_path / f"cuda{mark}", {"include/mark.h": f"#define MARK {mark}\n"})
     for mark in (1, 2, 1):
         user.put_on_path("nvcc", f'exec {tmp_path}/cuda$MARK/bin/nvcc "$@"')

@@ -26,6 +26,7 @@ def plan(user, *flags, **env):
     ("version", "settled", "archs"),
     [
         ("12.10", "12.10", "7.5;8.0;8.9;9.0a;10.0a;12.0"),
+        ("12.8", "12.8", "7.5;8.0;8.9;9.0a;10.0a;12.0a"),  # 0.6.7 to 0.7.0 refuse its plain 12.0.
         ("12.6", "12.6", "7.5;8.0;8.9;9.0a"),
         ("11.4", "11.4", "7.5;8.0"),
         ("13.0.1", "13.0", "7.5;8.0;8.9;9.0a;10.0a;12.0"),
@@ -91,6 +92,9 @@ def test_real_flashinfer(user, tmp_path, version):
     first = tmp_path / "first"
     if clones:
         nox(first, "--ops", "quantisation").fails("Did you mean 'quantization'?")
+    checked = nox(first, "--check").ok()
+    assert checked.report["status"] == "checked" and checked.compiled == []
+    assert len(checked.report["results"]["checked"]) >= 2 and os.listdir(user.cwd) == []
     built = nox(first).ok()
     assert os.listdir(user.cwd) == ["flashinfer-dist"]
     assert list(built.archs) == [

@@ -24,8 +24,8 @@ def test_the_tutorial(user, tmp_path, origin):
         assert (user.cwd / f"site/cu130-torch{torch}/twice/index.html").is_file()
 
 
-def test_the_example_of_a_session(user):
-    shutil.copytree(REPO / "examples/session", user.cwd, dirs_exist_ok=True)
+def test_the_example_of_a_session_that_runs_commands(user):
+    shutil.copytree(REPO / "examples/commands", user.cwd, dirs_exist_ok=True)
     built = user.run(
         sys.executable, "-m", "nox", "-s", "attention", "--", f"--report={user.report}"
     )

@@ -75,12 +75,12 @@ def test_a_session_keeps_its_python_and_its_packages(user, tmp_path):
     declare(user.cwd, {"a.c": "int a;\n"}, kind="c-library")
     noxfile = f"""
         import nox
-        from kernsmith.cli.frontdoors import run_in_session
+        import kernsmith
 
         @nox.session(python={python!r}, venv_backend="uv")
         def mine(session):
             session.install("six")
-            run_in_session(session, "build_ex")
+            kernsmith.build("build_ex", session)
             session.run("python", "-c", "import six, ninja, sys; print(sys.version_info.minor)")
     """
     write(user.cwd, {"noxfile.py": noxfile})

@@ -124,7 +124,7 @@ def test_the_source_toolkit_never_changes(toolkit, tmp_path, include):
         (real / "include").rename(inner)
         (real / "include").symlink_to(inner if "absolute" in include else inner.relative_to(real))
     before, source = snapshot(real), toolkits.probe(real / "bin/nvcc")
-    overlay.assemble(source, tmp_path / "private", with_cccl=False)
+    overlay.assemble(source, tmp_path / "private")
     for release in ("13.2.86", "13.0.85"):
         assert cccl_candidate.overlay(upstreams.cccl_headers(release), 13, tmp_path / "private")
     used = headers_used(tmp_path / "private")
@@ -136,7 +136,7 @@ def test_the_source_toolkit_never_changes(toolkit, tmp_path, include):
 @needs("micromamba")
 def test_cuda_12s_header_layout(toolkit_of, tmp_path):
     old = toolkit_of("12.8")
-    overlay.assemble(old, tmp_path, with_cccl=False)
+    overlay.assemble(old, tmp_path)
     cccl_candidate.overlay(upstreams.cccl_headers("13.2.86"), 12, tmp_path)
     assert cccl_candidate.version(tmp_path / "include").startswith("3.2.")
     assert cccl_candidate.version(old.cccl).startswith("2.7.")

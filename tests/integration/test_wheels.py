@@ -263,3 +263,59 @@ def test_matrix_cells(user, tmp_path, cell):
     flags = [f"--output-dir={tmp_path}/out", f"--work-dir={tmp_path}/w", f"--report={user.report}"]
     tools = user.run(*session, *flags).ok().report["toolchain"]
     assert f"cuda{tools['version'][:4]}-torch{tools['torch'].rpartition('.')[0]}" == cell
+
+
+@pytest.mark.parametrize(
+    "env", [{"TORCH_CUDA_ARCH_LIST": "9.0+PTX"}, {"CMAKE_ARGS": "-DCMAKE_CUDA_ARCHITECTURES=90"}]
+)
+@pytest.mark.skipif(os.uname().machine == "aarch64", reason="ThunderKittens is always off there")
+def test_thunderkittens_is_never_left_out_in_silence(plan, env):
+    plan(**env).fails("ThunderKittens", next(iter(env)), "9.0a")
+    off = f"{env.get('CMAKE_ARGS', '')} -DFASTVIDEO_KERNEL_BUILD_TK=OFF"
+    assert defines(plan(**env | {"CMAKE_ARGS": off}).ok())["FASTVIDEO_KERNEL_BUILD_TK"] == "OFF"
+    with_both = defines(plan("--arch=8.0+PTX,9.0").ok())
+    assert with_both["FASTVIDEO_KERNEL_BUILD_TK"] == "ON"
+
+
+def test_each_blackwell_gets_its_suffix_or_a_warning(plan):
+    assert plan("--arch=10.3").ok().setting("arch") == "10.3a"
+    assert "lacks 12.0a" in plan("--arch=12.0+PTX").ok().err
+
+
+def test_wheel_dir_is_the_output_folder(plan, user):
+    assert plan("--arch=8.0", "--wheel-dir=w").ok().setting("output_dir") == str(user.cwd / "w")
+    plan("--arch=8.0", "--wheel-dir=w", "--output-dir=o").fails("two folders")
+
+
+def test_a_ref_gets_the_version_of_its_tags_and_a_check_builds_nothing(user, tmp_path):
+    files = PROJECT | {"include/tk/kittens.h": "__global__ void k() {}\n"}
+    files["pyproject.toml"] = """
+        [build-system]
+        requires = ["scikit-build-core", "setuptools-scm"]
+        build-backend = "scikit_build_core.build"
+        [project]
+        name = "small-kernel"
+        dynamic = ["version"]
+        [tool.scikit-build]
+        metadata.version.provider = "scikit_build_core.metadata.setuptools_scm"
+        [tool.setuptools_scm]
+    """
+    upstream = write(tmp_path / "upstream", files)
+    commit(upstream, "v1.2.3")
+    commit(write(upstream, {"include/tk/kittens.h": "#include <absent.h>\n"}))
+    python = python_with_torch(tmp_path / "target", "2.11.0", "13.0")
+    flags = ["--arch=8.0", f"--repo={upstream}", f"--python={python}"]
+
+    user("fastvideo-kernel", *flags, "--check").fails("absent.h")
+    checked = user("fastvideo-kernel", *flags, "--ref=v1.2.3", "--check").ok()
+    assert checked.report["status"] == "checked" and checked.compiled == []
+    assert [name.rpartition("/")[2] for name in checked.report["results"]["checked"]] == [
+        "small.cu"
+    ]
+    assert not (user.cwd / "dist").exists() and not [*tmp_path.glob("target/**/small*")]
+
+    built = user("fastvideo-kernel", *flags, "--ref=v1.2.3").ok()
+    assert built.wheel.name.startswith("small_kernel-1.2.3-") and built.compiled == ["small.cu"]
+    [record] = tmp_path.glob("target/lib/*/site-packages/small_kernel-*/direct_url.json")
+    assert git(upstream, "rev-parse", "v1.2.3") in record.read_text()
+    assert user("fastvideo-kernel", *flags, "--ref=v1.2.3").ok().report["results"]["reused"]

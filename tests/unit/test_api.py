@@ -10,9 +10,18 @@ from support import write
 import kernsmith
 
 
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNSMITH_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("KERNSMITH_CUDA_SEARCH", "")
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable))
+    monkeypatch.delenv("CUDA_HOME", raising=False)
+
+
 def test_the_public_names():
     assert kernsmith.__all__ == [
-        "Build", "KernsmithError", "Report", "build", "building", "matrix_sessions",
+        "Build", "KernsmithError", "Options", "Report", "TargetOptions",
+        "build", "building", "matrix_sessions", "option", "switch", "task",
     ]  # fmt: skip
     assert all(getattr(kernsmith, name) for name in kernsmith.__all__)
 
@@ -35,7 +44,7 @@ def test_any_plumbum_command_runs_with_its_own_settings(tmp_path, monkeypatch):
     assert build.work.name == "test_any_plumbum_command_runs_with_its_own_settings"
     assert (build.work / "one").read_text() == "late outer a b\n"
     assert (tmp_path / "two").read_text() + (tmp_path / "three").read_text() == "piped\ndata"
-    assert build.report.steps[0].argv[2] == 'echo "$LATE $OUTER $OWN" > one'
+    assert build.report.steps[-3].argv[2] == 'echo "$LATE $OUTER $OWN" > one'
     assert '"ok"' in (tmp_path / "r.json").read_text()
 
 

@@ -6,6 +6,7 @@ import pytest
 from support import write
 
 from kernsmith.compile.jobs import Budget
+from kernsmith.core import arch
 from kernsmith.core.arch import Version
 from kernsmith.core.runtime import machine
 from kernsmith.core.runtime.machine import GIB
@@ -92,3 +93,16 @@ def test_the_matrix_leaves_out_what_cannot_be(user):
         ("13.0", "2.16", "3.12"),
     ]
     assert len({cell["output"] for cell in cells}) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "archs"),
+    [
+        ("Rubin", "10.7+PTX"),
+        ("Ampere+Tegra", "8.7"),
+        ("Blackwell+Tegra;Hopper", "9.0+PTX;11.0"),
+        ("Ampere+Tegra+PTX", "8.7+PTX"),
+    ],
+)
+def test_each_of_torchs_arch_names_is_taken(name, archs):
+    assert arch.spell(arch.parse(name)) == archs

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from kernsmith.core.settings.options import Options, dashed, declared
+from kernsmith.core.settings.fields import declared
+from kernsmith.core.settings.options import Options, dashed
 from kernsmith.recipes import RECIPES
 
 ROOT = Path(__file__).parents[2]
@@ -19,7 +20,10 @@ def row(name, option, default):
 
 
 def rows(options):
-    return [row(name, option, getattr(options, name)) for name, option in declared(options).items()]
+    return [
+        row(name, option, getattr(options, name, None))
+        for name, option in declared(options).items()
+    ]
 
 
 def with_tables(page):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from kernsmith.artifacts.binaries import fatbin as fatbins
 from kernsmith.artifacts.publish.metadata import amended
+from kernsmith.builds.targets import declarations as targets
 from kernsmith.core import arch
 from kernsmith.core.arch import Arch, Version
 from kernsmith.core.compilers import parse_depfile
@@ -18,7 +19,7 @@ from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import machine, process
 from kernsmith.core.runtime.diagnose import Findings, causes
 from kernsmith.core.runtime.redact import redact
-from kernsmith.core.settings import config, targets, values
+from kernsmith.core.settings import config, values
 from kernsmith.core.settings.projects import ProjectTable
 from kernsmith.recipes.cccl.options import Shard, Span, infix
 from kernsmith.sources.repository import GitSource
@@ -238,7 +239,9 @@ VALUES = st.recursive(
 def test_any_declaration_gives_a_target_or_a_clear_error(tmp_path_factory, changes):
     table = {"kind": "cuda-library", "sources": ["a.cu"], **changes}
     try:
-        assert targets.parse({"one": table}, tmp_path_factory.getbasetemp())["one"].sources
+        assert targets.parse(
+            targets.from_pyproject({"one": table}), tmp_path_factory.getbasetemp()
+        )["one"].sources
     except SettingError as error:
         assert "pyproject.toml" in error.message
 

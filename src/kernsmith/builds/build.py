@@ -1,69 +1,318 @@
-"""One build in progress, as a recipe or a user's own session sees it."""
+"""One build in progress, as a recipe or a user's own session sees it.
+
+Each kind of step is imported with its first use, so that a build pays only for its own.
+"""
 
 import os
-import shutil
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from kernsmith.artifacts.binaries import contents
-from kernsmith.artifacts.publish.ledger import Ledger
-from kernsmith.artifacts.publish.publisher import Publisher
-from kernsmith.artifacts.verify.checks import Check, Promise
-from kernsmith.builds.plan import Needs, Plan, Workspace, make_plan
+from kernsmith.artifacts.verify.checks import Check
+from kernsmith.builds.caller import Caller
+from kernsmith.builds.context import BuildContext
 from kernsmith.core import arch
+from kernsmith.core.arch import Arch, Version
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import process
 from kernsmith.core.runtime.process import Command
-from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.options import Options
-from kernsmith.core.settings.values import absolute
-from kernsmith.toolchain import base, corex, host
-from kernsmith.toolchain.cuda import nvcc
-from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python import interpreter
-from kernsmith.toolchain.python.virtualenv import Contents, Venv
-from kernsmith.toolchain.tools.uv import Uv
+from kernsmith.core.runtime.report import Report
+from kernsmith.core.settings.fields import declared
+from kernsmith.core.settings.options import Options, dashed
+from kernsmith.core.settings.values import absolute, as_list
 
-T = TypeVar("T", str, Path)
+if TYPE_CHECKING:
+    from kernsmith.builds.target_step import RecordedTargets
+    from kernsmith.builds.toolbox import Toolbox
+    from kernsmith.builds.wheel_step import MadeWheel
+    from kernsmith.sources.base import Source
+
+AnyOptions = TypeVar("AnyOptions", bound=Options, covariant=True)
+Paths = str | Path | Iterable[str | Path]
+AdjustArchs = Callable[[list[str], tuple[int, int]], Sequence[str]]
 
 
-class Build:
-    """A running build. Each tool is a plumbum command, found or downloaded when first used."""
+class Build(Generic[AnyOptions]):
+    """A running build. docs/api.md describes each method, with examples.
 
-    def __init__(self, runner: Runner, options: Options, workspace: Workspace) -> None:
-        self.runner = runner
-        self.options = options
-        self.report = runner.report
-        self.workspace = workspace
-        self.work = workspace.folder
-        self.output_dir = options.output_dir or options.root / "build"
-        self._environment: BuildEnvironment | None = None
+    Relative paths start in the current folder. In a dry run, each step only prints its commands.
+    """
+
+    def __init__(self, context: BuildContext, caller: Caller) -> None:
+        self.context = context
+        self.options: AnyOptions = context.options  # type: ignore[assignment]
+        self.work = context.work
+        self.output_dir = context.output_dir
+        self._caller = caller
+        self._first_variables = dict(os.environ)
+        self._fetched: dict[str, Source] = {}
+        self._wheels: dict[Path, MadeWheel] = {}
+        self._has_run_steps = False
+
+    @property
+    def report(self) -> Report:
+        """What has been done so far."""
+        return self.context.report
+
+    def say(self, text: str) -> None:
+        """Print a line, and log it."""
+        self.context.runner.say(text)
+
+    def warn(self, text: str) -> None:
+        """Print a warning, and put it in the report."""
+        self.context.runner.warn(text)
+
+    # The tools. Each is a plumbum command that is found, or downloaded, only when it runs.
+
+    @property
+    def nvcc(self) -> Command:
+        """The toolkit's nvcc, with the host compiler that fits it."""
+
+        def find() -> Command:
+            toolchain = self.toolbox.with_device_compiler("nvcc").toolchain
+            return process.program(toolchain.program)["-ccbin", toolchain.cxx.path]
+
+        return self._tool("nvcc", find)
+
+    @property
+    def corex(self) -> Command:
+        """CoreX's clang++, from COREX_ROOT."""
+        return self._tool(
+            "corex",
+            lambda: process.program(self.toolbox.with_device_compiler("corex").toolchain.program),
+        )
+
+    @property
+    def gcc(self) -> Command:
+        """The host's C compiler."""
+        return self._tool("gcc", lambda: process.program(self.toolbox.host_compilers[0].path))
+
+    @property
+    def gxx(self) -> Command:
+        """The host's C++ compiler."""
+        return self._tool("gxx", lambda: process.program(self.toolbox.host_compilers[1].path))
+
+    @property
+    def git(self) -> Command:
+        """The machine's git."""
+
+        def find() -> Command:
+            self.context.runner.require_program("git")
+            return process.program("git")
+
+        return self._tool("git", find)
+
+    @property
+    def ninja(self) -> Command:
+        """The virtualenv's ninja, or else kernsmith's."""
+        return self._tool("ninja", lambda: self.toolbox.installed_program("ninja"))
+
+    @property
+    def cmake(self) -> Command:
+        """The virtualenv's or the machine's CMake, or else one from PyPI."""
+        return self._tool("cmake", lambda: self.toolbox.installed_program("cmake"))
+
+    @property
+    def python(self) -> Command:
+        """The Python that the build is for. Under nox, that is the session's."""
+        return self._tool("python", lambda: process.program(self.toolbox.python()))
+
+    def command(self, name: str) -> Command:
+        """Return any program by name. `run` looks for it on the build's PATH, not on kernsmith's."""
+        return process.program(name)
+
+    def _tool(self, name: str, find: Callable[[], Command]) -> Command:
+        from kernsmith.builds.tool import Tool
+
+        def find_now() -> Command:
+            self._caller.variables.apply()
+            return find()
+
+        return Tool(name, find_now)
 
     @cached_property
-    def ledger(self) -> Ledger:
-        """The record of what this work folder has published."""
-        return Ledger(self.work, self.options.root)
+    def toolbox(self) -> "Toolbox":
+        """What lies behind the tools. Like `context`, it is no part of the documented interface."""
+        from kernsmith.builds.toolbox import Toolbox
 
-    def publisher(self, environment: BuildEnvironment) -> Publisher:
-        """Return what checks this environment's files, and copies them to the output folder."""
-        return Publisher(environment, self.ledger, self.output_dir)
+        return Toolbox(self.context)
 
-    def plan(self, needs: Needs) -> Plan:
-        """Make every choice and check for a built-in build, and download nothing."""
-        self.output_dir = self.options.output_dir or needs.output_dir
-        self.runner.note_setting("output_dir", self.output_dir, self.options.sources["output_dir"])
-        return make_plan(self.runner, self.options, self.workspace, needs)
+    def choose_tools(
+        self,
+        *,
+        default_arch: str = "",
+        adjust_archs: AdjustArchs | None = None,
+        min_arch: str = "",
+        torch: bool = False,
+        disk_gib: float = 2,
+    ) -> None:
+        """Choose the toolkit, the archs and perhaps a torch, and refuse now what would fail later.
+
+        It downloads nothing, and must come before any other use of the tools. `default_arch` is for
+        a user who names none: a list, cut down to what the toolkit has, or "native".
+        `adjust_archs` takes the list and the toolkit's version, and returns the list to build.
+        """
+        from kernsmith.toolchain.cuda import archs
+
+        def adjust(chosen: list[Arch], cuda: Version) -> list[Arch]:
+            by_name = {str(target): target for target in chosen}
+            names = adjust_archs(list(by_name), cuda) if adjust_archs else by_name
+            return arch.merge(by_name.get(name) or arch.parse(name)[0] for name in names)
+
+        self._start_step()
+        policy = archs.ArchPolicy(archs.default_from(default_arch), adjust)
+        tools = self.toolbox.choose(policy, torch=torch, disk_gib=disk_gib).toolchain
+        if min_arch:
+            oldest = min(arch.parse(min_arch))
+            archs.require_at_least(tools.archs, tools.arch_source, oldest, self.report.command)
+
+    @property
+    def archs(self) -> list[str]:
+        """The GPUs that the build is for, as in ["8.0", "9.0a", "12.0+PTX"]."""
+        return list(self.toolbox.gpu_plan.toolchain.arch_names)
+
+    @property
+    def arch_flags(self) -> list[str]:
+        """The flags that make nvcc compile for the build's archs."""
+        toolchain = self.toolbox.with_device_compiler("nvcc").toolchain
+        return [*arch.nvcc_flags(toolchain.archs), *toolchain.own_flags()]
+
+    def require(
+        self, *packages: str, optional: Sequence[str] = (), torch_below: str | None = None
+    ) -> None:
+        """Install Python packages in the build's virtualenv, and those `optional` that can be had.
+
+        From here on, `python` and other commands use that virtualenv. `torch_below` is for a source
+        that doesn't compile from some release of torch on.
+        """
+        self._start_step()
+        below = Version.parse(torch_below) if torch_below else None
+        self.toolbox.require(packages, as_list(optional), below)
+
+    # The steps.
+
+    def fetch(
+        self,
+        source: "str | Path | Source",
+        ref: str | None = None,
+        *,
+        name: str = "",
+        submodules: str = ".",
+        shallow: bool = False,
+    ) -> Path:
+        """Bring a private copy of a source up to date in the work folder, and return its folder.
+
+        The source is a git URL, a repository with a `ref`, a folder with its edits, or an archive.
+        Whatever an earlier run has written in the copy is removed. Only the submodules in the folder
+        `submodules` are fetched. A `shallow` clone has no tags to take a version from.
+        """
+        from kernsmith.builds import fetching
+
+        self._start_step()
+        self._has_run_steps = True
+        if isinstance(source, str | Path):
+            source = fetching.source_at(
+                self.context, source, ref or "", submodules, shallow=shallow
+            )
+        name = fetching.folder_name(source, name, self._fetched)
+        self._fetched[name] = source
+        return fetching.fetch(self.context, source, name)
 
     def run(self, command: Command, name: str = "") -> None:
-        """Run any plumbum command as a step of the build. A dry run only prints it."""
-        argv, own_variables = process.describe(command)
-        session = self.workspace.session
-        if session and "PATH" not in own_variables:
-            path = os.pathsep.join([str(session / "bin"), os.environ.get("PATH", "")])
-            command = command.with_env(PATH=path, VIRTUAL_ENV=str(session))
-        self.runner.run(name or Path(argv[0]).name, command)
+        """Run any plumbum command as a step, with the build's toolkit, archs, jobs and Python."""
+        from kernsmith.builds import command_step
+
+        self._caller.variables.apply()
+        self._has_run_steps = True
+        changed = self._changed_variables()
+        command_step.run(self.context, self.toolbox, command, name, changed, self._caller.folder())
+
+    def library(self, output: str, command: Command, sources: Paths, **keys: Any) -> None:
+        """Record a shared library for `make`. `command` is a compiler of the build's, with flags.
+
+        The keywords are the keys of a declared target. The target's name, for --target and
+        `depends`, is `output` without its "lib" and its ".so", unless `name` gives another.
+        """
+        self._targets.record("", output, command, sources, keys)
+
+    def extension(self, module: str, command: Command, sources: Paths, **keys: Any) -> None:
+        """Record a torch extension that Python imports as `module`, as `library` does a library."""
+        self._targets.record("torch-extension", module, command, sources, keys)
+
+    def executable(self, output: str, command: Command, sources: Paths, **keys: Any) -> None:
+        """Record a program, as `library` does a library."""
+        self._targets.record("executable", output, command, sources, keys)
+
+    def declared_targets(self) -> None:
+        """Record the targets in pyproject.toml. Each replaces any earlier one of the same name."""
+        self._targets.record_declared()
+
+    def make(self, *, kinds: Iterable[str] = (), check: Check | None = None) -> list[Path]:
+        """Compile what has changed of the recorded targets, check each, and return the published files.
+
+        With `kinds`, the others are built only if one of these depends on them, or --target names
+        them. `check` gets each file before it is published, as that of `publish` does.
+        """
+        self._start_step()
+        policy = self.toolbox.arch_policy if "toolbox" in vars(self) else None
+        return self._targets.make(
+            as_list(kinds), check, policy, follows_other_steps=self._has_run_steps
+        )
+
+    @property
+    def sources(self) -> set[Path]:
+        """The sources of all the targets that `make` has known of, built or not."""
+        return set(self._targets.sources)
+
+    @cached_property
+    def _targets(self) -> "RecordedTargets":
+        from kernsmith.builds.target_step import RecordedTargets
+
+        return RecordedTargets(self.context)
+
+    def wheel(
+        self,
+        source: "str | Path | Source",
+        *,
+        defines: Mapping[str, str] | None = None,
+        undeclared_imports: Sequence[str] = (),
+        as_is: bool = False,
+        **keywords: Any,
+    ) -> Path:
+        """Build, check and publish a project's wheel as `kernsmith wheel` does, and return it.
+
+        `defines` go to CMake, unless the user's CMAKE_ARGS sets them. The wheel is made to require
+        those `undeclared_imports` that it imports. A project built `as_is` follows the arch list by
+        itself, so its compiles keep their archs, and it gets no local version and no store.
+        """
+        from kernsmith.builds import wheel_step
+
+        self._start_step()
+        request = wheel_step.WheelRequest(
+            source=source,
+            defines=defines or {},
+            undeclared_imports=as_list(undeclared_imports),
+            as_is=as_is,
+            keywords=keywords,
+            fetched=list(self._fetched.values()),
+        )
+        made = wheel_step.build_wheel(self.context, self.toolbox, request)
+        self._wheels[made.path] = made
+        return made.path
+
+    def install(self, *wheels: str | Path) -> None:
+        """Install wheels and their dependencies into the target Python, and leave its torch alone."""
+        from kernsmith.builds.wheels import job
+
+        self._start_step()
+        if self.context.runner.outcome == "checked":  # --check has built none.
+            return
+        paths = [absolute(Path(wheel), Path.cwd()) for wheel in wheels]
+        made = [self._wheels[path] for path in paths if path in self._wheels]
+        plan = made[0].plan if made else self.toolbox.plan
+        urls = dict.fromkeys(paths, "") | {wheel.path: wheel.url for wheel in made}
+        job.install(self.context, plan, urls)
 
     def publish(
         self,
@@ -80,115 +329,49 @@ class Build:
     ) -> Path:
         """Check a library, a program or a wheel, and return its copy in the output folder.
 
-        docs/api.md describes the keywords. A dry run checks and copies nothing.
+        docs/api.md describes the keywords.
         """
-        built = absolute(Path(file), Path.cwd())
-        others = [absolute(Path(path), Path.cwd()) for path in _as_list(beside)]
-        if name and others and not name.endswith("/"):
-            problem = f"name={name!r} can't name {len(others) + 1} wheels"
-            raise SettingError(problem, 'Drop it, or name a subfolder, as in name="cu130/".')
-        # A file that another tool has compiled must hold the archs that were asked for, too.
-        asks_for_archs = self.options.arch and built.is_file()
-        is_for_gpus = asks_for_archs and contents.codes(contents.inspect(built))
-        environment = self._cuda if is_for_gpus else self.environment
-        promise = Promise(
-            codes=environment.toolchain.codes if codes is None else _as_list(codes),
-            needs_code=bool(codes),
-            exports=_as_list(exports),
-            provided=[*_as_list(provided), *self.options.provided],
+        from kernsmith.builds import publish_step
+
+        self._caller.variables.apply()
+        request = publish_step.PublishRequest(
+            files=[absolute(Path(path), Path.cwd()) for path in (file, *as_list(beside))],
+            name=name,
+            exports=as_list(exports),
+            provided=as_list(provided),
+            codes=None if codes is None else as_list(codes),
+            check=check,
+            local_version=local_version,
+            manylinux=manylinux,
         )
-        publisher = self.publisher(environment)
-        if built.suffix == ".whl":
-            from kernsmith.artifacts.publish.metadata import (
-                Amendments,
-            )  # Only a wheel pays for its imports.
+        return publish_step.publish(self.context, self.toolbox, request)
 
-            published = self.runner.do(
-                publisher.publish_wheels,
-                [built, *others],
-                promise,
-                Amendments(local_version),
-                name=name,
-                check=check,
-                manylinux=manylinux,
-            )
-        else:
-            published = self.runner.do(publisher.publish_library, built, promise, name, check)
-        return published or publisher.place_for(built, name)
+    def copy(self, file: str | Path, name: str = "") -> Path:
+        """Put a file with nothing to check, such as a header, in the output folder. Return the copy."""
+        from kernsmith.builds import publish_step
 
-    @property
-    def environment(self) -> BuildEnvironment:
-        """The one with nvcc, once that is in use, or else one with the host's compilers alone."""
-        if not self._environment:
-            toolchain = base.host_only(*self._host)
-            needs = Needs(toolchain=lambda *_: toolchain, output_dir=self.output_dir)
-            self._environment = self.plan(needs).prepare()
-        return self._environment
+        return publish_step.copy(self.context, absolute(Path(file), Path.cwd()), name)
 
-    @cached_property
-    def _cuda(self) -> BuildEnvironment:
-        needs = Needs(toolchain=partial(nvcc.choose, self.runner), output_dir=self.output_dir)
-        self._environment = self.plan(needs).prepare()
-        return self._environment
+    def finish(self) -> None:
+        """End the block: make the targets that it has recorded and not made. kernsmith calls this."""
+        if "_targets" in vars(self):
+            if self._targets.are_pending:
+                self.make()
+            self._targets.warn_of_orphans()
 
-    @property
-    def nvcc(self) -> Command:
-        """The toolkit's nvcc, with the host compiler that fits it."""
-        toolchain = self._cuda.toolchain
-        return process.program(toolchain.program)["-ccbin", toolchain.cxx.path]
+    def _changed_variables(self) -> set[str]:
+        """Name the variables that the session has set or changed since the build began."""
+        first = self._first_variables
+        return {name for name, value in os.environ.items() if first.get(name) != value}
 
-    @property
-    def arch_flags(self) -> list[str]:
-        """The flags that make nvcc compile for the build's archs."""
-        return [*arch.nvcc_flags(self._cuda.toolchain.archs), *self._cuda.toolchain.own_flags()]
-
-    @cached_property
-    def corex(self) -> Command:
-        """CoreX's clang++, from COREX_ROOT."""
-        root = Path(os.environ.get("COREX_ROOT") or corex.ROOT)
-        return process.program(corex.choose(self.runner, self.options, root).program)
-
-    @cached_property
-    def _host(self) -> tuple[host.Compiler, host.Compiler]:
-        return host.choose(self.runner, self.options)
-
-    @property
-    def gcc(self) -> Command:
-        """The host's C compiler."""
-        return process.program(self._host[0].path)
-
-    @property
-    def gxx(self) -> Command:
-        """The host's C++ compiler."""
-        return process.program(self._host[1].path)
-
-    @property
-    def git(self) -> Command:
-        """The machine's git."""
-        self.runner.require_program("git")
-        return process.program("git")
-
-    @property
-    def ninja(self) -> Command:
-        """The ninja that is installed with kernsmith."""
-        return process.own_program("ninja")
-
-    @cached_property
-    def cmake(self) -> Command:
-        """The session's or the machine's CMake, or else one from PyPI."""
-        venv = Venv.choose(self.work, Uv.of(self.options), None, self.workspace.session)
-        if not shutil.which(str(venv.program("cmake"))):
-            venv.fill(self.runner, Contents(["cmake"]))
-        return venv.program("cmake")
-
-    @cached_property
-    def python(self) -> Command:
-        """The Python that the build is for. Under nox, that is the session's."""
-        return process.program(interpreter.find(self.runner, self.options).executable)
-
-
-def _as_list(values: Sequence[T]) -> list[T]:
-    """Take a lone string or path for a list of one, and not for a list of its letters."""
-    if isinstance(values, str | Path):
-        return [values] if values else []
-    return list(values)
+    def _start_step(self) -> None:
+        """Take on the caller's variables, and refuse one that comes too late to be obeyed."""
+        self._caller.variables.apply()
+        changed = self._changed_variables()
+        for name, spec in declared(type(self.options)).items():
+            for variable in changed.intersection(spec.env):
+                if not self.options.from_flag(name):
+                    raise SettingError(
+                        f"{variable} is set inside the block, after --{dashed(name)} was settled",
+                        f"Set it before the `with`, or pass {name}= to building().",
+                    )

@@ -3,89 +3,106 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+from kernsmith.builds import context as contexts
 from kernsmith.builds.build import Build
-from kernsmith.builds.plan import PreparedOnly, Workspace
-from kernsmith.builds.recipe import Recipe, all_options
+from kernsmith.builds.caller import Caller
+from kernsmith.builds.plan import PreparedOnly
 from kernsmith.builds.summary import summarise
-from kernsmith.core.errors import KernsmithError, MachineError, from_os_error
+from kernsmith.core.errors import KernsmithError, translated
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.report import Report, check_replaceable, is_stream
 from kernsmith.core.runtime.runner import DryRunner, Runner
 from kernsmith.core.settings import resolving
-from kernsmith.core.settings.options import Options, declared
+from kernsmith.core.settings.options import Options
 from kernsmith.core.settings.resolving import Request
 
 EXIT_FAILED = 1
 EXIT_INTERRUPTED = 130
 
 
-def execute(recipe: Recipe, request: Request) -> Report:
-    """Run a built-in build."""
-    with running(recipe, request) as build:
-        recipe.run(build, build.options)
-    return build.report
-
-
 @contextmanager
-def opened(recipe: Recipe, options: Options, runner: Runner, request: Request) -> Iterator[Build]:
-    """Give the block a Build, with its work folder locked."""
-    for name in declared(recipe.options):
-        runner.note_setting(name, getattr(options, name), options.sources[name])
-    work = recipe.work(options)
-    runner.note_setting("work_dir", work, options.sources["work_dir"])
-    session = request.session if request.session and recipe.can_take(request.session) else None
-    build = Build(runner, options, Workspace(work, session, request.only_prepares))
-    with ExitStack() as held:
-        held.enter_context(runner.working_in(work))
-        if session:
-            held.enter_context(runner.lock(session, "another session"))
-        held.callback(runner.do, build.ledger.save)
-        yield build
+def running(
+    name: str,
+    kind: type[Options],
+    request: Request,
+    caller: Caller,
+    commands: Mapping[str, type[Options]],
+) -> Iterator[Build[Any]]:
+    """Give the block a Build, and show and report whatever happens. A failure is raised again.
 
-
-@contextmanager
-def running(recipe: Recipe, request: Request) -> Iterator[Build]:
-    """Show and report whatever happens in the block. A failure is then raised again."""
+    `commands` has the options of each build that may have a table in pyproject.toml.
+    """
     console = Console()
-    report = Report(recipe.name)
+    report = Report(name)
     began = time.monotonic()
     report_path = None
     failure: BaseException | None = None
     try:
-        with _signals_as_interrupts():
-            report_path = _claim_report(recipe, request, report)
-            options = resolving.resolve(recipe.name, recipe.options, request, all_options())
+        with _signals_as_interrupts(), ExitStack() as held:
+            held.callback(caller.variables.restore)
+            caller.variables.apply()
+            report_path = _claim_report(name, request, report)
+            options = resolving.resolve(name, kind, request, commands)
             console.live &= not options.verbose
             runner = DryRunner(console, report) if options.dry_run else Runner(console, report)
-            with opened(recipe, options, runner, request) as build:
+            work = contexts.work_folder(name, options)
+            context = held.enter_context(
+                contexts.opened(
+                    runner, options, work, caller.venv, only_prepares=caller.only_prepares
+                )
+            )
+            context.ledger.protected = caller.published_by_others()
+            build: Build[Any] = Build(context, caller)
+            with _ending_a_dry_run(build):
                 yield build
+                build.finish()
         report.status = runner.outcome
     except PreparedOnly:
         report.status = "planned"
     except BaseException as error:
         failure = translated(error)
 
-    summarise(console, report, time.monotonic() - began)
-    if failure:
+    caller.note_published(report.artifacts)
+    if failure and caller.is_clean_exit(failure):
+        report.status = "skipped"
+    summarise(console, report, time.monotonic() - began, publishes=not kind.command_name)
+    if failure and report.status != "skipped":
         _show_failure(console, report, failure)
     try:
         if report_path:
             report.write(report_path)
     except OSError as error:
-        console.error(from_os_error(error))
-        failure = failure or from_os_error(error)
+        unwritten = translated(error)
+        _show_failure(console, report, unwritten)
+        failure = failure or unwritten
     console.close()
     if failure:
         raise failure
 
 
-def _claim_report(recipe: Recipe, request: Request, report: Report) -> Path | None:
+@contextmanager
+def _ending_a_dry_run(build: Build[Any]) -> Iterator[None]:
+    """End a dry run where the session's own code needs a file that a real run would have made."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        is_in_work = Path(error.filename or "").absolute().is_relative_to(build.work)
+        if not (build.options.dry_run and (is_in_work or build.report.steps)):
+            raise
+        build.warn(
+            f"the dry run ends here, as the session's own code needs {error.filename}, "
+            "and a dry run makes no file"
+        )
+
+
+def _claim_report(name: str, request: Request, report: Report) -> Path | None:
     """Return the report's path. It is written at once, so that a kill leaves no earlier "ok"."""
-    path = resolving.report_path(recipe.name, request)
+    path = resolving.report_path(name, request)
     if path:
         check_replaceable(path)
         if path.exists() and not is_stream(path):
@@ -93,25 +110,14 @@ def _claim_report(recipe: Recipe, request: Request, report: Report) -> Path | No
     return path
 
 
-def translated(error: BaseException) -> BaseException:
-    """Turn the errors that the machine can cause anywhere into ones with a fix."""
-    if isinstance(error, OSError):
-        return from_os_error(error)
-    if isinstance(error, UnicodeEncodeError):
-        problem = f"this locale's {error.encoding} can't hold {error.object[error.start]!a}"
-        return MachineError(problem, "Set PYTHONUTF8=1, or choose a UTF-8 locale.")
-    return error
-
-
 def _show_failure(console: Console, report: Report, failure: BaseException) -> None:
-    if isinstance(failure, KernsmithError):
-        error = failure
-    elif isinstance(failure, KeyboardInterrupt):
-        error = KernsmithError("interrupted", "Run it again to resume.")
-    else:
-        error = KernsmithError(repr(failure))
+    """Report a failure, and show it unless it is nox's, invoke's or Python's to show."""
+    if isinstance(failure, KeyboardInterrupt):
+        failure = KernsmithError("interrupted", "Run it again to resume.")
+    error = failure if isinstance(failure, KernsmithError) else KernsmithError(repr(failure))
     report.error = {name: getattr(error, name) for name in ("message", "cause", "fix", "details")}
-    console.error(error, report.log)
+    if error is failure:
+        console.error(error, report.log)
 
 
 @contextmanager

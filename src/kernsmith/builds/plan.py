@@ -23,6 +23,7 @@ from kernsmith.toolchain.python import (
     requirements,
     torch_choice,
     torch_releases,
+    virtualenv,
 )
 from kernsmith.toolchain.python.interpreter import Python, Torch
 from kernsmith.toolchain.python.torch_choice import TorchDemand
@@ -39,6 +40,7 @@ class Workspace:
     """Where one build works."""
 
     folder: Path  # kernsmith's own, and locked for this build. A dry run doesn't make it.
+    output_dir: Path
     session: Path | None = None  # The virtualenv of the nox session, if there is one.
     only_prepares: bool = False
 
@@ -48,7 +50,6 @@ class Needs:
     """What a build asks of the machine."""
 
     toolchain: Callable[[Options, Python | None], Toolchain]
-    output_dir: Path  # Its default.
     disk_gib: float = 0.05  # The least that a first build takes.
     python: bool = True
     torch: bool = False
@@ -119,8 +120,8 @@ class Plan:
 
     def with_cuda(self, version: Version, reason: str) -> "Plan":
         """Choose the toolchain again, for another version of CUDA."""
-        sources = {**self.options.sources, "cuda_version": detected(reason)}
-        options = replace(self.options, cuda_version=version, cuda_home=None, sources=sources)
+        origins = {**self.options.origins, "cuda_version": detected(reason)}
+        options = replace(self.options, cuda_version=version, cuda_home=None, origins=origins)
         self.runner.note_setting("cuda_version", version, detected(reason))
         toolchain = self.needs.toolchain(options, self.python)
         toolchain.check_available(self.runner, Uv.of(options))
@@ -139,10 +140,7 @@ class Plan:
         """
         runner = self.runner
         uv = Uv.of(self.options)
-        toolchain = self.toolchain.provide(runner, uv)
-        cache = caches.provide(runner, self.options, self.cache) if self.needs.cache else self.cache
-        _announce(runner, toolchain)
-
+        toolchain, cache = self._provide()
         contents = self._contents(needs, optional)
         if lends_packages:
             sites = [*contents.borrowed_sites, *self.target_python.sites]
@@ -163,6 +161,39 @@ class Plan:
         return BuildEnvironment(
             runner, self.options, work, toolchain, cache, venv, contents, python, torch
         )
+
+    def prepare_in_place(self) -> BuildEnvironment:
+        """Download what was chosen, for commands that run the target Python and fill no virtualenv."""
+        assert not isinstance(self.torch, Version)
+        toolchain, cache = self._provide()
+        python = self.target_python
+        work = self.workspace.folder
+        session = self.workspace.session
+        folders = [virtualenv.programs_of(self.runner, python, work / "python")]
+        if session:
+            folders.append(session / "bin")
+        self.runner.report.toolchain["python"] = python.version
+        if self.torch:
+            self.runner.report.toolchain["torch"] = self.torch.version
+        return BuildEnvironment(
+            runner=self.runner,
+            options=self.options,
+            work=work,
+            toolchain=toolchain,
+            cache=cache,
+            venv=Venv.choose(work, Uv.of(self.options), python, session),
+            contents=Contents(),
+            python=python,
+            torch=self.torch,
+            program_folders=list(dict.fromkeys(folders)),
+        )
+
+    def _provide(self) -> tuple[Toolchain, Cache]:
+        runner = self.runner
+        toolchain = self.toolchain.provide(runner, Uv.of(self.options))
+        cache = caches.provide(runner, self.options, self.cache) if self.needs.cache else self.cache
+        _announce(runner, toolchain)
+        return toolchain, cache
 
     def _contents(self, needs: Sequence[str], optional: Sequence[str]) -> Contents:
         """Decide how the virtualenv gets its torch: installed, by links, or with whole folders."""
@@ -197,14 +228,14 @@ class Plan:
             return python, Torch.expected(torch, venv.packages)
         if torch:
             self.runner.report.toolchain["torch"] = torch.version
-            self.runner.say(f"Using {torch} at {torch.folder.resolve()}.")
+            self.runner.say_once(f"Using {torch} at {torch.folder.resolve()}.")
         return python, torch
 
 
 def make_plan(runner: Runner, options: Options, workspace: Workspace, needs: Needs) -> Plan:
     """Make every choice and check of a build that needs no download."""
     _check_disk(runner, workspace.folder, needs.disk_gib)
-    _check_writable(runner, options.output_dir or needs.output_dir)
+    _check_writable(runner, workspace.output_dir)
     _check_temporary_folder()
     python = interpreter.find(runner, options) if needs.python else None
     if python and needs.install:
@@ -221,7 +252,7 @@ def make_plan(runner: Runner, options: Options, workspace: Workspace, needs: Nee
 
 
 def _check_disk(runner: Runner, work: Path, gib: float) -> None:
-    is_rerun = (work / "build.previous.log").exists()
+    is_rerun = (work / "build.previous.log").exists() or (work / "launcher").exists()
     needed = gib / 10 if is_rerun and gib > 1 else gib
     free = machine.free_disk(work) / machine.GIB
     if free < needed:
@@ -264,4 +295,4 @@ def _announce(runner: Runner, tools: Toolchain) -> None:
         archs = f"{';'.join(tools.arch_names)} ({tools.arch_source})"
         device = f"{tools.kind} {tools.version} ({tools.program})"
         description = f"{device} for {archs}, with {description}"
-    runner.say(f"Using {description}.")
+    runner.say_once(f"Using {description}.")

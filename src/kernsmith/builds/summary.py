@@ -4,8 +4,11 @@ from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.report import Report
 
 
-def summarise(console: Console, report: Report, seconds: float) -> None:
-    """Print what a build made and what that took, or for a dry run, its settings."""
+def summarise(console: Console, report: Report, seconds: float, *, publishes: bool) -> None:
+    """Print what a build made and what that took, or for a dry run, its settings.
+
+    `publishes` is for a build whose only checks are those of the files that it publishes.
+    """
     if report.status == "planned":
         _summarise_plan(console, report)
         return
@@ -18,7 +21,13 @@ def summarise(console: Console, report: Report, seconds: float) -> None:
         console.success(
             f"{report.command}: no fault found in {seconds:.1f} s; {count} file(s) to compile."
         )
-    if report.status == "ok":
+    has_checked = any(artifact.checks or artifact.archs for artifact in report.artifacts)
+    if report.status == "ok" and publishes and not has_checked:
+        console.say(
+            f"{report.command}: done in {seconds:.1f} s. "
+            "It published no library, program or wheel, so nothing was checked."
+        )
+    elif report.status == "ok":
         console.success(f"{report.command}: done and checked in {seconds:.1f} s.")
 
 

@@ -1,71 +1,115 @@
-"""What `import kernsmith` offers."""
+"""What `import kernsmith` offers. docs/api.md is its manual."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from kernsmith.builds import execution
+from kernsmith import recipes
 from kernsmith.builds.build import Build
-from kernsmith.builds.recipe import Recipe
-from kernsmith.cli import frontdoors, matrix
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.cli import callers
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime.report import Report
-from kernsmith.core.settings.options import Options
-from kernsmith.core.settings.resolving import Request, from_keywords
+from kernsmith.core.settings.options import Options, option, switch
 
 if TYPE_CHECKING:
     import nox
     from invoke.context import Context
+    from invoke.tasks import Task
 
-__all__ = ["Build", "KernsmithError", "Report", "build", "building", "matrix_sessions"]
+__all__ = [
+    "Build",
+    "KernsmithError",
+    "Options",
+    "Report",
+    "TargetOptions",
+    "build",
+    "building",
+    "matrix_sessions",
+    "option",
+    "switch",
+    "task",
+]
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+_NOT_GIVEN: Any = object()
 
 
-def build(name: str, /, **options: Any) -> Report:
-    """Run a built-in build, from any thread. A keyword is a flag's name, and as strong as one."""
-    recipe = frontdoors.recipe_named(name)
-    return execution.execute(recipe, Request(from_keywords(recipe.options, options), Path.cwd()))
+def build(
+    name: str, caller: "nox.Session | Context | None" = _NOT_GIVEN, /, **options: Any
+) -> Report:
+    """Run a ready-made build, from any thread, and return its report.
+
+    A keyword is a flag's name, and as strong as one. Given a nox session or an invoke context, the
+    build also takes what follows `--`, which wins. Raises KernsmithError, or fails the caller.
+    """
+    recipe = recipes.named(name)
+    starter = _caller(caller, recipe.options, options)
+    with callers.started(starter, recipe.name, recipe.options, as_flags=options) as running:
+        recipe.run(running)
+    return running.report
+
+
+@overload
+def building(
+    caller: "nox.Session | Context | None" = ...,
+    /,
+    *,
+    options: type[AnyOptions],
+    name: str = "",
+    **defaults: Any,
+) -> AbstractContextManager[Build[AnyOptions]]: ...
+
+
+@overload
+def building(
+    caller: "nox.Session | Context | None" = ..., /, *, name: str = "", **defaults: Any
+) -> AbstractContextManager[Build[Options]]: ...
 
 
 def building(
-    caller: "nox.Session | Context | None" = None, /, *, name: str = "", **defaults: Any
-) -> AbstractContextManager[Build]:
+    caller: Any = _NOT_GIVEN, /, *, options: Any = Options, name: str = "", **defaults: Any
+) -> AbstractContextManager[Build[Any]]:
     """Start a build of your own, in a nox session, in an invoke task, or anywhere.
 
-    It takes the options that every build has, after `--`. Keywords are their defaults. `name` names
-    its work folder, and is otherwise that of the session or of the calling function.
+    Each field of `options` is a flag after `--`, and the other keywords are defaults for those.
+    `name` names its work folder, and is otherwise that of the session or of the calling function.
     """
     function = sys._getframe(1).f_code.co_name
-    return _building(caller, name or getattr(caller, "name", function), defaults)
+    name = name or getattr(options, "command_name", "") or getattr(caller, "name", function)
+    return callers.started(_caller(caller, options, defaults), name, options, as_defaults=defaults)
 
 
-@contextmanager
-def _building(caller: Any, name: str, keywords: dict[str, Any]) -> Iterator[Build]:
-    door = frontdoors.door_of(caller)
-    with door.ending(name):
-        with frontdoors.showing_errors():
-            defaults = from_keywords(Options, keywords)
-        flags = door.flags(name, Options, in_session=True)
-        if door.only_installs:
-            flags["dry_run"] = True
-        request = Request(flags, door.cwd, Path.cwd(), defaults, door.venv)
-        with execution.running(Recipe(name), request) as started:
-            yield started
+def _caller(given: Any, options: type[Options], keywords: dict[str, Any]) -> callers.ScriptCaller:
+    with callers.showing_errors():
+        if given is _NOT_GIVEN:
+            callers.refuse_unheard_flags(options, keywords)
+            return callers.ScriptCaller()
+        return callers.caller_of(given)
 
 
-def matrix_sessions(root: str | Path | None = None) -> None:
-    """Give the calling noxfile a session `matrix(...)` for each cell of [tool.kernsmith.matrix]."""
-    import nox
+def task(
+    what: "str | Callable[[Build[Any]], None]", /, *, options: type[Options] = Options
+) -> "Task[Any]":
+    """Return an invoke task whose flags are a build's options. It takes them after `--` too.
 
-    project = Path(root or Path(sys._getframe(1).f_code.co_filename).parent).absolute()
-    try:
-        cells = [nox.param(cell, id=cell.name) for cell in matrix.possible_cells(project)]
-    except KernsmithError as error:
-        sys.exit(f"error: {error.message}\n  fix: {error.fix}")
+    `what` is the name of a ready-made build, "doctor", "clean", or a function that takes a `Build`
+    with these `options`.
+    """
+    from kernsmith.cli import tasks
 
-    @nox.session(name="matrix")
-    @nox.parametrize("cell", cells)
-    def run_cell(session: nox.Session, cell: matrix.Cell) -> None:
-        """Build one cell of [tool.kernsmith.matrix]."""
-        frontdoors.run_in_session(session, cell.build, cell.arguments(project))
+    return tasks.named(what) if isinstance(what, str) else tasks.of_function(what, options)
+
+
+def matrix_sessions(root: str | Path | None = None, *, follow_cwd: bool = False) -> None:
+    """Give the calling noxfile a session `matrix(...)` for each cell of [tool.kernsmith.matrix].
+
+    The table is that of `root`, or of the noxfile's folder. With `follow_cwd` it is that of the
+    project where nox was started, which suits a noxfile that other projects run.
+    """
+    from kernsmith.cli import matrix
+
+    noxfile = Path(sys._getframe(1).f_code.co_filename)
+    matrix.add_sessions(None if follow_cwd else Path(root or noxfile.parent).absolute())

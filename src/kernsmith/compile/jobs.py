@@ -64,5 +64,5 @@ def choose_budget(
         )
     sized = detected("sccache-dist" if cluster_cores else "cores and memory")
     for name, value in (("jobs", budget.jobs), ("nvcc_threads", budget.threads)):
-        runner.note_setting(name, value, options.sources[name] if options.is_given(name) else sized)
+        runner.note_setting(name, value, options.origins[name] if options.is_given(name) else sized)
     return budget

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,10 @@ class Compilation:
     objects: Path | None = None  # Where someone else's build puts them, if that starts empty.
     outputs: list[str] | None = None  # If kernsmith knows them.
     is_quiet: bool = False  # What the compilers print goes only to the log.
+    # It is a command of the user's own, which may compile nothing. All its output is shown, and
+    # the variables that it sets itself stay as they are.
+    is_users: bool = False
+    kept_variables: Collection[str] = ()
 
 
 def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
@@ -67,7 +71,7 @@ def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
             reporting.record_steps(runner, journal)
             if cache.kind != "sccache":  # Its server does the work, unseen.
                 history.learn(journal)
-            if cache.kind != "none":
+            if cache.kind != "none" and (journal or not job.is_users):
                 counts = cache.server_counts() - counts_before
                 is_cluster = cluster_cores is not None
                 reporting.record_cache(runner, cache.kind, journal, counts, is_cluster=is_cluster)
@@ -95,11 +99,16 @@ def _attempt(
     if budget.threads > 1:  # Kept off the command line, where a new count would rebuild everything.
         appended = os.environ.get("NVCC_APPEND_FLAGS", "")
         variables["NVCC_APPEND_FLAGS"] = f"{appended} --threads={budget.threads}".strip()
+    variables = {name: text for name, text in variables.items() if name not in job.kept_variables}
     progress = Progress(launcher, history, job.outputs, budget.jobs, is_quiet=job.is_quiet)
+    if job.is_users:
+        progress.hide = None
     try:
         environment.runner.run(job.name, job.command(budget.jobs).with_env(**variables), progress)
     except CommandError as error:
-        if error.findings.exhausted is out_of_memory() and budget.halved():
+        # Only a compiler's death is mended by fewer jobs, and a user's command may not bear repeating.
+        may_retry = not job.is_users or any(entry.status for entry in launcher.journal())
+        if error.findings.exhausted is out_of_memory() and may_retry and budget.halved():
             return budget.halved()
         raise
     return None

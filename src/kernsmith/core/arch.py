@@ -104,17 +104,23 @@ SUPPORT = {
     for name in names.split()
 }
 RELEASE = "7.5 8.0 8.9 9.0a 10.0a 12.0"
-PYTORCH = "7.5 8.0 9.0 10.0 12.0"
 # The names that torch accepts, as torch expands them.
 _GENERATIONS = {
+    "kepler": "3.5+ptx",
+    "kepler+tesla": "3.7",
     "maxwell": "5.0 5.2+ptx",
+    "maxwell+tegra": "5.3",
     "pascal": "6.0 6.1+ptx",
     "volta": "7.0+ptx",
+    "volta+tegra": "7.2",
     "turing": "7.5+ptx",
     "ampere": "8.0 8.6+ptx",
+    "ampere+tegra": "8.7",
     "ada": "8.9+ptx",
     "hopper": "9.0+ptx",
     "blackwell": "10.0 10.3 12.0 12.1+ptx",
+    "blackwell+tegra": "11.0",
+    "rubin": "10.7+ptx",
 }
 _COMMON = "5.0 6.0 7.0 7.5 8.0 8.6 8.9 9.0 10.0 12.0"
 _ENTRY = re.compile(
@@ -161,7 +167,8 @@ def parse(
         elif entry in ("all", "all-major", "common"):
             archs += _group(entry, available)
         elif generation := _GENERATIONS.get(entry.removesuffix("+ptx")):
-            archs += parse(generation)
+            *older, newest = parse(generation)
+            archs += [*older, replace(newest, ptx=newest.ptx or entry.endswith("+ptx"))]
         else:
             archs.append(_parse_entry(entry, cmake=cmake))
     return merge(archs)

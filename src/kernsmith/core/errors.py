@@ -54,7 +54,20 @@ def from_os_error(error: OSError) -> MachineError:
         fix = f"Free some disk space, or {elsewhere}"
     elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
         fix = f"Check its permissions and that it isn't mounted read-only, or {elsewhere}"
+    elif error.errno in (errno.EEXIST, errno.ENOTEMPTY):
+        fix = "A work folder is kept from one run to the next. Remove that first, or reuse it."
     else:
         fix = "Check the path, and run again."
     path = error.filename2 or error.filename
     return MachineError(f"{path}: {error.strerror}" if path else str(error), fix)
+
+
+def translated(error: BaseException) -> BaseException:
+    """Turn the errors that the machine can cause anywhere into ones with a fix."""
+    # plumbum's error for a failed command is an OSError too, but has no number.
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        return from_os_error(error)
+    if isinstance(error, UnicodeEncodeError):
+        problem = f"this locale's {error.encoding} can't hold {error.object[error.start]!a}"
+        return MachineError(problem, "Set PYTHONUTF8=1, or choose a UTF-8 locale.")
+    return error

@@ -1,90 +1,90 @@
 """FastVideo's kernel package, built and installed."""
 
 import platform
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from kernsmith.builds.build import Build
-from kernsmith.builds.wheels import job
-from kernsmith.builds.wheels.builder import WheelSpec
-from kernsmith.core import arch
-from kernsmith.core.arch import Arch
 from kernsmith.core.errors import SettingError
-from kernsmith.core.runtime import machine
-from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.options import Source, detected
 from kernsmith.recipes.options import FastVideoOptions
-from kernsmith.sources.base import Source as ProjectSource
-from kernsmith.sources.folder import FolderSource
-from kernsmith.sources.repository import GitSource
-from kernsmith.toolchain.cuda import archs as arch_choice
-from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.toolchain.python import interpreter
-from kernsmith.toolchain.python.interpreter import Python
 
-_SUBFOLDER = "fastvideo-kernel"
+__all__ = ["FastVideoOptions", "fastvideo_kernel"]
+
+SUBFOLDER = "fastvideo-kernel"
+THUNDERKITTENS = "FASTVIDEO_KERNEL_BUILD_TK"
+# Upstream builds its kernels for these GPUs only if the arch has the suffix `a`.
+SPECIAL_ARCHS = ("9.0", "10.0", "10.3", "12.0")
 
 
-def run(build: Build, options: FastVideoOptions) -> None:
-    """Build and install FastVideo's kernels."""
+def fastvideo_kernel(build: Build[FastVideoOptions]) -> None:
+    """Build FastVideo's kernels for the visible GPUs, and install them."""
+    options = build.options
     clones = bool(options.ref) or options.is_given("repo")
     if clones and options.source:
         raise SettingError("both a source and a repository are named", "Keep one of them.")
 
-    def arch_policy(python: Python | None) -> ArchPolicy:
-        return ArchPolicy(
-            partial(_visible, python), partial(_with_special_instructions, build.runner)
-        )
+    # The GPUs that torch sees, unless a list is given. --rocm takes hipcc in place of nvcc.
+    suffixed = partial(with_special_instructions, build)
+    build.choose_tools(default_arch="native", adjust_archs=suffixed, torch=clones)
+    refuse_or_warn_of_plain_archs(build)
 
-    plan = job.plan(build, options, arch_policy, with_torch=clones)
-    has_hopper = any(target.name == "90a" for target in plan.toolchain.archs)
-    thunderkittens = "ON" if has_hopper and platform.machine() != "aarch64" else "OFF"
-    source: ProjectSource
+    # The project and its own submodules. A checkout that lacks those is built in a copy.
     if clones:
-        ref = options.ref or "HEAD"
-        source = GitSource(options.repo, ref, _SUBFOLDER, options.offline, is_whole=False)
+        tree = build.fetch(options.repo, options.ref or "HEAD", name="clone", submodules=SUBFOLDER)
     else:
-        source = FolderSource(_local(build, options), job.own_files(build), options.offline)
-    spec = WheelSpec(
-        defines={"FASTVIDEO_KERNEL_BUILD_TK": thunderkittens}, undeclared_imports=["einops"]
+        tree = local_tree(options)
+    project = tree / SUBFOLDER if (tree / SUBFOLDER).is_dir() else tree
+
+    # ThunderKittens is for Hopper alone, and its headers don't compile on Arm.
+    has_thunderkittens = "9.0a" in gpus_of(build) and platform.machine() != "aarch64"
+    wheel = build.wheel(
+        project,
+        defines={THUNDERKITTENS: "ON" if has_thunderkittens else "OFF"},
+        undeclared_imports=["einops"],
+        as_is=True,
     )
-    job.run(build, options, plan, source, spec)
+    if options.install:
+        build.install(wheel)
 
 
-def _visible(python: Python | None, runner: Runner, _: object) -> tuple[list[Arch], Source]:
-    """Ask the target's torch. Without one, the driver knows as well."""
-    if python and python.torch and machine.has_nvidia_driver():  # Importing torch takes seconds.
-        capabilities = interpreter.ask(python.executable, "--gpus")["capabilities"]
-        archs = arch.merge(Arch(major * 10 + minor) for major, minor in capabilities)
-    else:
-        archs = arch_choice.visible()
-    if not archs:
-        fix = "Pass --arch (9.0a for Hopper), or set TORCH_CUDA_ARCH_LIST."
-        runner.missing("no GPU is visible", fix)
-    return archs or [Arch(90)], detected("the visible GPUs")
+def gpus_of(build: Build[FastVideoOptions]) -> list[str]:
+    """Return the build's archs without their +PTX."""
+    return [arch.removesuffix("+PTX") for arch in build.archs]
 
 
-def _with_special_instructions(runner: Runner, archs: list[Arch]) -> list[Arch]:
+def with_special_instructions(
+    build: Build[FastVideoOptions], archs: list[str], _cuda: tuple[int, int]
+) -> list[str]:
     """Add the suffix without which upstream leaves out its Hopper, Blackwell and FP4 kernels."""
-    adjusted = []
-    for target in archs:
-        if target in (Arch(90), Arch(100), Arch(120)):
-            runner.say(
-                f"Building {target} as {target}a, which FastVideo's kernels for that GPU need."
-            )
-            adjusted.append(replace(target, suffix="a"))
-        else:
-            adjusted.append(target)
-    return arch.merge(adjusted)
+    for arch in archs:
+        if arch in SPECIAL_ARCHS:
+            build.say(f"Building {arch} as {arch}a, which FastVideo's kernels for that GPU need.")
+    return [f"{arch}a" if arch in SPECIAL_ARCHS else arch for arch in archs]
 
 
-def _local(build: Build, options: FastVideoOptions) -> Path:
+def refuse_or_warn_of_plain_archs(build: Build[FastVideoOptions]) -> None:
+    """Tell of the archs that can't be given their suffix: those with PTX, and those in CMAKE_ARGS."""
+    gpus = gpus_of(build)
+    plain = [arch for arch in SPECIAL_ARCHS if arch in gpus and f"{arch}a" not in gpus]
+    listed = f"{';'.join(build.archs)}, from {build.report.settings['arch']['source']},"
+    is_settled = THUNDERKITTENS in " ".join(build.options.cmake_args)
+    if "9.0" in plain and not is_settled and platform.machine() != "aarch64":
+        raise SettingError(
+            f"{listed} has a plain 9.0, for which the ThunderKittens kernels can't be built",
+            f"Write 9.0a (for CMake, 90a) with no +PTX. To do without those kernels, pass "
+            f"--cmake-args=-D{THUNDERKITTENS}=OFF.",
+            cause="They use instructions that only Hopper has, and PTX is for later GPUs too.",
+        )
+    for arch in plain:
+        if arch != "9.0":
+            build.warn(f"{listed} lacks {arch}a, so FastVideo's kernels for that GPU are left out")
+
+
+def local_tree(options: FastVideoOptions) -> Path:
+    """Return the folder that --source or --root names, or else the one that the user stands in."""
     folder = options.source or (options.root if options.from_flag("root") else options.started_in)
-    if (folder / _SUBFOLDER).is_dir():
-        folder /= _SUBFOLDER
-    if not options.source and not (folder / "CMakeLists.txt").exists():
+    is_project = any((place / "CMakeLists.txt").exists() for place in (folder / SUBFOLDER, folder))
+    if not options.source and not is_project:
         fix = "Pass --source DIR, or --ref to clone it."
         raise SettingError(f"{folder} is not FastVideo's kernel project", fix)
-    build.runner.note_setting("source", folder, options.sources["source"])
     return folder

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernsmith import __version__
 from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer import finishing, repairing, summary
 from kernsmith.builds.installer.preparing import Preparation
 from kernsmith.builds.installer.wanted import Wanted
@@ -21,41 +22,42 @@ from kernsmith.toolchain.python.interpreter import Python
 from kernsmith.toolchain.tools.uv import Uv
 
 
-def run(build: Build, options: InstallOptions) -> None:
+def install(build: Build[InstallOptions]) -> None:
     """Install packages, and build those that need it. This runs their code."""
-    runner = build.runner
+    options = build.options
+    context = build.context
+    runner = context.runner
     python = interpreter.find(runner, options)
     installing.check_installable(runner, python)
-    build.output_dir = options.output_dir or build.work / "wheels"
     wanted = _wanted(options, python)
-    repairs = repairing.find(build, python) if options.repair else repairing.Repairs()
+    repairs = repairing.find(context, python) if options.repair else repairing.Repairs()
     wanted.sources += repairs.sources
 
-    state = None if options.repair else runner.do(_state_of_sources, build, python, wanted)
-    if state is not None and _memo(build, python, wanted, state).recall():
+    state = None if options.repair else runner.do(_state_of_sources, context, python, wanted)
+    if state is not None and _memo(context, python, wanted, state).recall():
         runner.say(f"Nothing to do: {python} has all that is asked for.")
         return
 
-    prepared = Preparation(build, options, python, wanted, installs=True)
+    prepared = Preparation(context, options, python, wanted, installs=True)
     with ExitStack() as held:
         for number, folder in enumerate([] if options.dry_run else _editable_folders(wanted)):
-            held.enter_context(editable.keeping_libraries(folder, build.work / f"kept/{number}"))
-        held.callback(summary.describe, build.report, prepared)
+            held.enter_context(editable.keeping_libraries(folder, context.work / f"kept/{number}"))
+        held.callback(summary.describe, context.report, prepared)
         prepared.run()
         if options.dry_run:
             return
         summary.require_all_ready(prepared, f", so {python} is unchanged")
-        finishing.install(build, python, prepared)
-        finishing.check_loads(build, python, prepared)
+        finishing.install(context, python, prepared)
+        finishing.check_loads(context, python, prepared)
     if repairs.hopeless:
         details = "\n".join(f"{name}: {why}" for name, why in repairs.hopeless.items())
         fix = "Install a release of each that is made for this torch, or name its source."
         raise CheckError(f"{', '.join(repairs.hopeless)} can't be repaired", fix, details=details)
-    if state is not None and "outside_inputs" not in build.report.results:
+    if state is not None and "outside_inputs" not in context.report.results:
         patches = list(options.patch)
         for facts in options.project_table.users.values():
             patches += facts.all_patches
-        _memo(build, python, wanted, state).remember(Inputs(patches))
+        _memo(context, python, wanted, state).remember(Inputs(patches))
 
 
 def _wanted(options: InstallOptions, python: Python) -> Wanted:
@@ -79,13 +81,15 @@ def _editable_folders(wanted: Wanted) -> list[Path]:
     return [folder for folder in folders if folder]
 
 
-def _state_of_sources(build: Build, python: Python, wanted: Wanted) -> list[str] | None:
+def _state_of_sources(context: BuildContext, python: Python, wanted: Wanted) -> list[str] | None:
     """Return what the named sources are now, or None if that can't be told without building."""
     states = []
     for named in wanted.sources:
         try:
-            source = naming.parse(named.text, named.base, Uv.of(build.options), python.full_version)
-            identity = None if named.is_editable else source.identity(build.runner, build.work)
+            source = naming.parse(
+                named.text, named.base, Uv.of(context.options), python.full_version
+            )
+            identity = None if named.is_editable else source.identity(context.runner, context.work)
         except KernsmithError:
             return None  # Its build will say so, and the others will go on.
         if not identity:
@@ -94,7 +98,7 @@ def _state_of_sources(build: Build, python: Python, wanted: Wanted) -> list[str]
     return states
 
 
-def _memo(build: Build, python: Python, wanted: Wanted, sources: list[str]) -> Memo:
+def _memo(context: BuildContext, python: Python, wanted: Wanted, sources: list[str]) -> Memo:
     """Return the memo of this request having been met, by the packages that are installed now."""
     installed = {
         info.name: info.stat().st_mtime_ns
@@ -105,9 +109,9 @@ def _memo(build: Build, python: Python, wanted: Wanted, sources: list[str]) -> M
         local_path(url) for url in re.findall(r"file:\S+", " ".join(wanted.requirements))
     ]
     return Memo(
-        build.work / "installed.memo",
+        context.work / "installed.memo",
         __version__,
-        reuse.shaping_options(build.options),
+        reuse.shaping_options(context.options),
         reuse.stable_variables(),
         (
             wanted.summary(),

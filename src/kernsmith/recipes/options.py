@@ -1,20 +1,26 @@
-"""The options that are particular to one built-in build."""
+"""The options that are particular to one ready-made build, with where it works and publishes."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.builds.wheels.options import CMakeOptions, ForeignOptions, PackageOptions
-from kernsmith.core.settings.options import option, switch
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import storage
+from kernsmith.core.settings.options import no_flag, option, switch
 from kernsmith.core.settings.values import git_ref, location, names, words
+from kernsmith.toolchain.cuda import nvcc
 
 _FLASHINFER_REPO = "https://github.com/flashinfer-ai/flashinfer.git"
 _FASTVIDEO_REPO = "https://github.com/hao-ai-lab/FastVideo.git"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class InstallOptions(ForeignOptions):
     """The options of `kernsmith install`."""
+
+    command_name = "install"
 
     source: tuple[str, ...] = option(
         "SOURCE",
@@ -33,12 +39,24 @@ class InstallOptions(ForeignOptions):
         short="-e",
     )
     repair: bool = switch("Rebuild each installed package that won't load here", in_config=False)
-    install: bool = False  # Not a flag here: no wheel is installed until all are ready.
+    install: bool = no_flag(default=False)  # No wheel is installed until all are ready.
+    check: bool = no_flag(default=False)
+
+    def usual_work_folder(self) -> Path:
+        """Return a folder for this target alone, whose lock keeps two commands from changing it."""
+        target = self.python or shutil.which("python3")
+        return storage.cached_work(self.root) / f"install-{storage.digest(target)}"
+
+    def output_folder(self, work: Path) -> Path:
+        """Keep the wheels in the work folder, unless another is named."""
+        return self.output_dir or work / "wheels"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class AnyWheelOptions(ForeignOptions):
     """The options of `kernsmith wheel`."""
+
+    command_name = "wheel"
 
     source: str | None = option(
         "SOURCE", "A folder, an sdist, git+URL@ref or a requirement", positional=True
@@ -46,24 +64,64 @@ class AnyWheelOptions(ForeignOptions):
     more_sources: tuple[str, ...] = option(
         "SOURCE", "Another project", default=(), repeats=True, is_list=True, positional=True
     )
-    check: bool = switch("Fetch, configure and preprocess, but compile nothing", in_config=False)
 
     @property
     def has_many(self) -> bool:
         """Whether more than one project may be asked for."""
         return bool(self.more_sources or self.requirement)
 
+    def usual_work_folder(self) -> Path:
+        """Return a folder for this project alone, outside every tree."""
+        from kernsmith.builds.wheels import foreign
 
-@dataclass(frozen=True, eq=False, repr=False)
-class XllmOptions(TargetOptions):
+        name = foreign.work_folder_name(self.source or "", self.base_of("source"))
+        return storage.cached_work(self.root) / ("wheels" if self.has_many else name)
+
+
+class AllTargetsOptions(TargetOptions):
+    """The options of `kernsmith build`."""
+
+    command_name = "build"
+
+    @property
+    def has_own_layout(self) -> bool:
+        """Whether the root is a project with targets of its own, and no EX engine."""
+        return bool(self.pyproject.get("targets")) and not (self.root / "ex_engine").is_dir()
+
+    def output_folder(self, work: Path) -> Path:
+        """Return build/, in ex_engine/ as its script had it unless the layout is the user's own."""
+        usual = "build" if self.has_own_layout else "ex_engine/build"
+        return self.output_dir or self.root / usual
+
+
+class ExOptions(AllTargetsOptions):
+    """The options of `kernsmith build-ex`."""
+
+    command_name = "build_ex"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class XllmOptions(AllTargetsOptions):
     """The options of `kernsmith xllm-kernels`."""
+
+    command_name = "xllm_kernels"
 
     output_dir: Path | None = option("DIR", "Where artifacts go", Path, positional=True)
 
+    def output_folder(self, work: Path) -> Path:
+        """On CoreX, return the folder that xllm's server loads the module from."""
+        if not self.output_dir and not self.has_own_layout and self.uses_corex:
+            return self.root / "qwen3_6_scripts/prebuilt/corex-3.2.3-ivcore10"
+        return super().output_folder(work)
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class FlashInferOptions(PackageOptions):
     """The options of `kernsmith flashinfer-wheel`."""
+
+    command_name = "flashinfer_wheel"
+    # Upstream writes paths into its ninja files unquoted.
+    unsafe_characters = nvcc.UNSAFE + " :;&|()<>#*?[\\"
 
     arch: str | None = option(
         "LIST",
@@ -87,11 +145,41 @@ class FlashInferOptions(PackageOptions):
         env_negated=True,
     )
 
+    def usual_work_folder(self) -> Path:
+        """Return a folder in the user's cache: the script left nothing in the tree but its wheels."""
+        return storage.cached_work(self.root) / "flashinfer_wheel"
 
-@dataclass(frozen=True, eq=False, repr=False)
+    def output_folder(self, work: Path) -> Path:
+        """Return flashinfer-dist/, unless no wheel is to be kept."""
+        keeps_wheels = not (self.install or self.list_ops or self.check)
+        return self.output_dir or (
+            self.root / "flashinfer-dist" if keeps_wheels else work / "checked"
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class FastVideoOptions(CMakeOptions):
     """The options of `kernsmith fastvideo-kernel`."""
+
+    command_name = "fastvideo_kernel"
 
     repo: str | Path = option("URL", "Repository", location, _FASTVIDEO_REPO)
     ref: str | None = option("REF", "Clone this branch, tag or commit", git_ref)
     install: bool = switch("Install the wheel into the target Python", default=True)
+    wheel_dir: Path | None = option("DIR", "Upstream's name for --output-dir", Path)
+
+    def output_folder(self, work: Path) -> Path:
+        """Take --wheel-dir as --output-dir. Where both are set, a flag beats a key."""
+        folders = {name: getattr(self, name) for name in ("wheel_dir", "output_dir")}
+        named = {name: folder for name, folder in folders.items() if folder}
+        strongest = {folder for name, folder in named.items() if self.from_flag(name)}
+        chosen = strongest or set(named.values())
+        if len(chosen) > 1:
+            raise SettingError("--wheel-dir and --output-dir name two folders", "Keep one of them.")
+        return chosen.pop() if chosen else super().output_folder(work)
+
+
+class KernelsWheelOptions(CMakeOptions):
+    """The options of `kernsmith kernels-wheel`."""
+
+    command_name = "kernels_wheel"

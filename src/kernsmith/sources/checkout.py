@@ -64,11 +64,14 @@ def check_out(
         runner.do(whole.forget)
         runner.run("git checkout", command["checkout", "--quiet", "--force", "--detach", commit])
         runner.run("git clean", command["clean", "-qffdx"])
-        if submodules:
+        # A dry run has fetched nothing, so it can't tell that there are none.
+        if submodules and runner.do((folder / ".gitmodules").exists) is not False:
             within = submodules if (folder / submodules).is_dir() else "."
             update = command["submodule", "update", "--init", "--recursive", "--force", "--depth=1"]
             runner.run("git submodule sync", command["submodule", "--quiet", "sync", "--recursive"])
             runner.run("git submodule update", update["--", within])
+            each = command["submodule", "--quiet", "foreach", "--recursive"]
+            runner.run("git clean", each["git clean -qffdx"])
         runner.do(whole.remember, ref=ref)
         summary = runner.do(git.ask, folder, "log", "-1", "--format=%H %s")
         if summary:

@@ -30,14 +30,15 @@ class FolderSource(Source):
     offline: bool = False
     # The tree around it, if that is known not to be a checkout: an archive's, say.
     top: Path | None = None
+    url: str = ""  # Where it was fetched from, if it is kernsmith's own clone.
 
     def __post_init__(self) -> None:
         self.name = self.folder.name
 
     @property
     def direct_url(self) -> str:
-        """The folder's URL."""
-        return self.folder.as_uri()
+        """The URL that it was fetched from, or else the folder's own."""
+        return self.url or self.folder.as_uri()
 
     def manifest(self) -> Manifest:
         """List the project's folder whole and, around it, what git tracks."""

@@ -21,11 +21,12 @@ class GitSource(Source):
 
     repo: str | Path
     ref: str = "HEAD"
-    subfolder: str = "."  # If the tree has no such folder, the project is at its top.
+    subfolder: str = "."
     offline: bool = False
-    # As pip has it: the tags, for the version, and every submodule. Ready-made builds know better.
-    is_whole: bool = True
+    has_history: bool = True  # With the tags, from which many a project takes its version.
+    submodules: str = "."  # If the tree has this folder, only the submodules in it are fetched.
     _commit: str | None = field(default=None, init=False)
+    _clone: Path | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         folder = self.subfolder if self.subfolder != "." else str(self.repo)
@@ -67,7 +68,7 @@ class GitSource(Source):
         elif checkout.is_hash(self.ref):
             state = self.ref
         else:
-            patterns = [self.ref, "refs/tags/*"] if self.is_whole else [self.ref]
+            patterns = [self.ref, "refs/tags/*"] if self.has_history else [self.ref]
             question = process.program("git")["ls-remote", "--", self.repo, patterns]
             state = process.ask(question.with_env(GIT_TERMINAL_PROMPT="0")).out
         return Identity(fingerprint.digest(self.ref, self.subfolder, state)) if state else None
@@ -75,12 +76,17 @@ class GitSource(Source):
     def content_digest(self, runner: Runner, work: Path) -> str:
         """Return a digest of the commit, and of the version that its tags give."""
         self.original(runner, work)
-        return fingerprint.digest(git_data.version_facts(work / "clone"), self.subfolder)
+        facts = git_data.version_facts(self._clone or work / "clone")
+        return fingerprint.digest(facts, self.subfolder)
 
     def original(self, runner: Runner, work: Path) -> Path:
         """Clone it, once in a build."""
-        clone = work / "clone"
+        return self.clone_into(runner, self._clone or work / "clone")
+
+    def clone_into(self, runner: Runner, clone: Path) -> Path:
+        """Bring a clone to the ref, and return the project's folder in it."""
         if self._commit is None:
+            self._clone = clone
             commit = checkout.check_out(
                 runner,
                 self.name,
@@ -88,17 +94,23 @@ class GitSource(Source):
                 self.ref,
                 clone,
                 offline=self.offline,
-                submodules="." if self.is_whole else self.subfolder,
-                with_history=self.is_whole,
+                submodules=self.submodules,
+                with_history=self.has_history,
             )
             self._commit = commit or ""
         folder = clone / self.subfolder
         if folder.is_dir() or not self._commit:
             return folder
-        if self.is_whole:
-            problem = f"the repository has no folder {self.subfolder}"
-            raise SettingError(problem, "Correct what follows #subdirectory=.")
-        return clone
+        problem = f"the repository has no folder {self.subfolder}"
+        raise SettingError(problem, "Correct what follows #subdirectory=.")
+
+    def url_of(self, folder: Path) -> str:
+        """Return the URL of a folder in its clone as pip writes it, or "" for any other folder."""
+        if not (self._clone and folder.is_relative_to(self._clone)):
+            return ""
+        within = str(folder.relative_to(self._clone))
+        repository = self.direct_url.partition("#")[0]
+        return repository if within == "." else f"{repository}#subdirectory={within}"
 
     def fetch(self, runner: Runner, work: Path) -> Path:
         """Copy the clone."""

@@ -81,9 +81,7 @@ class Toolchain:
         """Download what isn't installed, and return the toolchain as it then is."""
         return self
 
-    def completed(
-        self, runner: Runner, home: Path, sites: Sequence[Path], *, with_cccl: bool = True
-    ) -> "Toolchain":
+    def completed(self, runner: Runner, home: Path, sites: Sequence[Path]) -> "Toolchain":
         """Return it with all that torch and CMake look for, if need be in a private `home`."""
         return self
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernsmith.core.runtime import process
+from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.options import Options, detected
@@ -30,7 +30,10 @@ class Cache:
     def env(self, base: Path) -> dict[str, str]:
         """Return the settings under which a copy of the tree `base` hits."""
         sloppy = [os.environ.get("CCACHE_SLOPPINESS"), "include_file_ctime", "include_file_mtime"]
+        # ccache stops at once for a user with no home folder, as under `docker run -u`.
+        home = None if os.environ.get("HOME") else storage.stand_in_cache()
         return {
+            **({"HOME": str(home)} if home else {}),
             "CCACHE_DISABLE": os.environ.get("CCACHE_DISABLE", ""),
             "CCACHE_BASEDIR": str(base),
             "CCACHE_NOHASHDIR": "1",
@@ -91,7 +94,7 @@ def _count_sources(by_language: dict[str, Any]) -> int:
 def choose(runner: Runner, options: Options) -> Cache:
     """Return the installed cache that the options ask for. `auto` is ccache, if there is one."""
     wanted = options.cache
-    source = options.sources["cache"]
+    source = options.origins["cache"]
     kind = "ccache" if wanted == "auto" else wanted
     path = None if kind == "none" else shutil.which(kind)
     if kind == "ccache" and not path and downloads.has(downloads.ccache_path()):

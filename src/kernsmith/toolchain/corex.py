@@ -59,7 +59,7 @@ def choose(runner: Runner, options: Options, root: Path) -> Corex:
             "Set COREX_ROOT to its folder, or pass --nvcc.",
         )
     text = options.arch
-    source = options.sources["arch"]
+    source = options.origins["arch"]
     # CoreX images preset TORCH_CUDA_ARCH_LIST to NVIDIA numbers, which mean nothing there.
     if text and "ivcore" not in text.lower() and source.kind != "flag":
         runner.warn(f"CoreX ignores the NVIDIA archs in {source}")

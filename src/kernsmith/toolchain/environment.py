@@ -9,7 +9,7 @@ from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.options import Options
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cache import Cache
-from kernsmith.toolchain.python import requirements
+from kernsmith.toolchain.python import requirements, virtualenv
 from kernsmith.toolchain.python.interpreter import Python, Torch
 from kernsmith.toolchain.python.virtualenv import Contents, Venv
 
@@ -28,6 +28,8 @@ class BuildEnvironment:
     python: Python | None  # One that has `torch`, and the version that the result is for.
     torch: Torch | None
     library_sites: Sequence[Path] = ()  # Folders with more of NVIDIA's wheels.
+    # Those that take the place of the virtualenv's bin/ on PATH, if that isn't in use.
+    program_folders: Sequence[Path] = ()
 
     @property
     def identity(self) -> str:
@@ -41,10 +43,10 @@ class BuildEnvironment:
         beside_torch = [self.torch.folder.parent] if self.torch else []
         return list(dict.fromkeys([*beside_torch, self.venv.packages]))
 
-    def completed(self, name: str = "cuda", *, with_cccl: bool = True) -> "BuildEnvironment":
+    def completed(self, name: str = "cuda") -> "BuildEnvironment":
         """Return it with a private toolkit, which has all that torch and CMake look for."""
         sites = [*self.sites, *self.library_sites]
-        tools = self.toolchain.completed(self.runner, self.work / name, sites, with_cccl=with_cccl)
+        tools = self.toolchain.completed(self.runner, self.work / name, sites)
         return replace(self, toolchain=tools)
 
     def install(self, needs: Sequence[str]) -> None:
@@ -57,4 +59,5 @@ class BuildEnvironment:
     def variables(self) -> dict[str, str]:
         """Return the variables that lead someone else's build to these tools."""
         tools = (self.toolchain.private or self.toolchain.home) / "bin"
-        return self.venv.env(tools) | self.toolchain.env()
+        folders = self.program_folders or [self.venv.path / "bin"]
+        return virtualenv.activated(folders, tools) | self.toolchain.env()

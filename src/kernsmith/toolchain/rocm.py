@@ -37,9 +37,7 @@ class Rocm(Toolchain):
             wrappers[self.private / "bin/hipcc"] = self.program
         return wrappers
 
-    def completed(
-        self, runner: Runner, home: Path, sites: Sequence[Path], *, with_cccl: bool = True
-    ) -> "Rocm":
+    def completed(self, runner: Runner, home: Path, sites: Sequence[Path]) -> "Rocm":
         """Return it with a home made of links, in which a wrapper can take hipcc's place."""
         private = home.with_name("rocm")
         runner.do(_link_home, self.home, private)
@@ -94,7 +92,7 @@ def choose(runner: Runner, options: Options, stated: Mapping[Source, str]) -> Ro
     """Return the ROCm toolchain. `stated` holds the arch lists in the user's CMake arguments."""
     lists = dict(stated)
     if options.arch and (options.from_flag("arch") or "gfx" in options.arch.lower()):
-        lists[options.sources["arch"]] = options.arch
+        lists[options.origins["arch"]] = options.arch
     elif text := os.environ.get("PYTORCH_ROCM_ARCH", "").strip():
         lists[variable("PYTORCH_ROCM_ARCH")] = text
     parsed = {source: arch.parse_rocm(text) for source, text in lists.items()}

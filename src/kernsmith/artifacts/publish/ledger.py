@@ -2,11 +2,12 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from kernsmith.artifacts.verify.checks import Verdict
-from kernsmith.core.errors import CheckError, from_os_error
+from kernsmith.core.errors import CheckError, SettingError, from_os_error
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.report import Artifact
 
@@ -47,6 +48,8 @@ class Ledger:
         self._root = root
         self.entries = read(work)
         self._has_changed = False
+        # By path, the session that has published a file in this run of nox, and the file's hash.
+        self.protected: Mapping[str, tuple[str, str]] = {}
 
     def save(self) -> None:
         """Write the record, if the build has published anything."""
@@ -63,6 +66,13 @@ class Ledger:
     def publish(self, built: Path, place: Path, verdict: Verdict) -> Artifact:
         """Copy a file that has passed its checks. An identical file keeps its time stamp."""
         sha256 = storage.sha256(built)
+        owner, theirs = self.protected.get(str(place), ("", sha256))
+        if theirs != sha256:
+            raise SettingError(
+                f"{place} has just been published by the session {owner}, and this one's differs",
+                'Give each its own folder, as in building(session, output_dir=f"build/{arch}"), '
+                "or run them one at a time with another --output-dir.",
+            )
         if not (place.is_file() and storage.sha256(place) == sha256):
             try:
                 with storage.replacing(place, storage.digest(self._work)) as partial:

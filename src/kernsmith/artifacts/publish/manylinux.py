@@ -7,7 +7,7 @@ from kernsmith.artifacts.publish.metadata import steady_time
 from kernsmith.core.errors import CheckError
 from kernsmith.core.runtime import process, storage
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python.virtualenv import Contents, Venv
+from kernsmith.toolchain.python.virtualenv import Contents, Venv, activated
 from kernsmith.toolchain.tools.uv import Uv
 
 
@@ -35,7 +35,7 @@ def repair(environment: BuildEnvironment, wheel: Path) -> tuple[Path, set[str]]:
     excluded = [f"--exclude={name}" for name in _left_out(environment, wheel, needed)]
     command = process.program(venv.python)["-m", "auditwheel", "repair", "--plat=auto"]
     command = command["--only-plat", excluded, "--wheel-dir", folder, wheel]
-    env = venv.env() | steady_time() | tools.loader_env(toolkit_folders)
+    env = activated([venv.path / "bin"]) | steady_time() | tools.loader_env(toolkit_folders)
     runner.run("Give it a manylinux tag", command.with_env(**env))
     repaired = next(folder.glob("*manylinux*.whl"), None)
     if not repaired:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from kernsmith import __version__
 from kernsmith.artifacts.binaries import contents
 from kernsmith.artifacts.publish.ledger import Ledger
-from kernsmith.artifacts.verify.checks import Check, Promise
+from kernsmith.artifacts.verify.checks import Check, Promise, Verdict
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import storage
@@ -34,12 +34,6 @@ class Publisher:
     warnings: list[str] = field(default_factory=list)  # Those about the published files.
     consulted: set[str] = field(default_factory=set)  # What the checks and repairs have read.
 
-    def place_for(self, built: Path, name: str) -> Path:
-        """Return where a file goes. `name` is another name for it or, ending in /, a subfolder."""
-        if not name or name.endswith("/"):
-            return self.output_dir / name / built.name
-        return self.output_dir / name
-
     def warn(self, text: str) -> None:
         """Give a warning about a published file. A later build that reuses the file repeats it."""
         self.warnings.append(text)
@@ -50,35 +44,48 @@ class Publisher:
         built: Path,
         promise: Promise,
         name: str,
-        check: Check | None,
-        check_key: object = None,
+        check: Check | None = None,
+        kind_check: tuple[str, Check] | None = None,
     ) -> Path:
         """Check and publish a library or a program, unless that has been done on the same terms.
 
-        A `check` of the caller's runs every time, unless `check_key` says all that it depends on.
+        The caller's `check` runs every time. `kind_check`, a name and a check that reads nothing
+        but the file and the Python, is skipped along with the usual ones.
         """
-        place = self.place_for(built, name)
+        place = place_for(self.output_dir, built, name)
         python = self.environment.python
+        kind, check_kind = kind_check or ("", None)
         memo = Memo(
             self.environment.work / "checks" / storage.digest(place),
             __version__,
             built,
             promise,
-            check_key,
+            kind,
             python and (python.executable, python.torch),
             os.environ.get("LD_LIBRARY_PATH"),
         )
-        remembered = memo.recall() if check_key or not check else None
+        remembered = memo.recall()
         if remembered and str(place) in self.ledger.entries:
-            self._report(Artifact(**remembered.result["artifact"]), remembered.result["warnings"])
-            return place
-        from kernsmith.artifacts.verify import artifacts
+            artifact = Artifact(**remembered.result["artifact"])
+            warnings = remembered.result["warnings"]
+            checked_too = check(built) if check else None
+        else:
+            from kernsmith.artifacts.verify import artifacts
 
-        verdict = artifacts.check_library(self.environment, built, place, promise, check)
-        artifact = self.ledger.publish(built, place, verdict)
-        inputs = Inputs([built, place, *verdict.consulted])
-        memo.remember(inputs, artifact=asdict(artifact), warnings=verdict.warnings)
-        self._report(artifact, verdict.warnings)
+            verdict = artifacts.check_library(self.environment, built, place, promise, check_kind)
+            checked_too = check(built) if check else None
+            artifact = self.ledger.publish(built, place, verdict)
+            warnings = verdict.warnings
+            inputs = Inputs([built, place, *verdict.consulted])
+            memo.remember(inputs, artifact=asdict(artifact), warnings=warnings)
+        artifact.checks += checked_too or ()
+        self._report(artifact, warnings)
+        return place
+
+    def publish_copy(self, file: Path, name: str) -> Path:
+        """Publish a file that the build hasn't compiled, and so has nothing to check in."""
+        place = place_for(self.output_dir, file, name)
+        self._report(self.ledger.publish(file, place, Verdict()), [])
         return place
 
     def publish_wheels(
@@ -108,16 +115,23 @@ class Publisher:
             wheels.append(wheel)
         verdicts = artifacts.check_wheels(environment, environment.python, wheels, promise, check)
         for wheel, verdict in verdicts.items():
-            place = self.place_for(wheel, name)
+            place = place_for(self.output_dir, wheel, name)
             warn_if_other_archs(environment.runner, place, verdict.codes)
             self.consulted |= verdict.consulted
             self._report(self.ledger.publish(wheel, place, verdict), verdict.warnings)
-        return self.place_for(wheels[0], name)
+        return place_for(self.output_dir, wheels[0], name)
 
     def _report(self, artifact: Artifact, warnings: list[str]) -> None:
-        self.environment.runner.report.artifacts.append(artifact)
+        self.environment.runner.report.note_artifact(artifact)
         for warning in warnings:
             self.warn(warning)
+
+
+def place_for(output_dir: Path, built: Path, name: str) -> Path:
+    """Return where a file goes. `name` is another name for it or, ending in /, a subfolder."""
+    if not name or name.endswith("/"):
+        return output_dir / name / built.name
+    return output_dir / name
 
 
 def warn_if_other_archs(runner: Runner, place: Path, codes: list[str]) -> None:

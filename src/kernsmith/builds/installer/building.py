@@ -4,23 +4,21 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernsmith.builds import execution
-from kernsmith.builds.build import Build
+from kernsmith.builds import context as contexts
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.packages import Package
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.recipe import Recipe
-from kernsmith.builds.wheels import editable, foreign
+from kernsmith.builds.wheels import editable, foreign, job
 from kernsmith.builds.wheels.builder import WheelSpec
 from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS, ForeignOptions
 from kernsmith.builds.wheels.project import Project
-from kernsmith.core.errors import CheckError, KernsmithError
+from kernsmith.core.errors import CheckError, KernsmithError, translated
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.report import Report
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.indexes import Indexes
 from kernsmith.core.settings.options import DEFAULT, detected
-from kernsmith.core.settings.resolving import Request
 from kernsmith.sources import naming
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source as ProjectSource
@@ -34,7 +32,7 @@ from kernsmith.toolchain.tools.uv import Uv
 class PackageBuilder:
     """Builds the packages of one command."""
 
-    parent: Build
+    parent: BuildContext
     options: ForeignOptions
     checks_only: bool = False
 
@@ -61,16 +59,13 @@ class PackageBuilder:
         began = time.monotonic()
         name = foreign.work_folder_name(package.wanted.text, package.wanted.base)
         folder = (self.options.work_dir or storage.cached_work(options.root)) / name
-        recipe = Recipe(
-            "wheel", ForeignOptions, work_folder=lambda _: folder, unsafe=UNSAFE_FOR_BACKENDS
-        )
-        request = Request({}, options.started_in)
+        folder = contexts.usable_folder(folder, options.root, UNSAFE_FOR_BACKENDS, "wheel")
         package.error = None
         try:
-            with execution.opened(recipe, options, Runner(console, report), request) as build:
-                self._run(build, options, package, ready)
+            with contexts.opened(Runner(console, report), options, folder) as context:
+                self._run(context, options, package, ready)
         except (KernsmithError, OSError) as error:
-            failure = execution.translated(error)
+            failure = translated(error)
             assert isinstance(failure, KernsmithError)
             package.error = failure
             package.outcome = "failed"
@@ -92,10 +87,10 @@ class PackageBuilder:
             overrides = self.parent.work / "overrides" / f"{storage.digest(lines)}.txt"
             storage.write(overrides, lines)
             indexes = Indexes(variables={"UV_OVERRIDE": overrides.as_uri()}).over(indexes)
-        sources = {**options.sources, "install": DEFAULT}
+        origins = {**options.origins, "install": DEFAULT}
         if package.wanted.arch:
             options = replace(options, arch=package.wanted.arch)
-            sources["arch"] = detected("its last build")
+            origins["arch"] = detected("its last build")
         return replace(
             options,
             python=python.executable,
@@ -103,15 +98,15 @@ class PackageBuilder:
             work_dir=None,
             install=False,
             indexes=indexes,
-            sources=sources,
+            origins=origins,
         )
 
     def _run(
-        self, build: Build, options: ForeignOptions, package: Package, ready: list[Package]
+        self, context: BuildContext, options: ForeignOptions, package: Package, ready: list[Package]
     ) -> None:
         wanted = package.wanted
-        plan = foreign.plan(build, options)
-        source = _source_of(build, options, plan, package)
+        plan = job.plan(context, options, foreign.default_archs())
+        source = _source_of(context, options, plan, package)
         spec = WheelSpec(
             is_foreign=True,
             may_be_pure=True,
@@ -121,14 +116,14 @@ class PackageBuilder:
             built_with=sorted(other.sha256 for other in ready if other.name in package.needs),
         )
         if wanted.is_editable and not self.checks_only:
-            editable.build_in_place(build, options, plan, source, spec)
+            editable.build_in_place(context, options, plan, source, spec)
         else:
-            foreign.run(build, options, plan, source, spec)
+            foreign.run(context, options, plan, source, spec)
         package.outcome = "checked"
-        for artifact in build.report.artifacts:
+        for artifact in context.report.artifacts:
             package.wheel = Path(artifact.path)
             package.sha256 = artifact.sha256
-            package.outcome = "reused" if build.report.results.get("reused") else "built"
+            package.outcome = "reused" if context.report.results.get("reused") else "built"
         package.url = "" if package.release else source.direct_url
         if wanted.version and package.version.partition("+")[0] != wanted.version:
             problem = f"its source is now version {package.version}, not {wanted.version}"
@@ -157,10 +152,10 @@ class PackageBuilder:
 
 
 def _source_of(
-    build: Build, options: ForeignOptions, plan: Plan, package: Package
+    context: BuildContext, options: ForeignOptions, plan: Plan, package: Package
 ) -> ProjectSource:
     wanted = package.wanted
-    source = foreign.source_named(build, options, plan, wanted.text, wanted.base)
+    source = foreign.source_named(context, options, plan, wanted.text, wanted.base)
     if isinstance(source, RequirementSource):
         source.may_be_pure = True
         if package.release and package.release.sdist:

@@ -10,7 +10,7 @@ from kernsmith.artifacts.binaries import binary, wheelfile
 from kernsmith.artifacts.verify.import_trial import STRAY_NAMES
 from kernsmith.artifacts.verify.imports import ImportResult
 from kernsmith.artifacts.verify.packages import Target
-from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.packages import Package
 from kernsmith.builds.installer.preparing import Preparation
 from kernsmith.core.errors import CheckError
@@ -20,18 +20,18 @@ from kernsmith.toolchain.python import direct_url, installing, interpreter
 from kernsmith.toolchain.python.interpreter import Python
 
 
-def install(build: Build, python: Python, prepared: Preparation) -> None:
+def install(context: BuildContext, python: Python, prepared: Preparation) -> None:
     """Change the target, in one step that a signal doesn't cut short."""
     lines = prepared.lines()
     if not lines:
         return
-    file = build.work / "install.txt"
+    file = context.work / "install.txt"
     storage.write(file, "\n".join([*lines, ""]))
     command = installing.install_command(prepared.uv, python)["--no-deps", "-r", file.as_uri()]
     for package in prepared.ready:
         command = command["--reinstall-package", package.name]
-    with _signals_put_off(), build.runner.console.mode(hushed=not build.options.verbose):
-        build.runner.run(f"Install into {python.executable}", command)
+    with _signals_put_off(), context.runner.console.mode(hushed=not context.options.verbose):
+        context.runner.run(f"Install into {python.executable}", command)
         installed = direct_url.installed_packages(python.packages)
         for package in prepared.ready:
             is_editable = package.wanted.is_editable
@@ -54,11 +54,11 @@ def _signals_put_off() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def check_loads(build: Build, python: Python, prepared: Preparation) -> None:
+def check_loads(context: BuildContext, python: Python, prepared: Preparation) -> None:
     """Import what was built, and judge the other packages that were named or have changed."""
-    with build.runner.stage("Check that the environment loads"):
+    with context.runner.stage("Check that the environment loads"):
         after = interpreter.describe(python.executable)
-        _import_built(build, after, prepared.ready)
+        _import_built(context, after, prepared.ready)
         ours = prepared.names
         has_new_torch = bool(python.torch) and after.torch != python.torch
         broken = {}
@@ -69,7 +69,7 @@ def check_loads(build: Build, python: Python, prepared: Preparation) -> None:
                 broken[normal_name(verdict.name)] = verdict.faults[0][1].problem
     fix = "Run `kernsmith install --repair`."
     for name in sorted(broken.keys() - ours):
-        build.runner.warn(f"{name} won't load with the new torch: {broken[name]}. {fix}")
+        context.runner.warn(f"{name} won't load with the new torch: {broken[name]}. {fix}")
     if asked_for := sorted(broken.keys() & ours):
         details = "\n".join(f"{name}: {broken[name]}" for name in asked_for)
         raise CheckError(f"{', '.join(asked_for)} won't load in {after}", fix, details=details)
@@ -83,19 +83,19 @@ def _worth_judging(python: Python, ours: set[str], *, everything: bool) -> list[
     ]
 
 
-def _import_built(build: Build, python: Python, packages: list[Package]) -> None:
+def _import_built(context: BuildContext, python: Python, packages: list[Package]) -> None:
     names = [name for package in packages for name in _top_level_names(package)]
     if not names:
         return
-    request = build.work / "imports.json"
+    request = context.work / "imports.json"
     storage.write_json(request, {"names": names})
     command = process.program(python.executable)["-I", probes.path("import_installed.py"), request]
-    build.runner.run("Import what was built", command.with_cwd(build.work))
+    context.runner.run("Import what was built", command.with_cwd(context.work))
     for name, fields in storage.read_json(request).items():
         result = ImportResult(**fields)
         if result.needs_gpu and not machine.gpus():
-            build.runner.say(f"not checked: import {name}: it needs a GPU")
-        elif result.missing_module.partition(".")[0] not in build.options.provided:
+            context.runner.say(f"not checked: import {name}: it needs a GPU")
+        elif result.missing_module.partition(".")[0] not in context.options.provided:
             raise result.as_error(f"`import {name}` fails in {python}")
 
 

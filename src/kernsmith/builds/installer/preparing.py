@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernsmith.artifacts.binaries import wheelfile
 from kernsmith.artifacts.verify import packages as judging
-from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.building import PackageBuilder
 from kernsmith.builds.installer.packages import Package
 from kernsmith.builds.installer.resolving import Resolver
@@ -35,7 +35,7 @@ class Preparation:
 
     def __init__(
         self,
-        build: Build,
+        context: BuildContext,
         options: ForeignOptions,
         python: Python,
         wanted: Wanted,
@@ -49,14 +49,14 @@ class Preparation:
         self.wanted = wanted
         self.packages = [Package(source) for source in wanted.sources]
         self.published: list[LockedPackage] = []  # To be installed as their makers built them.
-        self._runner = build.runner
+        self._runner = context.runner
         self._options = options
         self._python = python
         # A dry run resolves too, and has no work folder.
         self._scratch = tempfile.TemporaryDirectory()
         self._resolver = Resolver(self.uv, python, wanted, Path(self._scratch.name), again)
-        self._stage = Stage(build.runner, self.uv, python, build.work)
-        self._builder = PackageBuilder(build, options, checks_only)
+        self._stage = Stage(context.runner, self.uv, python, context.work)
+        self._builder = PackageBuilder(context, options, checks_only)
         self._judged: set[str] = set()
 
     @property

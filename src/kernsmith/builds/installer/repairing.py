@@ -6,7 +6,7 @@ from pathlib import Path
 from kernsmith.artifacts.publish import record as records
 from kernsmith.artifacts.publish.record import BuildRecord
 from kernsmith.artifacts.verify.packages import PackageVerdict, Target
-from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.wanted import WantedSource
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime import machine, storage
@@ -26,7 +26,7 @@ class Repairs:
     hopeless: dict[str, str] = field(default_factory=dict)  # Why each can't be built again.
 
 
-def find(build: Build, python: Python) -> Repairs:
+def find(context: BuildContext, python: Python) -> Repairs:
     """Judge every package, as `inspect --against` does."""
     repairs = Repairs()
     installed = direct_url.installed_packages(python.packages)
@@ -37,15 +37,15 @@ def find(build: Build, python: Python) -> Repairs:
         if name not in installed:
             repairs.hopeless[name] = f"it lies outside {python.packages}"
             continue
-        source = _source_of(build, verdict, installed[name])
-        if problem := _why_unavailable(build, python, source):
+        source = _source_of(context, verdict, installed[name])
+        if problem := _why_unavailable(context, python, source):
             repairs.hopeless[name] = f"{source.reason}; and {problem}"
         else:
             repairs.sources.append(source)
     return repairs
 
 
-def _source_of(build: Build, verdict: PackageVerdict, info: Path) -> WantedSource:
+def _source_of(context: BuildContext, verdict: PackageVerdict, info: Path) -> WantedSource:
     name = normal_name(verdict.name)
     version = verdict.version.partition("+")[0]
     url, is_editable = direct_url.read(info)
@@ -57,15 +57,15 @@ def _source_of(build: Build, verdict: PackageVerdict, info: Path) -> WantedSourc
         url = ""
     source = WantedSource(
         url or f"{name}=={version}",
-        build.options.root,
+        context.options.root,
         name,
         is_editable=is_editable,
         reason=verdict.faults[0][1].problem,
         version="" if is_editable else version,
     )
     if record:
-        source.facts = _facts_of(record, build.work / "patches" / name)
-        if not build.options.arch and not machine.gpus():
+        source.facts = _facts_of(record, context.work / "patches" / name)
+        if not context.options.arch and not machine.gpus():
             source.arch = ";".join(record.archs)
     return source
 
@@ -84,17 +84,17 @@ def _facts_of(record: BuildRecord, folder: Path) -> ProjectFacts:
     )
 
 
-def _why_unavailable(build: Build, python: Python, wanted: WantedSource) -> str:
+def _why_unavailable(context: BuildContext, python: Python, wanted: WantedSource) -> str:
     """Say why its source can't be had, or return ""."""
     if wanted.text.endswith(".whl"):
         return f"it came as {wanted.text}, which doesn't say where its source is"
     if wanted.text.startswith("file:") and not local_path(wanted.text).exists():
         return f"its source, {local_path(wanted.text)}, is gone"
-    if "://" in wanted.text or build.options.dry_run:
+    if "://" in wanted.text or context.options.dry_run:
         return ""
     try:
-        source = naming.parse(wanted.text, wanted.base, Uv.of(build.options), python.full_version)
-        source.identity(build.runner, build.work)
+        source = naming.parse(wanted.text, wanted.base, Uv.of(context.options), python.full_version)
+        source.identity(context.runner, context.work)
     except KernsmithError as error:
         return error.message
     return ""

@@ -1,17 +1,20 @@
 """Compile declared targets in one graph, and then check and publish each one that built."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernsmith.builds.build import Build
+from kernsmith.artifacts.verify.checks import Check
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Needs, Plan
 from kernsmith.builds.targets import checks, selection, stack_growth
 from kernsmith.builds.targets.commands import TargetCommands, TorchUse, built_file, relative_to_root
+from kernsmith.builds.targets.declarations import TORCH_EXTENSION, Target, with_dependencies
 from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.builds.targets.precompiling import Precompiler
 from kernsmith.builds.workarounds import header_packages
+from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.builds.workarounds.state import announce
 from kernsmith.compile import database, jobs
 from kernsmith.compile.graph import Graph
@@ -21,7 +24,7 @@ from kernsmith.core.errors import CheckError, KernsmithError
 from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError
-from kernsmith.core.settings.targets import TORCH_EXTENSION, Target, with_dependencies
+from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter, requirements
 from kernsmith.toolchain.tools.uv import Uv
@@ -29,43 +32,60 @@ from kernsmith.toolchain.tools.uv import Uv
 Failures = dict[str, KernsmithError]  # By the target's name.
 
 
-def build_targets(
-    build: Build,
-    options: TargetOptions,
-    known: dict[str, Target],
-    kinds: Collection[str],
-    usual_output_dir: Path,
-) -> None:
-    """Build all of the wanted targets that can be built. If any fails, the error names each."""
-    targets = selection.select(options, known, kinds)
-    plan = _plan(build, options, targets, usual_output_dir)
-    targets = selection.within_archs(build.runner, targets, plan.toolchain, options.target)
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """What one call of `make` is to build, and how."""
+
+    known: dict[str, Target]
+    kinds: Collection[str]  # Built unless --target names others.
+    arch_policy: ArchPolicy
+    check: Check | None  # The caller's own, for each file.
+    follows_other_steps: bool  # Which a dry run has skipped, and which may make the sources.
+
+
+def build_targets(context: BuildContext, options: TargetOptions, wanted: Selection) -> list[Path]:
+    """Build all of the wanted targets that can be built, and return their published files.
+
+    If any fails, the error names each.
+    """
+    targets = selection.select(options, wanted.known, wanted.kinds)
+    plan = _plan(context, options, targets, wanted.arch_policy)
+    targets = selection.within_archs(context.runner, targets, plan.toolchain, options.target)
     environment = plan.prepare(["ninja", *(need for target in targets for need in target.requires)])
     if any(map(_needs_whole_toolkit, targets)):
         environment = environment.completed()
 
-    builder, failures = _compile(environment, options, targets, build.output_dir)
-    if written := build.runner.do(database.write, environment, options.root, builder.compiles, {}):
-        build.ledger.note(written, storage.sha256(written))
-    publisher = build.publisher(environment)
+    checks_inputs = not (options.dry_run and wanted.follows_other_steps)
+    builder, failures = _compile(
+        environment, options, targets, context.output_dir, checks_inputs=checks_inputs
+    )
+    compiles = builder.compiles
+    if written := context.runner.do(database.write, environment, options.root, compiles, {}):
+        context.ledger.note(written, storage.sha256(written))
+    publisher = context.publisher(environment)
     for commands in builder.commands:
         name = commands.target.name
         try:
             if broken := _failed_dependency(commands, failures):
                 raise KernsmithError(f"it depends on {broken}, which failed")
             if name not in failures:
-                build.runner.do(checks.publish, publisher, commands)
-                build.runner.do(stack_growth.mention, environment, commands.built)
+                context.runner.do(checks.publish, publisher, commands, wanted.check)
+                context.runner.do(stack_growth.mention, environment, commands.built)
         except KernsmithError as error:
             failures[name] = error
     if failures:
-        raise _summary(targets, failures, build.output_dir)
-    _warn_of_orphans(build, known)
-    build.runner.do(builder.precompiler.start_in_background)
+        raise _summary(targets, failures, context.output_dir)
+    context.runner.do(builder.precompiler.start_in_background)
+    return [context.output_dir / target.output for target in targets]
 
 
 def _compile(
-    environment: BuildEnvironment, options: TargetOptions, targets: list[Target], output_dir: Path
+    environment: BuildEnvironment,
+    options: TargetOptions,
+    targets: list[Target],
+    output_dir: Path,
+    *,
+    checks_inputs: bool,
 ) -> tuple["_GraphBuilder", Failures]:
     """Compile the targets, and again if they have missed a header that kernsmith can supply."""
     runner = environment.runner
@@ -73,14 +93,14 @@ def _compile(
     remembered = memo.recall()
     supplied: dict[str, list[str]] = remembered.result["supplied"] if remembered else {}
     while True:
-        folders: dict[str, list[Path]] = {}
+        packages: dict[str, list[Supplied]] = {}
         for target in targets:
             for name in supplied.get(target.name, []):
                 announce(runner, "header-packages", header_packages.reason(name))
-                folder = header_packages.provide(runner, Uv.of(options), name)
-                folders.setdefault(target.name, []).append(folder)
-        builder = _GraphBuilder(environment, options, targets, output_dir, folders)
-        failures = builder.compile()
+                package = header_packages.provide(runner, Uv.of(options), name)
+                packages.setdefault(target.name, []).append(package)
+        builder = _GraphBuilder(environment, options, targets, output_dir, packages)
+        failures = builder.compile(checks_inputs=checks_inputs)
         missed = builder.missed_header_packages() if failures and options.workarounds else set()
         new = sorted(
             (target, name) for target, name in missed if name not in supplied.get(target, [])
@@ -93,24 +113,29 @@ def _compile(
         runner.report.mark_restarted()
 
 
-def _plan(build: Build, options: TargetOptions, targets: list[Target], output_dir: Path) -> Plan:
+def _plan(
+    context: BuildContext, options: TargetOptions, targets: list[Target], policy: ArchPolicy
+) -> Plan:
     for target in targets:
         for need in target.requires:
             requirements.parse(need)
     uses_torch = any(target.uses_torch for target in targets)
     uses_packages = any(target.requires or target.mentions("package:") for target in targets)
     needs = Needs(
-        toolchain=lambda _, python: selection.toolchain_for(build.runner, options, targets, python),
-        output_dir=output_dir,
+        toolchain=lambda _, python: selection.toolchain_for(
+            context.runner, options, targets, policy, python
+        ),
         disk_gib=2 if uses_torch else 0.05,
         python=uses_torch or uses_packages,
         torch=uses_torch,
         torch_in_place=True,
     )
-    plan = build.plan(needs)
+    plan = context.plan(needs)
     has_module = any(target.kind == TORCH_EXTENSION for target in targets)
     if has_module and not (plan.target_python.include / "Python.h").exists():
-        build.runner.missing(f"{plan.python} has no Python.h", "Install its headers (python3-dev).")
+        context.runner.missing(
+            f"{plan.python} has no Python.h", "Install its headers (python3-dev)."
+        )
     return plan
 
 
@@ -131,7 +156,7 @@ class _GraphBuilder:
         options: TargetOptions,
         targets: list[Target],
         output_dir: Path,
-        supplied_headers: dict[str, list[Path]],
+        supplied: dict[str, list[Supplied]],
     ) -> None:
         self.environment = environment
         self.graph = Graph(Launcher(environment), options.root)
@@ -144,15 +169,21 @@ class _GraphBuilder:
         for target in located.values():
             tools = environment.toolchain
             tools = tools.restricted_to(target.archs_within(tools.archs))
+            dependencies = with_dependencies(target.depends, located)[::-1]
+            packages = {
+                package.include: package
+                for user in (target, *dependencies)
+                for package in supplied.get(user.name, ())
+            }
             commands = TargetCommands(
                 target=target,
-                dependencies=with_dependencies(target.depends, located)[::-1],
+                dependencies=dependencies,
                 toolchain=tools if _needs_whole_toolkit(target) else replace(tools, private=None),
                 torch=torch if target.uses_torch else None,
                 root=options.root,
                 work=environment.work,
                 output_dir=output_dir,
-                supplied_headers=supplied_headers.get(target.name, ()),
+                supplied=list(packages.values()),
             )
             self.commands.append(commands)
 
@@ -168,13 +199,14 @@ class _GraphBuilder:
         defines = interpreter.abi_defines(environment.runner, python, torch, environment.work)
         return TorchUse(torch, defines, includes)
 
-    def compile(self) -> Failures:
+    def compile(self, *, checks_inputs: bool) -> Failures:
         """Bring each target's file up to date, and return the error of each that fails."""
         failures: Failures = {}
         for commands in self.commands:
             name = commands.target.name
             broken = _failed_dependency(commands, failures)
-            problem = _missing_input(commands) or (broken and f"{broken} can't be")
+            missing = _missing_input(commands) if checks_inputs else ""
+            problem = missing or (broken and f"{broken} can't be")
             if problem:
                 failures[name] = KernsmithError(problem, "Restore it, or correct the target.")
                 self.environment.runner.warn(f"{name} can't be built: {problem}")
@@ -280,15 +312,6 @@ def _missing_input(commands: TargetCommands) -> str:
             if not path.is_file():
                 return f"its {what} {commands.spell(path)} is missing"
     return ""
-
-
-def _warn_of_orphans(build: Build, known: dict[str, Target]) -> None:
-    outputs = {str(build.output_dir / target.output) for target in known.values()}
-    for path in map(Path, sorted(build.ledger.entries.keys() - outputs)):
-        if path.is_relative_to(build.output_dir) and path.exists():
-            build.runner.warn(
-                f"no target builds {path} any more. Delete it, or run `kernsmith clean`"
-            )
 
 
 def _summary(targets: list[Target], failures: Failures, output_dir: Path) -> CheckError:

@@ -6,16 +6,17 @@ from pathlib import Path
 
 from kernsmith.artifacts.binaries import binary
 from kernsmith.artifacts.publish.publisher import Publisher
-from kernsmith.artifacts.verify.checks import Promise
+from kernsmith.artifacts.verify.checks import Check, Promise
 from kernsmith.builds.targets.commands import TargetCommands, built_file
+from kernsmith.builds.targets.declarations import TORCH_EXTENSION, TORCH_LIBRARY
+from kernsmith.builds.workarounds import header_packages
 from kernsmith.core.errors import CheckError
-from kernsmith.core.settings.targets import TORCH_EXTENSION, TORCH_LIBRARY
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter
 
 
-def publish(publisher: Publisher, commands: TargetCommands) -> None:
-    """Publish a target that has been built."""
+def publish(publisher: Publisher, commands: TargetCommands, check: Check | None) -> None:
+    """Publish a target that has been built, if it passes the usual checks and the caller's."""
     environment = publisher.environment
     target = commands.target
     tools = commands.toolchain
@@ -26,8 +27,18 @@ def publish(publisher: Publisher, commands: TargetCommands) -> None:
         )
     provided = [*commands.provided, *environment.options.provided]
     promise = Promise(codes, bool(codes), target.exports, provided)
-    check = partial(_check_kind, environment, commands)
-    publisher.publish_library(commands.built, promise, target.output, check, check_key=target.kind)
+    # These come first, so that the checks find them where the loader will.
+    for library in _supplied_libraries(commands):
+        publisher.publish_copy(library, str(Path(target.output).with_name(library.name)))
+    kind_check = target.kind, partial(_check_kind, environment, commands)
+    publisher.publish_library(commands.built, promise, target.output, check, kind_check)
+
+
+def _supplied_libraries(commands: TargetCommands) -> list[Path]:
+    """Return those of the workaround's libraries that the target loads."""
+    if not any(package.libraries for package in commands.supplied):
+        return []
+    return header_packages.needed_by(binary.read(commands.built).elf.needed, commands.supplied)
 
 
 def _check_kind(
@@ -45,6 +56,7 @@ def _check_kind(
     folders = list(target.library_dirs)
     folders += [built_file(commands.work, other).parent for other in commands.dependencies]
     folders += [path.parent for path in target.library_files]
+    folders += [package.lib for package in commands.supplied]
     listing = built.with_name("ops.txt")
     load = interpreter.script(environment.python.executable, "load_library.py")[built, listing]
     environment.runner.run(

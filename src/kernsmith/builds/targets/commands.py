@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from kernsmith.builds.targets.declarations import CUDA_LIBRARY, EXECUTABLE, TORCH_EXTENSION, Target
+from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.compile.launcher.command import raise_standard
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import process
 from kernsmith.core.runtime.process import Command
-from kernsmith.core.settings.targets import CUDA_LIBRARY, EXECUTABLE, TORCH_EXTENSION, Target
 from kernsmith.core.settings.values import words
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.python.interpreter import Torch
@@ -54,7 +55,7 @@ class TargetCommands:
     root: Path
     work: Path
     output_dir: Path
-    supplied_headers: Sequence[Path] = ()  # From the workaround for well-known headers.
+    supplied: Sequence[Supplied] = ()  # For it and its dependencies, by the workaround.
 
     def spell(self, path: Path) -> str:
         """Write a path as its commands have it."""
@@ -96,8 +97,8 @@ class TargetCommands:
                 self.spell, is_device=is_device, for_torch=for_torch
             )
             command = command[flags]
-        for folder in self.supplied_headers:
-            command = command["-isystem", folder]
+        for package in self.supplied:
+            command = command["-isystem", package.include]
 
         define = self.toolchain.device_define if is_device else "-D{}".format
         users = [*map(define, self.target.defines), *self._users_flags(language)]
@@ -149,6 +150,8 @@ class TargetCommands:
             [f"-L{self.spell(folder)}" for folder in dict.fromkeys(holders + folders)]
         ]
         command = command[[self._library_flag(file) for file in files]]
+        for package in self.supplied:
+            command = command[package.link_flags]
         for entry in self._runpath(folders):
             command = command["-Xlinker", f"-rpath={entry}"]
         return command[self._users_flags("link")]
@@ -205,7 +208,8 @@ class TargetCommands:
         """Name each folder within the tree from $ORIGIN, so that the tree can move."""
         home = os.path.realpath((self.output_dir / self.target.output).parent)
         dependencies = [self.output_dir / target.output for target in self.dependencies]
-        entries = []
+        # Supplied libraries are published beside the file that needs them.
+        entries = ["$ORIGIN" for package in self.supplied if package.libraries]
         for library in (*dependencies, *self._shared_libraries(folders)):
             folder = library.parent
             if folder.is_relative_to(self.root) or folder.is_relative_to(self.output_dir):

@@ -10,7 +10,7 @@ from kernsmith.toolchain.corex import ROOT as COREX_ROOT
 from kernsmith.toolchain.corex import find as find_corex
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TargetOptions(Options):
     """Which targets to build, and with which device compiler."""
 

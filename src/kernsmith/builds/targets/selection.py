@@ -4,14 +4,15 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from kernsmith.builds.targets.declarations import KINDS, Target, check_outputs, with_dependencies
 from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.core import arch
 from kernsmith.core.errors import SettingError, suggestion
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.targets import Target, check_outputs, with_dependencies
 from kernsmith.toolchain import base, corex, host
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cuda import archs, nvcc
+from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python.interpreter import Python
 
@@ -22,9 +23,16 @@ def select(
     """Return the targets named, or else all of these `kinds`, after those that they depend on."""
     for name in options.target:
         if name not in known:
-            problem = f"{options.sources['target']} names no target: {name!r}"
+            problem = f"{options.origins['target']} names no target: {name!r}"
             raise SettingError(problem, suggestion(name, known))
     wanted = options.target or [name for name, target in known.items() if target.kind in kinds]
+    if not wanted:
+        what = "target" if set(kinds) == set(KINDS) else " or ".join(kinds)
+        raise SettingError(
+            f"{options.root} declares no {what}",
+            "Declare one under [tool.kernsmith.targets] in pyproject.toml, or point --root at the "
+            "folder that does. In a session, record one with build.library().",
+        )
     chosen = with_dependencies(wanted, known)
     check_outputs(known.values())
     for target in chosen:  # This finds an unset variable before any download.
@@ -53,10 +61,14 @@ def folder_of(environment: BuildEnvironment, options: TargetOptions, name: str) 
 
 
 def toolchain_for(
-    runner: Runner, options: TargetOptions, targets: list[Target], python: Python | None
+    runner: Runner,
+    options: TargetOptions,
+    targets: list[Target],
+    policy: ArchPolicy,
+    python: Python | None,
 ) -> Toolchain:
     """Return the compilers for these targets: the host's alone, CoreX's or nvcc."""
-    uses_corex = options.uses_corex
+    uses_corex = _uses_corex(options, targets)
     if not any(target.uses_gpu_toolchain or target.mentions("cuda") for target in targets):
         return base.host_only(*host.choose(runner, options))
     if uses_corex:
@@ -66,10 +78,29 @@ def toolchain_for(
                     f"{target.name} has rdc = true, which takes nvcc", "Pass --nvcc."
                 )
         return corex.choose(runner, options, options.corex_root)
-    tools = nvcc.choose(runner, options, python)
+    tools = nvcc.choose(runner, options, python, policy)
     for target in targets:
         _check_own_archs(target, tools)
     return tools
+
+
+def _uses_corex(options: TargetOptions, targets: list[Target]) -> bool:
+    """Go by the compiler that the targets name, or else by the options and the machine."""
+    named = {target.declaration.compiler: target.name for target in targets}
+    named.pop("", None)
+    if len(named) > 1:
+        raise SettingError(
+            f"{named['nvcc']} is compiled with nvcc, and {named['corex']} with CoreX",
+            "Use one of them in a build.",
+        )
+    for compiler, name in named.items():
+        other = "corex" if compiler == "nvcc" else "nvcc"
+        if options.from_flag(other) and getattr(options, other):
+            raise SettingError(
+                f"--{other} is given, but {name} is compiled with build.{compiler}",
+                "Drop the flag, or choose in the session by build.options.uses_corex.",
+            )
+    return "corex" in named if named else options.uses_corex
 
 
 def _check_own_archs(target: Target, tools: nvcc.Nvcc) -> None:
@@ -80,9 +111,8 @@ def _check_own_archs(target: Target, tools: nvcc.Nvcc) -> None:
     lists = [arch.parse(name) for name in in_flags]
     if target.only_archs:
         lists.append(own)
-    where = f"[tool.kernsmith.targets.{target.name}]"
     for listed in lists:
-        arch.check(listed, tools.toolkit.version, tools.toolkit.available, where)
+        arch.check(listed, tools.toolkit.version, tools.toolkit.available, target.declaration.where)
 
 
 def within_archs(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernsmith.builds.workarounds import cuda_libraries, gpu_answers, header_packages
 from kernsmith.builds.workarounds.after_failure import is_capped_tool
+from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.builds.workarounds.state import Adjustments, announce
 from kernsmith.compile.launcher.protocol import OWN_LERP, STANDARD_HEADERS, TYPE_DISPATCH, Settings
 from kernsmith.compile.launcher_setup import Launcher
@@ -47,10 +48,19 @@ def variables(
     private = environment.toolchain.private
     if environment.options.workarounds:
         adjusted |= gpu_answers.variables(environment, usual)
+    folders = [str(package.lib) for package in supplied(state, environment) if package.libraries]
     if private and (state.links_driver_stub or state.cuda_libraries):
-        folders = [os.environ.get("LIBRARY_PATH"), f"{private}/lib64", f"{private}/lib64/stubs"]
-        adjusted["LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+        folders += [f"{private}/lib64", f"{private}/lib64/stubs"]
+    if folders:
+        inherited = os.environ.get("LIBRARY_PATH")
+        adjusted["LIBRARY_PATH"] = os.pathsep.join(filter(None, [inherited, *folders]))
     return adjusted
+
+
+def supplied(state: Adjustments, environment: BuildEnvironment) -> list[Supplied]:
+    """Return the packages whose headers the build has missed, downloaded if need be."""
+    uv = Uv.of(environment.options)
+    return [header_packages.provide(environment.runner, uv, name) for name in state.header_packages]
 
 
 def configure_launcher(
@@ -62,7 +72,7 @@ def configure_launcher(
     cuda = environment.toolchain.cuda
     settings.fixes_sources = environment.options.workarounds
     settings.nvcc_flags = [*settings.nvcc_flags, *state.nvcc_flags]
-    includes = [header_packages.provide(runner, uv, name) for name in state.header_packages]
+    includes = [package.include for package in supplied(state, environment)]
     settings.flags_last = [word for folder in includes for word in ("-isystem", str(folder))]
     if state.uses_older_cccl and cuda:
         settings.flags_first = [f"-I{cuda_libraries.provide_older_cccl(runner, uv, cuda)}"]

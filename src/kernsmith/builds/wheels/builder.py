@@ -17,6 +17,7 @@ from kernsmith.builds.wheels.backend import Backend, RunHook
 from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.builds.wheels.project import Project
 from kernsmith.builds.workarounds import after_failure
+from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.builds.workarounds.state import Adjustments, announce
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
@@ -60,6 +61,7 @@ class BuiltWheel:
     facts: ProjectFacts
     plan: Plan
     environment: BuildEnvironment
+    supplied: Sequence[Supplied]  # The packages that a workaround has given it.
 
 
 @dataclass
@@ -106,7 +108,7 @@ class ProjectBuilder:
             original,
             settled,
             self.options.own_facts,
-            self.options.config,
+            self.options.pyproject,
         )
         if remembered := learnt.recall():
             self.lessons.wants_torch = remembered.result["wants_torch"]
@@ -195,7 +197,8 @@ class ProjectBuilder:
                 backend, settings, preview, reset_tree, checks_only=self.spec.checks_only
             )
         self.runner.do(adjusting.report_silent_ones, environment, backend.notes)
-        return BuiltWheel(path, project, facts, plan, environment)
+        supplied = adjusting.supplied(self.adjustments, environment)
+        return BuiltWheel(path, project, facts, plan, environment, supplied)
 
     def _prepare(
         self, project: Project, facts: ProjectFacts, plan: Plan

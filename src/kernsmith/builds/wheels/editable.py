@@ -9,7 +9,7 @@ from pathlib import Path
 from kernsmith.artifacts.binaries import contents
 from kernsmith.artifacts.verify import checks
 from kernsmith.artifacts.verify.checks import Verdict
-from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import editors, provenance
 from kernsmith.builds.wheels.builder import ProjectBuilder, WheelSpec
@@ -22,7 +22,7 @@ from kernsmith.sources.folder import FolderSource
 
 
 def build_in_place(
-    build: Build, options: WheelOptions, plan: Plan, source: Source, spec: WheelSpec
+    context: BuildContext, options: WheelOptions, plan: Plan, source: Source, spec: WheelSpec
 ) -> None:
     """Build the editable wheel, and check its GPU code. The installer checks that it imports."""
     if not isinstance(source, FolderSource):
@@ -41,9 +41,9 @@ def build_in_place(
         if not provenance.compiled_gpu_code(journal):
             raise provenance.no_gpu_code(built.path.name, built.project, journal)
         checks.require_codes(built.project.name, held, built.environment.toolchain.codes)
-    place = build.output_dir / built.path.name
-    build.report.artifacts.append(build.ledger.publish(built.path, place, Verdict(codes=held)))
-    editors.describe_project(build, source, built)
+    place = context.output_dir / built.path.name
+    context.report.artifacts.append(context.ledger.publish(built.path, place, Verdict(codes=held)))
+    editors.describe_project(context, source, built)
 
 
 @contextmanager

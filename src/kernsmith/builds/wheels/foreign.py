@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import job
-from kernsmith.builds.wheels.builder import ProjectBuilder, WheelSpec
+from kernsmith.builds.wheels.builder import WheelSpec
 from kernsmith.builds.wheels.options import ForeignOptions
 from kernsmith.builds.wheels.stored import StoredWheel
 from kernsmith.core import arch
@@ -25,35 +25,32 @@ def work_folder_name(text: str, base: Path) -> str:
     return f"wheel-{storage.digest(naming.project_key(text, base))}"
 
 
-def plan(build: Build, options: ForeignOptions) -> Plan:
-    """Choose the tools, for the visible GPUs or else for a release's."""
+def default_archs() -> ArchPolicy:
+    """Return the policy of building for the visible GPUs, or else for a release's."""
     default = archs.visible_or_oldest if archs.visible() else archs.supported_of(arch.RELEASE)
-    return job.plan(build, options, lambda _: ArchPolicy(default))
+    return ArchPolicy(default)
 
 
 def source_named(
-    build: Build, options: ForeignOptions, plan: Plan, text: str, base: Path
+    context: BuildContext, options: ForeignOptions, plan: Plan, text: str, base: Path
 ) -> Source:
     """Return the source that the text names or, for a requirement, that the table has for it."""
     version = plan.target_python.full_version
     uv = Uv.of(options)
-    source = naming.parse(text, base, uv, version, job.own_files(build))
+    source = naming.parse(text, base, uv, version, job.own_files(context))
     other = options.project_table.facts(source.name).source
     if other and isinstance(source, RequirementSource):
-        build.runner.say(f"The table of projects has {other} as the source of {source.name}.")
+        context.runner.say(f"The table of projects has {other} as the source of {source.name}.")
         name = source.name
-        source = naming.parse(other, options.root, uv, version, job.own_files(build))
+        source = naming.parse(other, options.root, uv, version, job.own_files(context))
         source.name = name
-    build.runner.do(storage.write, build.work / NAME_FILE, source.name)
+    context.runner.do(storage.write, context.work / NAME_FILE, source.name)
     return source
 
 
-def run(build: Build, options: ForeignOptions, plan: Plan, source: Source, spec: WheelSpec) -> None:
-    """Check the project, if that is all that is asked for. Otherwise get its wheel."""
-    if spec.checks_only:
-        ProjectBuilder(source, plan, options, spec).build()
-        if not options.dry_run:
-            build.runner.outcome = "checked"
-        return
-    stored = StoredWheel(build, options, plan, source, spec) if options.chosen_store else None
-    job.run(build, options, plan, source, spec, stored)
+def run(
+    context: BuildContext, options: ForeignOptions, plan: Plan, source: Source, spec: WheelSpec
+) -> Plan:
+    """Do as `job.run` does, through the store if there is one."""
+    stored = StoredWheel(context, options, plan, source, spec) if options.chosen_store else None
+    return job.run(context, options, plan, source, spec, stored)

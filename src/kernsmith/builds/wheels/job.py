@@ -1,7 +1,7 @@
 """The steps that every build of one project's wheel shares: plan, build, check, publish, install."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from kernsmith.artifacts.publish.publisher import Publisher
 from kernsmith.artifacts.publish.record import BuildRecord
 from kernsmith.artifacts.verify.checks import Promise
 from kernsmith.artifacts.verify.python_code import PythonCode
-from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Needs, Plan
 from kernsmith.builds.wheels import editors, provenance
 from kernsmith.builds.wheels.builder import BuiltWheel, ProjectBuilder, WheelSpec
@@ -37,75 +37,70 @@ from kernsmith.toolchain.tools.uv import Uv
 
 
 def plan(
-    build: Build,
-    options: WheelOptions,
-    arch_policy: Callable[[Python | None], ArchPolicy],
-    *,
-    with_torch: bool = False,
+    context: BuildContext, options: WheelOptions, policy: ArchPolicy, *, with_torch: bool = False
 ) -> Plan:
     """Choose the tools. Unless the project is known to be built `with_torch`, that comes later."""
-    uses_rocm = _uses_rocm(build, options)
+    uses_rocm = _uses_rocm(context, options)
 
     def toolchain(settled: Options, python: Python | None) -> Toolchain:
         if uses_rocm:
-            return rocm.choose(build.runner, settled, options.stated_to_cmake(rocm.CMAKE_LISTS))
-        policy = replace(arch_policy(python), stated=options.stated_to_cmake(archs.CMAKE_LISTS))
-        return nvcc.choose(build.runner, settled, python, policy)
+            return rocm.choose(context.runner, settled, options.stated_to_cmake(rocm.CMAKE_LISTS))
+        stated = options.stated_to_cmake(archs.CMAKE_LISTS)
+        return nvcc.choose(context.runner, settled, python, replace(policy, stated=stated))
 
     needs = Needs(
-        toolchain=toolchain,
-        output_dir=options.root / "dist",
-        disk_gib=2,
-        torch=with_torch,
-        install=options.install,
-        cache=True,
+        toolchain=toolchain, disk_gib=2, torch=with_torch, install=options.install, cache=True
     )
-    return build.plan(needs)
+    return context.plan(needs)
 
 
-def _uses_rocm(build: Build, options: WheelOptions) -> bool:
-    said = {options.sources["rocm"]: "rocm"} if options.rocm else {}
+def _uses_rocm(context: BuildContext, options: WheelOptions) -> bool:
+    said = {options.origins["rocm"]: "rocm"} if options.rocm else {}
     said |= options.stated_to_cmake(["GPU_BACKEND"])
     if not said and os.environ.get("GPU_BACKEND"):
         said[variable("GPU_BACKEND")] = os.environ["GPU_BACKEND"]
     backends = {source: one_of("cuda", "rocm")(text) for source, text in said.items()}
     backend, source = agreed(backends, str.upper) or ("cuda", DEFAULT)
-    build.runner.note_setting("rocm", backend == "rocm", source)
+    context.runner.note_setting("rocm", backend == "rocm", source)
     return backend == "rocm"
 
 
-def own_files(build: Build) -> list[Path]:
+def own_files(context: BuildContext) -> list[Path]:
     """Return what this build writes, which is no part of a source even if it lies inside one."""
-    paths = [build.output_dir, build.options.report, *map(Path, build.ledger.entries)]
+    paths = [context.output_dir, context.options.report, *map(Path, context.ledger.entries)]
     return [path for path in paths if path]
 
 
 def run(
-    build: Build,
+    context: BuildContext,
     options: WheelOptions,
     plan: Plan,
     source: Source,
     spec: WheelSpec,
     stored: StoredWheel | None = None,
-) -> None:
-    """Bring a source's wheel in the output folder up to date, and install it if that is asked for."""
-    if options.dry_run:
+) -> Plan:
+    """Bring a source's wheel in the output folder up to date, or check the source if that is all.
+
+    Return the plan with the torch that the project has turned out to need.
+    """
+    if options.dry_run or spec.checks_only:
         plan = ProjectBuilder(source, plan, options, spec).build().plan
-    else:
-        last_build = LastBuild(build, plan, source, spec)
-        # A shared store must get the wheel, even if this machine has built it before.
-        is_reused = not (stored and stored.is_shared) and last_build.restore()
-        if not is_reused and not (stored and stored.restore()):
-            built = ProjectBuilder(source, plan, options, spec).build()
-            plan = built.plan
-            publisher = build.publisher(built.environment)
-            publish(publisher, options, source, built, spec)
-            editors.describe_project(build, source, built)
-            if stored:
-                stored.add(built, publisher, build.report.artifacts[-1])
-            last_build.remember(publisher, built.facts.patches)
-    if options.install:
-        install(build, plan, source.direct_url)
+        if not options.dry_run:
+            context.runner.outcome = "checked"
+        return plan
+    last_build = LastBuild(context, plan, source, spec)
+    # A shared store must get the wheel, even if this machine has built it before.
+    is_reused = not (stored and stored.is_shared) and last_build.restore()
+    if is_reused or (stored and stored.restore()):
+        return plan
+    built = ProjectBuilder(source, plan, options, spec).build()
+    publisher = context.publisher(built.environment)
+    publish(publisher, options, source, built, spec)
+    editors.describe_project(context, source, built)
+    if stored:
+        stored.add(built, publisher, context.report.artifacts[-1])
+    last_build.remember(publisher, built.facts.patches)
+    return built.plan
 
 
 def publish(
@@ -124,6 +119,8 @@ def publish(
         wheel = wheelfile.read(built.path)
         fixes.require_pkg_resources(PythonCode.of_wheel(wheel))
         fixes.require_cuda_libraries(wheel, libraries)
+    if built.supplied:
+        fixes.bundle_supplied(wheelfile.read(built.path), libraries, built.supplied)
     if spec.undeclared_imports:
         fixes.require_if_imported(wheelfile.read(built.path), spec.undeclared_imports)
     is_pure = spec.may_be_pure and not libraries
@@ -134,7 +131,7 @@ def publish(
         local_version=metadata.local_version(environment) if has_local_version else "",
         requires=fixes.requires,
         record=record_of(source, built) if spec.is_foreign else None,
-        edit=fixes.set_runpaths if fixes.runpaths else None,
+        edit=fixes.apply if fixes.runpaths else None,
     )
     promise = Promise(wanted, needs_code=bool(wanted), provided=options.provided)
     return publisher.publish_wheels([built.path], promise, amendments, manylinux=options.manylinux)
@@ -201,14 +198,18 @@ def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
     )
 
 
-def install(build: Build, plan: Plan, url: str = "") -> None:
-    """Install the build's wheels into the target Python, with their torch if that has none."""
-    wheels = [Path(artifact.path) for artifact in build.report.artifacts]
+def install(context: BuildContext, plan: Plan, wheels: Mapping[Path, str]) -> None:
+    """Install wheels into the target Python, with their torch if that has none.
+
+    Each comes with its source's URL, for pip freeze to show, or with "".
+    """
     torch = plan.torch_requirement
-    if not torch and "torch" in build.report.toolchain:
-        torch = f"torch=={build.report.toolchain['torch'].partition('+')[0]}"
+    if not torch and "torch" in context.report.toolchain:
+        torch = f"torch=={context.report.toolchain['torch'].partition('+')[0]}"
     python = plan.target_python
-    installing.install(build.runner, Uv.of(build.options), python, wheels, torch)
-    for wheel in wheels:
+    installing.install(context.runner, Uv.of(context.options), python, list(wheels), torch)
+    if context.options.dry_run:
+        return
+    for wheel, url in wheels.items():
         name = normal_name(wheel.name.partition("-")[0])
         direct_url.write(direct_url.installed_packages(python.packages)[name], url)

@@ -14,15 +14,20 @@ from kernsmith.toolchain.tools import cmake
 UNSAFE_FOR_BACKENDS = cmake.UNSAFE + " &|()<>#"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PackageOptions(Options):
     """Those of every build that makes wheels."""
 
     manylinux: bool = switch("Give the wheel the lowest manylinux tag that is true of it")
     install: bool = switch("Install the wheel into the target Python")
+    check: bool = switch("Fetch, configure and preprocess, but compile nothing", in_config=False)
+
+    def output_folder(self, work: Path) -> Path:
+        """Return dist/, unless another is named."""
+        return self.output_dir or self.root / "dist"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WheelOptions(PackageOptions):
     """Those of a build through a project's own backend."""
 
@@ -53,7 +58,7 @@ class WheelOptions(PackageOptions):
     @property
     def project_table(self) -> ProjectTable:
         """What is known of each project."""
-        return ProjectTable(self.config.get("projects", {}), self.root)
+        return ProjectTable(self.pyproject.get("projects", {}), self.root)
 
     @property
     def own_facts(self) -> ProjectFacts:
@@ -71,14 +76,16 @@ class WheelOptions(PackageOptions):
     def stated_to_cmake(self, keys: Sequence[str]) -> dict[Source, str]:
         """Return what the user's CMake arguments say of these variables."""
         defined = cmake.defines(self.cmake_args)
-        kind, label = self.sources["cmake_args"]
+        kind, label = self.origins["cmake_args"]
         keys = [key for key in keys if defined.get(key, "").upper() not in ("", "OFF")]
         return {Source(kind, f"-D{key} in {label}"): defined[key] for key in keys}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CMakeOptions(WheelOptions):
     """Those of a ready-made build of a CMake project."""
+
+    unsafe_characters = cmake.UNSAFE
 
     source: Path | None = option("DIR", "The project to build", Path)
 
@@ -87,9 +94,11 @@ def _store_place(text: str) -> Path | str:
     return text if text == "none" else Path(text)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ForeignOptions(WheelOptions):
     """Those of a build of anybody's project."""
+
+    unsafe_characters = UNSAFE_FOR_BACKENDS
 
     requirement: tuple[Path, ...] = option(
         "FILE",
@@ -122,4 +131,4 @@ class ForeignOptions(WheelOptions):
 
     def base_of(self, name: str) -> Path:
         """Return where a relative path starts, in an option that may hold paths or other text."""
-        return self.root if self.sources[name].kind == "config" else self.started_in
+        return self.root if self.origins[name].kind == "config" else self.started_in

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from kernsmith import __version__
 from kernsmith.artifacts.publish.publisher import Publisher
-from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core.fingerprint import Inputs, Memo, Remembered
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.report import Artifact
-from kernsmith.core.settings.options import Options, declared
+from kernsmith.core.settings.fields import declared
+from kernsmith.core.settings.options import Options
 from kernsmith.sources.base import Source
 from kernsmith.toolchain.tools import ninja
 
@@ -35,24 +36,26 @@ def stable_variables() -> list[tuple[str, str]]:
 def shaping_options(options: Options) -> list[object]:
     """Return the values of the options that can change what a build makes."""
     names = [name for name in declared(type(options)) if name not in _SHAPE_NOTHING]
-    return [*(getattr(options, name) for name in names), options.config]
+    return [*(getattr(options, name) for name in names), options.pyproject]
 
 
 class LastBuild:
     """The memo of the last build of a source into one output folder."""
 
-    def __init__(self, build: Build, plan: Plan, source: Source, spec: object = None) -> None:
+    def __init__(
+        self, context: BuildContext, plan: Plan, source: Source, spec: object = None
+    ) -> None:
         self._spec = spec
-        self._build = build
+        self._context = context
         self._plan = plan
         # Taken before the build, so that an edit in the middle of it shows next time.
-        self._identity = source.identity(build.runner, build.work)
+        self._identity = source.identity(context.runner, context.work)
 
     def _memo(self) -> Memo:
-        options = self._build.options
+        options = self._context.options
         tools = self._plan.toolchain
         return Memo(
-            self._build.work / f"last-{storage.digest(self._build.output_dir)}.memo",
+            self._context.work / f"last-{storage.digest(self._context.output_dir)}.memo",
             __version__,
             self._identity and self._identity.state,
             shaping_options(options),
@@ -60,7 +63,7 @@ class LastBuild:
             stable_variables(),
             (tools.identity, tools.cxx.path, tools.arch_names),
             self._plan.python,
-            self._build.workspace.session,
+            self._context.workspace.session,
         )
 
     def restore(self) -> bool:
@@ -71,7 +74,7 @@ class LastBuild:
         last = remembered.result
         if last["packages"] != _packages(last["packages"]):
             return False
-        runner = self._build.runner
+        runner = self._context.runner
         runner.say("Nothing to build: nothing that the last build could read has changed.")
         runner.report.artifacts += [Artifact(**fields) for fields in last["artifacts"]]
         runner.report.results |= last["results"] | {"reused": "last build"}
@@ -91,7 +94,7 @@ class LastBuild:
             return
         if environment.toolchain.home == self._plan.toolchain.home:
             self._plan = replace(self._plan, toolchain=environment.toolchain)  # Now downloaded.
-        report = self._build.report
+        report = self._context.report
         work = environment.work
         ninja_files = [*work.glob("cmake/build.ninja"), *work.glob("source/*/build/**/build.ninja")]
         named = [path for file in ninja_files for path in ninja.named_inputs(file)]

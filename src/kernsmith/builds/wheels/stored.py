@@ -18,7 +18,7 @@ from kernsmith.artifacts.publish.publisher import Publisher, warn_if_other_archs
 from kernsmith.artifacts.publish.store import Entry, Store
 from kernsmith.artifacts.verify.checks import Verdict
 from kernsmith.artifacts.verify.packages import Target
-from kernsmith.builds.build import Build
+from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import reuse
 from kernsmith.builds.wheels.builder import BuiltWheel, WheelSpec
@@ -28,7 +28,7 @@ from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core import fingerprint
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.report import Artifact
-from kernsmith.core.settings.options import declared
+from kernsmith.core.settings.fields import declared
 from kernsmith.core.settings.projects import ProjectFacts, normal_name
 from kernsmith.sources.base import Source
 from kernsmith.toolchain import downloads
@@ -50,12 +50,17 @@ class StoredWheel:
     """The store's side of one project's build."""
 
     def __init__(
-        self, build: Build, options: ForeignOptions, plan: Plan, source: Source, spec: WheelSpec
+        self,
+        context: BuildContext,
+        options: ForeignOptions,
+        plan: Plan,
+        source: Source,
+        spec: WheelSpec,
     ) -> None:
         assert options.chosen_store
         self._store: Store = options.chosen_store
         self.is_shared = isinstance(options.store, Path)
-        self._build = build
+        self._context = context
         self._options = options
         self._plan = plan
         self._source = source
@@ -64,11 +69,11 @@ class StoredWheel:
     @cached_property
     def _content(self) -> str:
         """The source's digest, as it was before the build."""
-        return self._source.content_digest(self._build.runner, self._build.work)
+        return self._source.content_digest(self._context.runner, self._context.work)
 
     def restore(self) -> bool:
         """Publish the stored wheel, and return True, if there is one and it suits the target."""
-        runner = self._build.runner
+        runner = self._context.runner
         for key in (self._key(with_torch=True), self._key(with_torch=False)):
             for folder in self._store.entries(key):
                 entry = Entry.read(folder)
@@ -86,13 +91,13 @@ class StoredWheel:
 
     def add(self, built: BuiltWheel, publisher: Publisher, artifact: Artifact) -> None:
         """Store the wheel that has just been published, unless its key doesn't tell all of it."""
-        runner = self._build.runner
+        runner = self._context.runner
         inputs = _inputs(built)
         if outside := _outside(built, inputs):
             runner.say(f"The wheel isn't stored: its build read {outside[0]}, outside its source.")
             runner.report.results["outside_inputs"] = outside
             return
-        if self._source.content_digest(runner, self._build.work) != self._content:
+        if self._source.content_digest(runner, self._context.work) != self._content:
             return
         wheel = Path(artifact.path)
         torch = built.environment.torch
@@ -129,6 +134,7 @@ class StoredWheel:
             [getattr(options, name) for name in switches],
             _described(self._spec.facts or options.own_facts),
             self._spec.built_with,
+            (dict(self._spec.defines), self._spec.undeclared_imports),
         ]
 
     def _key(self, *, with_torch: bool) -> str:
@@ -170,20 +176,20 @@ class StoredWheel:
         return has_its_torch and "runtime-libraries" not in entry.workarounds
 
     def _publish(self, folder: Path, entry: Entry) -> None:
-        build = self._build
-        report = build.report
+        context = self._context
+        report = context.report
         verdict = Verdict(codes=entry.codes, checks=entry.checks, unchecked=entry.unchecked)
-        place = build.output_dir / entry.file_name
-        warn_if_other_archs(build.runner, place, entry.codes)
-        report.artifacts.append(build.ledger.publish(folder / entry.file_name, place, verdict))
+        place = context.output_dir / entry.file_name
+        warn_if_other_archs(context.runner, place, entry.codes)
+        report.artifacts.append(context.ledger.publish(folder / entry.file_name, place, verdict))
         report.workarounds |= entry.workarounds
         report.results["reused"] = "store"
         if entry.torch:
             report.toolchain["torch"] = entry.torch
         self._store.note_use(folder)
-        build.runner.say(f"Nothing to build: {entry.file_name} is in {self._store.folder}.")
+        context.runner.say(f"Nothing to build: {entry.file_name} is in {self._store.folder}.")
         for warning in entry.warnings:
-            build.runner.warn(warning)
+            context.runner.warn(warning)
 
 
 def _described(facts: ProjectFacts) -> dict[str, object]:

@@ -1,9 +1,10 @@
-"""Supply well-known headers that a tree lacks, from their makers or from conda-forge.
+"""Supply well-known headers that a tree lacks, with their libraries, from their makers or from conda-forge.
 
 Only what this table lists is ever fetched. No package is guessed from a header's name.
 """
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,9 @@ class HeaderPackage:
     spec: str
     folders: tuple[str, ...]  # Linked one by one, so that nothing else of the package is found.
     is_on_pypi: bool = False
+    libraries: tuple[
+        str, ...
+    ] = ()  # Shared ones, by their soname, each before those that it needs.
 
 
 PACKAGES = {
@@ -31,7 +35,12 @@ PACKAGES = {
     ),
     "GLM": HeaderPackage(r"glm/\S+", "glm", ("include/glm",)),
     # From 0.7, glog's headers can be used only through its CMake target.
-    "glog": HeaderPackage(r"g(log|flags)/\S+", "glog=0.6", ("include/glog", "include/gflags")),
+    "glog": HeaderPackage(
+        r"g(log|flags)/\S+",
+        "glog=0.6",
+        ("include/glog", "include/gflags"),
+        libraries=("lib/libglog.so.1", "lib/libgflags.so.2.2"),
+    ),
     "sparsehash": HeaderPackage(
         r"(google/(dense|sparse)_hash|sparsehash/)\S+",
         "sparsehash",
@@ -43,11 +52,13 @@ PACKAGES = {
         "apache-tvm-ffi",
         ("tvm_ffi/include/tvm", "tvm_ffi/include/dlpack"),
         is_on_pypi=True,
+        libraries=("tvm_ffi/lib/libtvm_ffi.so",),
     ),
     "pybind11": HeaderPackage(
         r"pybind11/\S+", "pybind11", ("pybind11/include/pybind11",), is_on_pypi=True
     ),
 }
+SONAMES = {Path(library).name for package in PACKAGES.values() for library in package.libraries}
 
 
 def missing_in(errors: str) -> list[str]:
@@ -60,24 +71,65 @@ def missing_in(errors: str) -> list[str]:
 
 
 def reason(name: str) -> str:
-    """Say what supplying a package's headers means."""
-    origin = "PyPI" if PACKAGES[name].is_on_pypi else "conda-forge"
-    return f"The source includes {name}, which isn't there, so its headers come from {origin}."
-
-
-def provide(runner: Runner, uv: Uv, name: str) -> Path:
-    """Download a package, and return a folder with its headers alone."""
+    """Say what supplying a package means."""
     package = PACKAGES[name]
-    place = downloads.folder() / f"headers-{name}"
+    origin = "PyPI" if package.is_on_pypi else "conda-forge"
+    what = "its headers and its library" if package.libraries else "its headers"
+    return f"The source includes {name}, which isn't there, so {what} come from {origin}."
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """A package that has been downloaded, in folders that hold nothing else."""
+
+    include: Path
+    lib: Path
+    libraries: Sequence[Path]  # In `lib`, under their sonames.
+
+    @property
+    def link_flags(self) -> list[str]:
+        """What links its libraries, but only those that the file really calls."""
+        if not self.libraries:
+            return []
+        names = [f"-l:{library.name}" for library in self.libraries]
+        return [f"-L{self.lib}", "-Wl,--push-state,--as-needed", *names, "-Wl,--pop-state"]
+
+
+def provide(runner: Runner, uv: Uv, name: str) -> Supplied:
+    """Download a package, unless that has been done."""
+    package = PACKAGES[name]
+    place = downloads.folder() / f"supplied-{name}"
+
+    def lay_out() -> None:
+        include = storage.emptied(place / "include")
+        for folder in package.folders:
+            (include / Path(folder).name).symlink_to(f"../package/{folder}")
+        lib = storage.emptied(place / "lib")
+        for library in package.libraries:
+            soname = Path(library).name
+            for spelling in {soname, f"{soname.partition('.so')[0]}.so"}:
+                (lib / spelling).symlink_to(f"../package/{library}")
 
     def download() -> None:
         if package.is_on_pypi:
             downloads.from_pypi(runner, uv, name, place / "package", ["--no-deps", package.spec])
         else:
             downloads.from_conda_forge(runner, uv, name, place / "package", [package.spec])
-        include = storage.emptied(place / "include")
-        for folder in package.folders:
-            (include / Path(folder).name).symlink_to(f"../package/{folder}")
+        runner.do(lay_out)
 
     downloads.once(runner, place, download)
-    return place / "include"
+    libraries = [place / "lib" / Path(library).name for library in package.libraries]
+    return Supplied(place / "include", place / "lib", libraries)
+
+
+def needed_by(sonames: Iterable[str], packages: Iterable[Supplied]) -> list[Path]:
+    """Return the supplied libraries that must go wherever a file that needs `sonames` does."""
+    from kernsmith.artifacts.binaries import binary
+
+    supplied = {library.name: library for package in packages for library in package.libraries}
+    needed = [supplied.pop(name) for name in dict.fromkeys(sonames) if name in supplied]
+    for library in needed:
+        needed += [
+            supplied.pop(name) for name in binary.read(library).elf.needed if name in supplied
+        ]
+    return needed

@@ -1,6 +1,7 @@
 """The workarounds that change a finished wheel, so that it loads where it is installed."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,8 +10,9 @@ from kernsmith.artifacts.binaries import binary, loader
 from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.binaries.wheelfile import Wheel
 from kernsmith.artifacts.verify.python_code import PythonCode
-from kernsmith.builds.workarounds import cuda_libraries
+from kernsmith.builds.workarounds import cuda_libraries, header_packages
 from kernsmith.builds.workarounds.after_failure import LAST_WITH_PKG_RESOURCES
+from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.builds.workarounds.state import announce
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import requirements
@@ -25,6 +27,7 @@ class WheelFixes:
     environment: BuildEnvironment
     requires: list[str] = field(default_factory=list)
     runpaths: dict[str, list[str]] = field(default_factory=dict)  # By the library's name.
+    bundled: dict[str, Path] = field(default_factory=dict)  # Files to add, by their name in it.
 
     def require_pkg_resources(self, code: PythonCode) -> None:
         """Require a setuptools that has pkg_resources, if importing the package imports that."""
@@ -61,10 +64,7 @@ class WheelFixes:
                 if not cuda or not known or soname in brought or is_provided(soname):
                     continue
                 requirement = known.requirement(cuda, soname)
-                home = os.path.dirname(binary.installed_name(library.name)) or "."
-                entry = f"$ORIGIN/{os.path.relpath(known.folder(cuda), home)}"
-                own = library.elf.runpath or library.elf.rpath
-                self.runpaths.setdefault(library.name, list(own)).append(entry)
+                self._look_in(library, known.folder(cuda))
                 if requirement not in self.requires:
                     self.requires.append(requirement)
                     reason = (
@@ -72,10 +72,28 @@ class WheelFixes:
                     )
                     announce(environment.runner, "runtime-libraries", reason)
 
-    def set_runpaths(self, unpacked: Path) -> None:
-        """Write the new RUNPATHs into the unpacked wheel, with patchelf."""
-        if not self.runpaths:
-            return
+    def bundle_supplied(
+        self, wheel: Wheel, libraries: Sequence[Binary], supplied: Sequence[Supplied]
+    ) -> None:
+        """Put each library that kernsmith has supplied in the wheel: its user won't have it either."""
+        folder = f"{wheel.name.replace('-', '_')}.libs"
+        for library in libraries:
+            if needed := header_packages.needed_by(library.elf.needed, supplied):
+                self.bundled |= {f"{folder}/{path.name}": path for path in needed}
+                self._look_in(library, folder)
+
+    def _look_in(self, library: Binary, folder: str) -> None:
+        """Add a folder of site-packages to a library's RUNPATH."""
+        home = os.path.dirname(binary.installed_name(library.name)) or "."
+        own = library.elf.runpath or library.elf.rpath
+        entry = f"$ORIGIN/{os.path.relpath(folder, home)}"
+        self.runpaths.setdefault(library.name, list(own)).append(entry)
+
+    def apply(self, unpacked: Path) -> None:
+        """Add the bundled files to the unpacked wheel, and write its new RUNPATHs with patchelf."""
+        for name, path in self.bundled.items():
+            (unpacked / name).parent.mkdir(exist_ok=True)
+            shutil.copy(path, unpacked / name)
         environment = self.environment
         venv = Venv.choose(environment.work / "patchelf", Uv.of(environment.options), None)
         venv.fill(environment.runner, Contents(["patchelf"]))

@@ -33,7 +33,7 @@ class Outcome:
         wanted = program(flags.against)
         options = Options(
             python=absolute(wanted, Path.cwd()) if isinstance(wanted, Path) else wanted,
-            sources={"python": Source("flag", "--against")},
+            origins={"python": Source("flag", "--against")},
             started_in=Path.cwd(),
         )
         target = Target(interpreter.find(quiet_runner(), options))

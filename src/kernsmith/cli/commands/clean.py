@@ -10,7 +10,6 @@ from pathlib import Path
 from kernsmith.artifacts.publish import ledger
 from kernsmith.artifacts.publish.ledger import Published
 from kernsmith.artifacts.publish.store import Store
-from kernsmith.builds.recipe import all_options
 from kernsmith.cli.commands.disk_use import Kept
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
@@ -18,6 +17,7 @@ from kernsmith.core.runtime.console import Console
 from kernsmith.core.settings import config
 from kernsmith.core.settings.options import Options
 from kernsmith.core.settings.resolving import Request, resolve
+from kernsmith.recipes import OPTIONS_BY_NAME
 
 _DOWNLOADS = ("toolkits", "sdists", "wheels")
 
@@ -57,8 +57,8 @@ def _keep_in_mind(root: Path, entries: dict[str, Published]) -> None:
 def _places(root: Path, request: Request, *, with_downloads: bool) -> list[Path]:
     """Return the folders under which this tree's work folders may lie."""
     places = [storage.cached_work(root), root / ".kernsmith", root / "build"]
-    for name in all_options():
-        work_dir = resolve(name, Options, request, all_options()).work_dir
+    for name in OPTIONS_BY_NAME:
+        work_dir = resolve(name, Options, request, OPTIONS_BY_NAME).work_dir
         if work_dir:
             # Only its ledger tells the folder of a user's own session from another tree's.
             records = work_dir.glob(f"*/{ledger.FILE_NAME}")

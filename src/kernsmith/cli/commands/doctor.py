@@ -7,9 +7,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from kernsmith.builds.execution import opened
-from kernsmith.builds.recipe import Recipe, all_options
-from kernsmith.builds.wheels import foreign
+from kernsmith.builds.build import Build
+from kernsmith.builds.caller import Caller
+from kernsmith.builds.context import opened, work_folder
+from kernsmith.builds.wheels import foreign, job
 from kernsmith.builds.wheels.options import ForeignOptions
 from kernsmith.compile import jobs
 from kernsmith.core.arch import Arch
@@ -20,7 +21,7 @@ from kernsmith.core.runtime.report import Report
 from kernsmith.core.runtime.runner import DryRunner
 from kernsmith.core.settings.options import Options
 from kernsmith.core.settings.resolving import Request, resolve
-from kernsmith.recipes import RECIPES
+from kernsmith.recipes import OPTIONS_BY_NAME, RECIPES, Recipe
 from kernsmith.toolchain import cache, corex, host, rocm
 from kernsmith.toolchain.cuda import toolkits
 from kernsmith.toolchain.python import interpreter
@@ -30,12 +31,12 @@ def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:
     """Tell whether a build can run, from a dry run of all of it."""
     runner = DryRunner(Console(quiet=True), Report(recipe.name))
     try:
-        options = resolve(recipe.name, recipe.options, request, all_options())
-        with opened(recipe, options, runner, request) as build:
+        options = resolve(recipe.name, recipe.options, request, OPTIONS_BY_NAME)
+        with opened(runner, options, work_folder(recipe.name, options)) as context:
             if isinstance(options, ForeignOptions):  # Any project will do, so none is named.
-                foreign.plan(build, options).prepare()
+                job.plan(context, options, foreign.default_archs()).prepare()
             else:
-                recipe.run(build, options)
+                recipe.run(Build(context, Caller()))
     except KernsmithError as error:
         runner.problems.append(error)
     steps = (step.name for step in runner.report.steps if step.name.startswith("Download "))
@@ -48,7 +49,7 @@ def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:
 
 def _python(request: Request) -> dict[str, Any]:
     try:
-        options = resolve("xllm_kernels", Options, request, all_options())
+        options = resolve("xllm_kernels", Options, request, OPTIONS_BY_NAME)
         python = interpreter.find(DryRunner(Console(quiet=True), Report("")), options)
     except KernsmithError as error:
         return {"python": error.message, "torch": None}

@@ -46,7 +46,7 @@ def program(name: str | Path) -> Command:
     """
     from plumbum.machines.local import LocalCommand
 
-    _environment_at_first_use()
+    environment_at_first_use()
     return LocalCommand(str(name))
 
 
@@ -71,8 +71,36 @@ def describe(command: Any) -> tuple[list[str], dict[str, str]]:
     return [str(word) for word in command.formulate(0, arguments)], env
 
 
+def variables_set_by(command: Any) -> set[str]:
+    """Name what `.with_env()` sets anywhere in a command or a pipeline, and `local.env()` around it."""
+    from plumbum import local
+
+    earlier = environment_at_first_use()
+    names = {name for name, value in local.env.items() if earlier.get(name, "") != value}
+    for part in _parts_of(command):
+        names.update(getattr(part, "env", None) or ())
+    return names
+
+
+def has_own_folder(command: Command) -> bool:
+    """Tell whether `.with_cwd()` is used anywhere in a command or a pipeline."""
+    return any(getattr(part, "cwd", None) for part in _parts_of(command))
+
+
+def _parts_of(command: Any) -> list[Any]:
+    parts = [command]
+    for part in parts:
+        parts += [
+            getattr(part, link) for link in ("cmd", "srccmd", "dstcmd") if hasattr(part, link)
+        ]
+    return parts
+
+
 @functools.cache
-def _environment_at_first_use() -> dict[str, str]:
+def environment_at_first_use() -> dict[str, str]:
+    """Return the environment that plumbum has taken its snapshot of. Call it before changing that."""
+    import plumbum  # noqa: F401
+
     logging.getLogger("plumbum").setLevel(logging.INFO)  # Under nox it would log URLs unredacted.
     return dict(os.environ)
 
@@ -81,7 +109,7 @@ def start(command: Command, mark: str = "", **popen: Any) -> Any:
     """Start a command. The reaper of the build with this `mark` can stop it and its children."""
     from plumbum import local
 
-    earlier = _environment_at_first_use()
+    earlier = environment_at_first_use()
     now = dict(os.environ)
     with _starting, local.env():  # plumbum's environment is a snapshot, shared by all threads.
         local.env.update({name: value for name, value in now.items() if earlier.get(name) != value})

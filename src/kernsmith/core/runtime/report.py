@@ -62,6 +62,23 @@ class Report:
         else:
             storage.write(path, text)
 
+    def note_artifact(self, artifact: Artifact) -> None:
+        """List a published file, once however often the build publishes it."""
+        self.artifacts[:] = [other for other in self.artifacts if other.path != artifact.path]
+        self.artifacts.append(artifact)
+
+    def add(self, part: "Report") -> None:
+        """Add what one part of the build has done."""
+        self.steps += part.steps
+        self.artifacts += part.artifacts
+        self.advice += part.advice
+        self.toolchain |= part.toolchain
+        self.workarounds |= part.workarounds
+        self.results |= part.results
+        for totals, counts in ((self.headers, part.headers), (self.cache, part.cache)):
+            for name, count in counts.items():
+                totals[name] = count if name == "kind" else totals.get(name, 0) + count
+
     def mark_restarted(self) -> None:
         """Note that the steps which have failed so far didn't end the build: it has started again."""
         for step in self.steps:

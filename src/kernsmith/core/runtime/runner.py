@@ -59,6 +59,13 @@ class Runner:
         self.say = console.say
         self._mark = os.urandom(8).hex()
         self._in_stage = False
+        self._said: set[str] = set()
+
+    def say_once(self, text: str) -> None:
+        """Tell of a choice that each part of a build makes for itself, and usually alike."""
+        if text not in self._said:
+            self._said.add(text)
+            self.say(text)
 
     def warn(self, text: str) -> None:
         """Show and report a warning, once."""
@@ -138,6 +145,19 @@ class Runner:
                 yield
         finally:
             self._in_stage = was_inside
+
+    @contextmanager
+    def reporting_apart(self) -> Iterator[None]:
+        """Give the block a report with only its own steps and files, and then add it to the whole."""
+        whole = self.report
+        self.report = Report(
+            whole.command, settings=whole.settings, warnings=whole.warnings, log=whole.log
+        )
+        try:
+            yield
+        finally:
+            whole.add(self.report)
+            self.report = whole
 
     def lock(self, folder: Path, holder: str) -> AbstractContextManager[int]:
         """Wait for a folder that others use too."""

@@ -11,6 +11,7 @@ from typing import Any
 from kernsmith.core.errors import SettingError, suggestion
 
 Table = dict[str, Any]
+WRITE_STRINGS = "Write a string, or a list of strings, each on one line and not empty."
 _PROJECT_MARKS = ("ex_engine/csrc", "ex_engine/xllm_kernels", "ci/install_cccl.sh")
 
 
@@ -79,15 +80,18 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def is_one_line(item: object) -> bool:
+    """Tell whether a value is a number, or text on one line that isn't blank."""
+    return type(item) in (str, int) and bool(str(item).strip()) and str(item).isprintable()
+
+
 def strings(values: Mapping[str, Any], key: str, where: str) -> tuple[str, ...]:
     """Return the value of a key as a tuple of one-line strings, or refuse it."""
     items = as_list(values.get(key, []))
     for item in items:
-        if type(item) not in (str, int) or not str(item).strip() or not str(item).isprintable():
-            raise SettingError(
-                f"{key} in [{where}] of pyproject.toml holds {item!r}",
-                "Write a string, or a list of strings, each on one line and not empty.",
-            )
+        if not is_one_line(item):
+            problem = f"{key} in [{where}] of pyproject.toml holds {item!r}"
+            raise SettingError(problem, WRITE_STRINGS)
     return tuple(map(str, items))
 
 

@@ -1,10 +1,9 @@
 """Declare each option once, as a field of a frozen dataclass, and those that every build has."""
 
-import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from kernsmith.core.arch import Version
 from kernsmith.core.errors import SettingError
@@ -59,7 +58,7 @@ class Option:
 
     help: str
     metavar: str  # Empty for an on/off switch.
-    parse: Callable[[str], Any]
+    parse: Callable[[str], Any] | None  # None until `declared` has told it from the type.
     env: tuple[str, ...] = ()
     repeats: bool = False  # Several flags, or a TOML list, add up.
     is_list: bool = False  # Each flag is parsed by itself, and the value is a tuple of those.
@@ -67,13 +66,27 @@ class Option:
     in_config: bool = True
     env_negated: bool = False
     positional: bool = False
+    env_unset: tuple[str, ...] = ()  # The values with which a variable leaves the choice to us.
 
 
 def option(
-    metavar: str, help: str, parse: Callable[[str], Any] = str, default: Any = None, **more: Any
+    metavar: str,
+    help: str,
+    parse: Callable[[str], Any] | None = None,
+    default: Any = None,
+    *,
+    env: str | Sequence[str] = (),
+    **more: Any,
 ) -> Any:
-    """Declare a field of an options class as a flag that takes a value."""
-    return field(default=default, metadata={"option": Option(help, metavar, parse, **more)})
+    """Declare a field of an options class as a flag that takes a value.
+
+    `parse` turns the flag's text into the value, and is otherwise told from the field's type.
+    `env` names the variables that set it where the flag isn't given, the strongest first.
+    """
+    variables = (env,) if isinstance(env, str) else tuple(env)
+    return field(
+        default=default, metadata={"option": Option(help, metavar, parse, variables, **more)}
+    )
 
 
 def switch(help: str, *, default: bool | None = False, **more: Any) -> Any:
@@ -81,11 +94,21 @@ def switch(help: str, *, default: bool | None = False, **more: Any) -> Any:
     return option("", help, boolean, default, **more)
 
 
+def no_flag(default: Any) -> Any:
+    """Declare a field of an options class that no flag, variable or key sets."""
+    return field(default_factory=lambda: default, metadata={"option": None})
+
+
 # Each command defines a dozen of these classes, with some forty fields each. Generating methods
 # that nothing calls would be a twentieth of a build with no change.
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Options:
-    """The options of every build."""
+    """The options of every build. Each field that a frozen dataclass adds to them is a flag."""
+
+    # Set for a build that is also a `kernsmith` command. Under nox it then has this name, works on
+    # the tree where nox was started, and is for the user's Python, not the session's.
+    command_name: ClassVar[str] = ""
+    unsafe_characters: ClassVar[str] = ""  # Its tools can't take these in the work folder's path.
 
     root: Path = option(
         "DIR",
@@ -100,6 +123,7 @@ class Options:
     arch: str | None = option(
         "LIST",
         "GPU targets, in any spelling",
+        str,
         env=("TORCH_CUDA_ARCH_LIST", "CUDAARCHS"),
         repeats=True,
     )
@@ -126,12 +150,14 @@ class Options:
         "Compilers at once (default: what cores and memory allow)",
         count,
         env=("MAX_JOBS", "PARALLEL_LEVEL", "CMAKE_BUILD_PARALLEL_LEVEL"),
+        env_unset=("0",),
     )
     nvcc_threads: int | None = option(
         "N",
         "Archs that one nvcc compiles at once (default: sized with the jobs)",
         count,
         env=("NVCC_THREADS", "FLASHINFER_NVCC_THREADS"),
+        env_unset=("0",),
     )
     cache: str = option(
         "KIND",
@@ -157,24 +183,26 @@ class Options:
     dry_run: bool = switch("Print the settings and commands; change nothing", in_config=False)
     report: Path | None = option("FILE", "Write a JSON report, after a failure too", Path)
 
-    sources: Mapping[str, Source] = field(default_factory=dict)
-    config: Mapping[str, Any] = field(default_factory=dict)
-    started_in: Path = Path()
-    indexes: "Indexes | None" = None  # Those that a requirements file names.
+    origins: Mapping[str, Source] = no_flag({})  # Where each option's value came from.
+    pyproject: Mapping[str, Any] = no_flag({})  # The table [tool.kernsmith].
+    started_in: Path = no_flag(Path())
+    indexes: "Indexes | None" = no_flag(None)  # Those that a requirements file names.
+
+    def usual_work_folder(self) -> Path | None:
+        """Return the work folder without --work-dir. None is one under .kernsmith/ in the root."""
+        return None
+
+    def output_folder(self, work: Path) -> Path:
+        """Return where the results go, given the work folder."""
+        return self.output_dir or self.root / "build"
 
     def from_flag(self, name: str) -> bool:
         """Tell whether an option was given on the command line."""
-        return self.sources[name].kind == "flag"
+        return self.origins[name].kind == "flag"
 
     def is_given(self, name: str) -> bool:
         """Tell whether an option was given at all."""
-        return self.sources[name].kind != "default"
-
-
-def declared(options: type[Options]) -> dict[str, Option]:
-    """Return the declaration of each option of a build, by its name."""
-    fields = dataclasses.fields(options)
-    return {field.name: field.metadata["option"] for field in fields if field.metadata}
+        return self.origins[name].kind != "default"
 
 
 def dashed(name: str) -> str:

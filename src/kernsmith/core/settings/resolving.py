@@ -4,21 +4,15 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from kernsmith.core.errors import SettingError, origin, suggestion
 from kernsmith.core.settings import config
-from kernsmith.core.settings.options import (
-    DEFAULT,
-    Option,
-    Options,
-    Source,
-    dashed,
-    declared,
-    variable,
-)
+from kernsmith.core.settings.fields import declared, required, restated_defaults
+from kernsmith.core.settings.options import DEFAULT, Option, Options, Source, dashed, variable
 from kernsmith.core.settings.values import absolute, words
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
@@ -56,8 +50,6 @@ class Request:
     cwd: Path  # Where the user stands. Paths in flags and variables start here.
     project: Path | None = None  # Where to look for the root, if not there.
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    session: Path | None = None  # The virtualenv of the nox session, if there is one.
-    only_prepares: bool = False  # As under nox's --install-only.
 
     @property
     def root(self) -> Path:
@@ -81,14 +73,49 @@ def resolve(
     """Settle each option: a flag beats a variable, then comes pyproject.toml, then the default."""
     root = request.root
     settings = read_config(root, builds)
-    values: dict[str, Any] = {}
-    sources = dict.fromkeys(declared(options), DEFAULT)
-    for name, spec in declared(options).items():
-        if offer := next(_offers(build, name, spec, request, settings, root), None):
-            sources[name] = offer.source
-            values[name] = _parse(spec, offer)
+    defaults = from_keywords(options, restated_defaults(options) | dict(request.defaults))
+    request = replace(request, defaults=defaults)
+    values, origins = _settle(build, declared(options), request, settings, root)
+    for name in required(options):
+        if name not in values:
+            raise SettingError(f"{build} needs --{dashed(name)}", "Pass it.")
     values["root"] = root
-    return options(**values, sources=sources, config=settings, started_in=request.cwd)
+    return options(**values, origins=origins, pyproject=settings, started_in=request.cwd)
+
+
+def derive(options: Options, wanted: type[AnyOptions], keywords: Mapping[str, Any]) -> AnyOptions:
+    """Return the options that one step of a build takes, such as a wheel's.
+
+    Those that the build has too keep their values. The others come from `keywords` and variables.
+    """
+    if isinstance(options, wanted) and not keywords:
+        return options
+    own = declared(type(options))
+    specs = declared(wanted)
+    shared = [name for name in specs if name in declared(Options) or own.get(name) is specs[name]]
+    # A keyword gives way only to a flag that the user has typed.
+    kept = [name for name in shared if name not in keywords or options.from_flag(name)]
+    others = {name: spec for name, spec in specs.items() if name not in kept}
+    request = Request(from_keywords(wanted, keywords), Path.cwd())
+    values, origins = _settle("", others, request, {}, options.root)
+    for name in kept:
+        values[name] = getattr(options, name)
+        origins[name] = options.origins[name]
+    rest = {name: getattr(options, name) for name in ("pyproject", "started_in", "indexes")}
+    return wanted(**values, **rest, origins=origins)
+
+
+def _settle(
+    build: str, specs: Mapping[str, Option], request: Request, settings: config.Table, root: Path
+) -> tuple[dict[str, Any], dict[str, Source]]:
+    """Return the value of each option that is given anywhere, and where each one's came from."""
+    values = {}
+    origins = dict.fromkeys(specs, DEFAULT)
+    for name, spec in specs.items():
+        if offer := next(_offers(build, name, spec, request, settings, root), None):
+            origins[name] = offer.source
+            values[name] = _parse(spec, offer)
+    return values, origins
 
 
 def report_path(build: str, request: Request) -> Path | None:
@@ -115,7 +142,7 @@ def _offers(
         typed = f"--no-{key}" if flag is False else f"--{key}"
         yield Offer(flag, Source("flag", typed), request.cwd)
     for variable_name in spec.env:
-        if os.environ.get(variable_name, "").strip():
+        if os.environ.get(variable_name, "").strip() not in ("", *spec.env_unset):
             yield Offer(os.environ[variable_name], variable(variable_name), request.cwd)
     tables = {f"tool.kernsmith.{build}": settings.get(dashed(build), {})}
     if name in declared(Options):  # Another key there may be a build's table, as `install` is.
@@ -134,7 +161,9 @@ def _offers(
 
 def as_typed(spec: Option, value: Any) -> Any:
     """Return a value from TOML or Python as its flag would have it. A list's item is one argument."""
-    if not isinstance(value, list | tuple):
+    if isinstance(value, Enum):
+        return value.value
+    if type(value) not in (list, tuple):  # A version is a tuple too, and is written as one word.
         return value
     return [shlex.join(map(str, value))] if spec.parse is words else [*map(str, value)]
 
@@ -155,11 +184,19 @@ def _parse(spec: Option, offer: Offer) -> Any:
         if not "".join(items).strip() and spec.parse is not words:
             raise SettingError("the value is empty", "Give a value, or leave the setting out.")
         if spec.is_list:
-            return tuple(_located(spec.parse(item), offer.base) for item in items)
-        value = spec.parse(" ".join(items))
+            return tuple(_located(_parse_text(spec, item), offer.base) for item in items)
+        value = _parse_text(spec, " ".join(items))
     if spec.env_negated and offer.source.kind == "variable":
         return not value
     return _located(value, offer.base)
+
+
+def _parse_text(spec: Option, text: str) -> Any:
+    assert spec.parse
+    try:
+        return spec.parse(text)
+    except ValueError as error:  # From int, or from a parser of the user's.
+        raise SettingError(f"can't read {text!r}: {error}", f"Give it as {spec.metavar}.") from None
 
 
 def _located(value: Any, base: Path) -> Any:

@@ -3,10 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar, cast
 
 from kernsmith.core.errors import SettingError, suggestion
+
+T = TypeVar("T")
 
 
 def boolean(text: str) -> bool:
@@ -80,3 +83,10 @@ def absolute(path: Path, base: Path) -> Path:
     """Make a path absolute, with ~ expanded."""
     # Links stay unresolved: a virtualenv's python is one.
     return Path(os.path.abspath(base / os.path.expanduser(path)))
+
+
+def as_list(values: Iterable[T]) -> list[T]:
+    """Take a lone string or path for a list of one, and not for a list of its letters."""
+    if isinstance(values, str | Path):
+        return [cast(T, values)] if values else []
+    return list(values)

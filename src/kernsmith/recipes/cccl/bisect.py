@@ -7,23 +7,37 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kernsmith.builds.build import Build
+from kernsmith.core.compilers import compiler_variables
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import dashed
+from kernsmith.recipes.cccl import candidate
 from kernsmith.recipes.cccl.candidate import UnusableCandidateError
-from kernsmith.recipes.cccl.options import Span
+from kernsmith.recipes.cccl.options import CcclOptions, Span
+from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
 from kernsmith.sources.checkout import fetch_ref
 from kernsmith.toolchain.tools import git
 
 Failed = dict[str, str]  # Each target that fails, and its first error.
 
 
-def fetch_history(runner: Runner, cccl: str | Path, span: Span, history: Path) -> Span:
-    """Fetch both ends with all that leads to them, and return their commits."""
-    runner.require_program("git")
-    command = process.program("git")["-C", history]
-    runner.do(history.mkdir, exist_ok=True)
+def history(build: Build[CcclOptions]) -> Path:
+    """Return the bare repository in which git bisects."""
+    return build.work / "cccl-history"
+
+
+def fetch_history(build: Build[CcclOptions], cccl: str | Path) -> Span | None:
+    """Fetch both ends of --bisect with all that leads to them, and return their commits."""
+    span = build.options.bisect
+    if not span:
+        return None
+    runner = build.context.runner
+    clone = history(build)
+    command = build.git["-C", clone]
+    runner.do(clone.mkdir, exist_ok=True)
     runner.run("git init", command["init", "--quiet", "--bare"])
     commits = []
     for side, name in span._asdict().items():
@@ -32,17 +46,57 @@ def fetch_history(runner: Runner, cccl: str | Path, span: Span, history: Path) -
             cccl, "rev-parse", "--verify", f"{name}^{{commit}}"
         )
         with runner.stage(f"Fetch {name}"), runner.console.mode(spinner=False):
-            commit = fetch_ref(runner, command, history, cccl, own or name, with_history=True)
+            commit = fetch_ref(runner, command, clone, cccl, own or name, with_history=True)
             runner.run("git update-ref", command["update-ref", f"refs/ends/{side}", commit])
         commits.append(commit)
     ends = Span(*commits)
-    merge_base = runner.do(git.ask, history, "merge-base", *ends)
+    merge_base = runner.do(git.ask, clone, "merge-base", *ends)
     if merge_base is None:
         return span
     if ends.good == ends.bad or merge_base != ends.good:
         fix = "Write GOOD..BAD, and deepen a shallow checkout."
         raise SettingError(f"{span.good} doesn't come before {span.bad}", fix)
     return ends
+
+
+def search(
+    build: Build[CcclOptions],
+    ninja: NinjaFolder,
+    compiles: Compiles,
+    ends: Span,
+    targets: list[str],
+) -> None:
+    """Report the first commit between `ends` that breaks one of the targets."""
+    environment = ninja.environment
+    runner = environment.runner
+
+    def compile_at(commit: str, names: Sequence[str]) -> Failed:
+        candidate.use(build, history(build), commit)
+        with runner.console.mode(hushed=True):
+            return ninja.compile(f"Compile {len(names)} target(s) at {commit[:10]}", names)
+
+    def compile_with_own_cccl(names: Sequence[str]) -> Failed:
+        return ninja.compile_with_own_cccl({name: compiles[name] for name in names})
+
+    commands = [process.argv_of(command) for command, _ in compiles.values()]
+    conditions = (environment.identity, compiler_variables(), ninja.pytorch_commit, commands)
+    bisect = Bisect(runner, history(build), compile_at, compile_with_own_cccl, conditions)
+    runner.do(bisect.find, ends, targets, _same_check(build))
+
+
+def _same_check(build: Build[CcclOptions]) -> list[str]:
+    """Return a command that makes this build's check, on any machine."""
+    options = build.options
+    names = ("arch", "cuda_version", "torch", "python")
+    values = {name: build.report.settings[name]["value"] for name in names}
+    values["cccl"] = options.cccl or options.root
+    values["cmake_args"] = shlex.join(options.cmake_args)
+    for name in filter(options.is_given, ("pytorch_repo", "pytorch_ref", "min_targets")):
+        values[name] = getattr(options, name)
+    flags = [f"--{dashed(name)}={value}" for name, value in values.items() if value]
+    if options.quick:
+        flags.append("--quick")
+    return ["kernsmith", "pytorch-cccl", *flags]
 
 
 @dataclass

@@ -6,15 +6,17 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from kernsmith.builds.build import Build
 from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.core.compilers import parse_depfile
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError
-from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.recipes.cccl import PROOF_SOURCE
+from kernsmith.recipes.cccl.options import CcclOptions
+from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
 from kernsmith.sources.checkout import check_out
 from kernsmith.toolchain.cuda.overlay import CCCL_FOLDERS
 from kernsmith.toolchain.environment import BuildEnvironment
@@ -47,23 +49,30 @@ def version(headers: Path) -> str:
     return f"{number // 100000}.{number // 100 % 1000}.{number % 100}"
 
 
-def check(cccl: str | Path, tag: str | None, origin: object) -> None:
-    """Refuse a place that holds no CCCL, before anything is downloaded."""
+def named_by(options: CcclOptions) -> str | Path:
+    """Return the URL or the folder of the CCCL under test. Refuse a folder that holds none."""
+    cccl = options.cccl or options.root
     if isinstance(cccl, str) or (cccl / INSTALL_SCRIPT).exists() or (cccl / "HEAD").is_file():
-        return
+        return cccl
     if not header_tree(cccl):
+        origin = options.origins["cccl"] if options.cccl else "the root"
         raise SettingError(
             f"{cccl} ({origin}) has neither {INSTALL_SCRIPT} nor cub/version.cuh",
             "Pass --cccl with a CCCL checkout, a git URL or an installed include tree.",
         )
-    if tag:
-        raise SettingError(f"{cccl} is an include tree, so it has no {tag}", "Unset CCCL_TAG.")
+    if options.cccl_tag:
+        problem = f"{cccl} is an include tree, so it has no {options.cccl_tag}"
+        raise SettingError(problem, "Unset CCCL_TAG.")
+    return cccl
 
 
-def use(environment: BuildEnvironment, cccl: str | Path, tag: str | None) -> str | None:
-    """Put the candidate in the private toolkit, and return its version."""
+def use(build: Build[CcclOptions], cccl: str | Path, tag: str | None) -> str | None:
+    """Put the candidate in the private toolkit, and return its version. A dry run may not know it."""
+    environment = build.toolbox.as_it_is()
     runner = environment.runner
     tools = environment.toolchain
+    if not tools.private:
+        environment.completed()  # Which says why this toolkit can't be copied.
     headers = _installed_headers(environment, cccl, tag)
     if not (headers and tools.cuda and tools.private):
         return None
@@ -101,7 +110,7 @@ def _installed_headers(
 
 def _run_installer(environment: BuildEnvironment, script: Path, prefix: Path) -> None:
     """Run CCCL's script, and blame CCCL unless the machine or the user stopped it."""
-    # CCCL's own CMake looks for a toolkit, and the private one may have no CCCL yet.
+    # CCCL's own CMake looks for a toolkit, and the private one may hold a CCCL that is broken.
     plain = replace(environment, toolchain=replace(environment.toolchain, private=None))
     command = process.program("bash")[script, prefix].with_env(**plain.variables())
     try:
@@ -168,8 +177,13 @@ def _copy_changed(folder: Path, copy: Path) -> int:
     return changed
 
 
-def prove(environment: BuildEnvironment, command: Command, folder: Path) -> None:
+def prove(ninja: NinjaFolder, compiles: Compiles) -> None:
     """Show, with the flags of a real compile, that every part of CCCL comes from the overlay."""
+    environment = ninja.environment
+    if environment.options.dry_run:
+        return
+    folder = ninja.folder
+    command, _ = next(iter(compiles.values()))
     runner = environment.runner
     home = (environment.work / "cuda").resolve()
     listing = environment.work / "proof.d"

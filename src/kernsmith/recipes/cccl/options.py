@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kernsmith.core.errors import SettingError
 from kernsmith.core.settings.options import Options, option, switch
 from kernsmith.core.settings.values import count, git_ref, location, names, words
+from kernsmith.toolchain.tools import cmake
 
 _REPO = "https://github.com/pytorch/pytorch.git"
 
@@ -62,9 +63,12 @@ def infix(text: str) -> str:
     return text
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CcclOptions(Options):
     """The options of `kernsmith pytorch-cccl`."""
+
+    command_name = "pytorch_cccl"
+    unsafe_characters = cmake.UNSAFE
 
     cccl: str | Path | None = option(
         "PLACE", "A CCCL checkout, git URL or include tree (default: the root)", location
@@ -88,7 +92,16 @@ class CcclOptions(Options):
     )
     quick: bool = switch("The narrower check: torch's headers only, with no PyTorch clone")
 
-    @property
-    def usual_folder(self) -> Path:
-        """Where it works, unless --work-dir says otherwise."""
+    def __post_init__(self) -> None:
+        # The check is of every header that PyTorch includes, so none may be left out.
+        if self.headers == "lean" and self.from_flag("headers"):
+            raise SettingError("this check always compiles with full headers", "Drop --headers.")
+        object.__setattr__(self, "headers", "full")
+
+    def usual_work_folder(self) -> Path:
+        """Return the folder that CCCL's own script works in."""
         return self.root / "build" / self.build_infix / "pytorch"
+
+    def output_folder(self, work: Path) -> Path:
+        """Return where the list of targets goes. It stays there if the work folder has to move."""
+        return self.output_dir or (work if self.work_dir else self.usual_work_folder()) / "build"

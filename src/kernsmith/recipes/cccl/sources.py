@@ -7,20 +7,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernsmith.builds.build import Build
 from kernsmith.builds.targets.commands import TORCH_DEVICE_DEFINES
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.core import arch
 from kernsmith.core.compilers import compiler_variables
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.runtime import storage
 from kernsmith.recipes.cccl import QUICK_SOURCES
-from kernsmith.recipes.cccl.options import Shard
+from kernsmith.recipes.cccl.options import CcclOptions, Shard
 from kernsmith.recipes.cccl.verdict import Compiles, NinjaFolder
-from kernsmith.toolchain.base import Toolchain
+from kernsmith.toolchain.cuda import overlay
 from kernsmith.toolchain.cuda.nvcc import Nvcc
-from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter, requirements
-from kernsmith.toolchain.tools import cmake
+from kernsmith.toolchain.tools import cmake, git
 
 _LIBRARY = "lib/libtorch_cuda.so"
 _MATH_LIBRARIES = "cublas,cufft,cufile,curand,cusolver,cusparse,nvjitlink,nvrtc,nvtx"
@@ -38,8 +37,9 @@ def share(targets: list[str], patterns: Sequence[str], shard: Shard) -> list[str
     return [target for target in targets if target in matching and shard.holds(target)]
 
 
-def requirements_of(pytorch: Path, toolchain: Toolchain) -> list[str]:
+def requirements_of(build: Build[CcclOptions], pytorch: Path) -> list[str]:
     """Return what configuring this PyTorch takes."""
+    toolchain = build.toolbox.plan.toolchain
     listings = [pytorch / name for name in ("requirements-build.txt", "requirements.txt")]
     needs = next((requirements.read(path) for path in listings if path.exists()), [])
     has_cublas = (
@@ -47,36 +47,33 @@ def requirements_of(pytorch: Path, toolchain: Toolchain) -> list[str]:
     )
     if not has_cublas and not any(map(requirements.is_torch, needs)):  # torch brings them too.
         needs.append(f"cuda-toolkit[{_MATH_LIBRARIES}]=={toolchain.cuda}.*")
-    return ["cmake", "ninja", *needs]
+    return needs
 
 
-def configure(
-    environment: BuildEnvironment, cmake_args: Sequence[str], commit: str | None
-) -> NinjaFolder:
-    """Run CMake on the PyTorch in the work folder."""
-    runner = environment.runner
+def build_folder(build: Build[CcclOptions], pytorch: Path) -> tuple[NinjaFolder, list[str]]:
+    """Return the folder to configure PyTorch in, kept as far as is safe, and CMake's arguments."""
+    environment = build.toolbox.as_it_is()
     launcher = Launcher(environment)
-    source = environment.work / "pytorch"
     folder = environment.work / "build"
-    paths = filter(None, [source, source / "tools", os.environ.get("PYTHONPATH")])
-    env = environment.variables() | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
-    ours = {"USE_NCCL": "OFF", "TORCH_CUDA_ARCH_LIST": arch.spell(environment.toolchain.archs)}
-    arguments = cmake.combine(ours | launcher.cmake_defines(), cmake_args)
+    paths = filter(None, [pytorch, pytorch / "tools", os.environ.get("PYTHONPATH")])
+    env = launcher.wrap_compilers() | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    ours = {"USE_NCCL": "OFF", "TORCH_CUDA_ARCH_LIST": ";".join(build.archs)}
+    arguments = cmake.combine(ours | launcher.cmake_defines(), build.options.cmake_args)
     tools = (environment.identity, environment.venv.path, compiler_variables())
     flags = [os.environ.get(f"{name}FLAGS") for name in ("C", "CXX", "CUDA", "LD")]
-    runner.do(cmake.keep_folder, folder, tools, [arguments, flags, commit])
-    runner.do(launcher.configure, launcher.settings(environment.work))
-    command = environment.venv.program("cmake")[
-        "-S", source, "-B", folder, "-G", "Ninja", arguments
-    ]
-    runner.run("Configure PyTorch", command.with_env(**env, SCCACHE_NO_DIST_COMPILE="1"))
-    return NinjaFolder(environment, folder, env)
+    commit = git.ask(pytorch, "rev-parse", "HEAD")
+    environment.runner.do(cmake.keep_folder, folder, tools, [arguments, flags, commit])
+    return NinjaFolder(environment, folder, env, commit), arguments
 
 
-def cuda_targets(ninja: NinjaFolder, output_dir: Path, at_least: int) -> Compiles:
-    """List the CUDA objects of libtorch_cuda, once CMake is known to have taken the private
-    toolkit.
+def cuda_targets(build: Build[CcclOptions], ninja: NinjaFolder) -> Compiles:
+    """List the CUDA objects of libtorch_cuda, once CMake is known to have taken the private toolkit.
+
+    A dry run has configured nothing, and gets none.
     """
+    if build.options.dry_run:
+        return {}
+    at_least = build.options.min_targets
     cache = cmake.read_cache(ninja.folder)
     home = ninja.environment.work / "cuda"
     for name, path in (
@@ -90,7 +87,7 @@ def cuda_targets(ninja: NinjaFolder, output_dir: Path, at_least: int) -> Compile
             )
     # With HAVE_SOVERSION, as Debian has it, that name is only a link to the real library.
     inputs = ninja.ask("-t", "inputs", _LIBRARY)
-    listing = output_dir / "cuda_targets.txt"
+    listing = build.output_dir / "cuda_targets.txt"
     targets = sorted(set(re.findall(r"^(.*torch_cuda\.dir/.*\.cu\.o)$", inputs, re.M)))
     storage.write(listing, "".join(f"{target}\n" for target in targets))
     ninja.environment.runner.say(
@@ -105,13 +102,15 @@ def cuda_targets(ninja: NinjaFolder, output_dir: Path, at_least: int) -> Compile
     return ninja.cmakes_compiles(targets)
 
 
-def quick(environment: BuildEnvironment) -> tuple[NinjaFolder, Compiles]:
+def quick(build: Build[CcclOptions]) -> tuple[NinjaFolder, Compiles]:
     """Return our small sources, with PyTorch's flags."""
+    environment = build.toolbox.as_it_is()
     python = environment.python
     torch = environment.torch
     assert python and torch
     abi = interpreter.abi_defines(environment.runner, python, torch, environment.work)
-    private = replace(environment.toolchain, program=environment.work / "cuda/bin/nvcc")
+    real_nvcc = environment.work / "cuda" / overlay.REAL_TOOLS / "nvcc"
+    private = replace(environment.toolchain, program=real_nvcc)
     nvcc = private.device_compiler([f"-std=c++{torch.standard}"], for_torch=True)
     defines = [*TORCH_DEVICE_DEFINES, "CUB_WRAPPED_NAMESPACE=at_cuda_detail", *abi[:1]]
     nvcc = nvcc[[f"-D{define}" for define in defines]]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith.builds.build import Build
 from kernsmith.compile import jobs
 from kernsmith.compile.graph import Graph
 from kernsmith.compile.launcher.command import CompilerCommand
@@ -15,7 +16,7 @@ from kernsmith.core.errors import CheckError, KernsmithError
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.runtime.process import Command
-from kernsmith.core.runtime.runner import Runner
+from kernsmith.recipes.cccl.options import CcclOptions
 from kernsmith.toolchain.environment import BuildEnvironment
 
 # For each object: the command that compiles it, up to its input, and that input.
@@ -29,6 +30,7 @@ class NinjaFolder:
     environment: BuildEnvironment
     folder: Path
     env: Mapping[str, str]
+    pytorch_commit: str = ""  # Empty for the quick check.
 
     @property
     def ninja(self) -> Command:
@@ -82,6 +84,8 @@ class NinjaFolder:
 
     def compile_with_own_cccl(self, compiles: Compiles) -> dict[str, str]:
         """Do as `compile`, but with the toolkit as it came, and leave the real objects alone."""
+        if not compiles:
+            return {}
         home = str(self.environment.toolchain.private)
         baseline = str(self.environment.completed("cuda-baseline").toolchain.private)
         names = {f"baseline/{storage.digest(target)}.o": target for target in compiles}
@@ -107,13 +111,16 @@ def _bare(line: str) -> Command:
 
 
 def judge(
-    runner: Runner,
+    build: Build[CcclOptions],
     cccl: str,
     targets: Sequence[str],
     failed: dict[str, str],
     anyway: dict[str, str],
 ) -> None:
     """Report which of the `failed` targets the candidate has broken, and which fail `anyway`."""
+    if build.options.dry_run:
+        return
+    runner = build.context.runner
     blamed = {target: error for target, error in sorted(failed.items()) if target not in anyway}
     runner.report.results |= {"broken_by_cccl": blamed, "broken_anyway": anyway}
 

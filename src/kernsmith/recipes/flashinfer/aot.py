@@ -2,7 +2,6 @@
 
 import fnmatch
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,19 @@ from typing import Any
 from kernsmith import probes
 from kernsmith.artifacts.binaries import binary
 from kernsmith.artifacts.verify import checks
+from kernsmith.builds.build import Build
 from kernsmith.compile import jobs
+from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.rehearsal import Rehearsal
 from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.core import arch
 from kernsmith.core.arch import Arch
 from kernsmith.core.errors import CheckError, SettingError, suggestion
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
-from kernsmith.core.settings.options import Source
 from kernsmith.recipes.flashinfer.tree import FlashInferTree, stage_jit_cache
-from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.recipes.options import FlashInferOptions
 
 
 @dataclass
@@ -36,13 +37,16 @@ class Op:
 class Aot:
     """FlashInfer's AOT build in one tree."""
 
-    def __init__(self, environment: BuildEnvironment, tree: FlashInferTree) -> None:
-        self.environment = environment
+    def __init__(self, build: Build[FlashInferOptions], tree: FlashInferTree) -> None:
+        self.options = build.options
+        self.environment = environment = build.toolbox.as_it_is()
         self.tree = tree
         self.runner = environment.runner
         self.work = environment.work
         self.archs = environment.toolchain.archs
         self.folder = self.work / "aot"
+        self.objects = self.folder / "cached_ops"
+        self.ninja_file = self.folder / "build.ninja"
         self.launcher = Launcher(environment)
         compilers = self.launcher.wrap_compilers()
         self.env = compilers | {
@@ -56,39 +60,45 @@ class Aot:
         }
         if environment.options.offline:
             self.env["FLASHINFER_NO_DOWNLOAD"] = "1"
+        self.listing_env = self.env | {
+            "PYTHONPATH": str(self.folder / "probe"),
+            "FLASHINFER_DISABLE_VERSION_CHECK": "1",
+        }
 
     def library_of(self, op: Op) -> Path:
         """Return where the build puts an op's library."""
-        return self.folder / "cached_ops" / op.name / f"{op.name}.so"
+        return self.objects / op.name / f"{op.name}.so"
 
-    def _probe(self, request: dict[str, Any], *python_flags: str) -> Command:
+    def _probe(self, request: dict[str, Any]) -> list[Path]:
+        """Return the arguments with which Python puts a request to FlashInfer."""
         self.runner.do(storage.write_json, self.work / "request.json", request)
-        python = process.program(self.environment.venv.python).with_env(**self.env)
-        return python[python_flags, probes.path("flashinfer_aot.py"), self.work / "request.json"]
+        return [probes.path("flashinfer_aot.py"), self.work / "request.json"]
 
-    def choose_ops(
-        self, patterns: Sequence[str], source: Source, flags: Sequence[str], *, only_lists: bool
-    ) -> list[Op]:
-        """List the ops that match, and have FlashInfer write their ninja files.
+    def prepare_listing(self) -> list[str | Path]:
+        """Return the arguments with which Python lists the ops, and writes their ninja files.
 
-        It must also find a stand-in kernel, so that an unknown layout shows before any compile.
+        FlashInfer must also find a stand-in kernel, so that an unknown layout shows before any compile.
         """
+        only_lists = self.options.list_ops
         self.runner.do(storage.emptied, self.folder)
-        self.runner.do(self.launcher.clear_journal)
-        self.runner.do(self.launcher.configure, self.launcher.settings(self.work))
         self.runner.do(self._stage_stand_in)
         seeks_stand_in = not (self.tree.bundles_kernels or only_lists)
         request = {
-            "patterns": patterns,
+            "patterns": self.options.ops,
             "probe": {"probe": [*map(str, self.archs)]} if seeks_stand_in else {},
             "answer": self.folder / "answer.json",
-            "ninja": None if only_lists else self.folder / "build.ninja",
+            "ninja": None if only_lists else self.ninja_file,
         }
-        command: Command = self._probe(request)[flags, "--build-dir", self.folder]
-        command = command["--out-dir", self.work / "kernels"].with_cwd(self.tree.folder)
-        env = {"PYTHONPATH": str(self.folder / "probe"), "FLASHINFER_DISABLE_VERSION_CHECK": "1"}
-        self.runner.run("List the ops", command.with_env(**env))
+        folders = ["--build-dir", self.folder, "--out-dir", self.work / "kernels"]
+        return [*self._probe(request), *map(str, folders)]
 
+    def chosen_ops(self) -> list[Op]:
+        """Return the ops that the listing has found for --ops, and put their names in the report."""
+        ops = self._listed_ops()
+        self.runner.report.results["ops"] = [op.name for op in ops]
+        return ops
+
+    def _listed_ops(self) -> list[Op]:
         answer = self.runner.do(storage.read_json, self.folder / "answer.json")
         if answer is None:
             return []
@@ -97,10 +107,11 @@ class Aot:
                 "this FlashInfer keeps its kernels in a layout that kernsmith doesn't know",
                 "Build a version from 0.2.6 to 0.7.8, or update kernsmith.",
             )
-        for pattern in patterns:
+        for pattern in self.options.ops:
             if not fnmatch.filter(answer["known"], pattern):
                 hint = suggestion(pattern, answer["known"])
                 fix = f"{hint if len(hint) < 200 else ''} --list-ops shows them all.".strip()
+                source = self.options.origins["ops"]
                 raise SettingError(f"no op matches {pattern!r}, from {source}", fix)
         return [Op(name, **facts) for name, facts in answer["ops"].items()]
 
@@ -109,22 +120,37 @@ class Aot:
         kernels = stage_jit_cache(self.folder / "probe", "0", {"probe": names})
         storage.write(kernels / "probe/probe.so", "")
 
-    def compile(self, ops: list[Op]) -> None:
+    def compile(self, ninja: Command, ops: list[Op]) -> None:
         """Compile the ops, and check that each library holds the archs that it should."""
-        objects = self.folder / "cached_ops"
-        ninja = self.environment.venv.program("ninja").with_env(**self.env)
-        ninja = ninja["-C", objects, "-f", self.folder / "build.ninja"]
-        job = Compilation(
-            name=f"Compile {len(ops) or 'the'} op(s)",
-            command=lambda count: ninja["-j", count],
-            settings=self.launcher.settings(self.work),
-            gib_each=jobs.TEMPLATE_GIB,
-            cuda_files=sum(source.endswith(".cu") for op in ops for source in op.sources),
-            objects=objects,
-        )
-        run_compilation(self.environment, job)
+        settings = self.launcher.settings(self.work)
+        self._run(f"Compile {len(ops) or 'the'} op(s)", ninja, ops, settings)
         for op in ops:
             op.archs = self._checked_archs(op)
+
+    def preprocess(self, ninja: Command, ops: list[Op]) -> None:
+        """Find each missing header and library of the ops, and compile nothing."""
+        settings = self.launcher.settings(self.work)
+        rehearsal = Rehearsal(self.environment)
+        self.runner.do(rehearsal.set_up, settings, self.tree.folder, checks_only=True)
+        try:
+            self._run(f"Preprocess {len(ops) or 'the'} op(s)", ninja, ops, settings)
+        finally:
+            self.runner.do(storage.remove, self.objects)  # They are the rehearsal's, and empty.
+        if not self.options.dry_run:
+            sources = [entry.sources[0] for entry in rehearsal.postponed()]
+            self.runner.report.results["checked"] = sources
+            self.runner.outcome = "checked"
+
+    def _run(self, name: str, ninja: Command, ops: list[Op], settings: Settings) -> None:
+        job = Compilation(
+            name=name,
+            command=lambda count: ninja["-j", count],
+            settings=settings,
+            gib_each=jobs.TEMPLATE_GIB,
+            cuda_files=sum(source.endswith(".cu") for op in ops for source in op.sources),
+            objects=self.objects,
+        )
+        run_compilation(self.environment, job)
 
     def _checked_archs(self, op: Op) -> list[Arch]:
         if not self.library_of(op).exists():
@@ -153,6 +179,7 @@ class Aot:
             ]
             for op in ops
         }
-        command = self._probe({"find": served}, "-IS")
+        python = process.program(self.environment.venv.python).with_env(**self.env)
+        command = python["-IS", self._probe({"find": served})]
         self.runner.run("Ask FlashInfer for each op", command.with_cwd(site))
         return ["FlashInfer finds each op, for each arch"]

@@ -2,107 +2,69 @@
 
 from functools import partial
 
-from kernsmith.artifacts.publish.metadata import Amendments
-from kernsmith.artifacts.publish.publisher import Publisher
-from kernsmith.artifacts.verify.checks import Promise
 from kernsmith.builds.build import Build
-from kernsmith.builds.plan import Needs, Plan
-from kernsmith.builds.wheels import job
 from kernsmith.builds.wheels.reuse import LastBuild
-from kernsmith.core import arch
-from kernsmith.core.arch import Arch
-from kernsmith.core.errors import SettingError
-from kernsmith.core.runtime import storage
-from kernsmith.core.runtime.runner import Runner
 from kernsmith.recipes.flashinfer import packaging, tree
 from kernsmith.recipes.flashinfer.aot import Aot
-from kernsmith.recipes.flashinfer.tree import FlashInferTree
 from kernsmith.recipes.options import FlashInferOptions
-from kernsmith.sources.archive import ArchiveSource
-from kernsmith.sources.base import Source
-from kernsmith.sources.folder import FolderSource
-from kernsmith.sources.repository import GitSource
-from kernsmith.toolchain.cuda import archs, nvcc
-from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.toolchain.tools.uv import Uv
+
+__all__ = ["FlashInferOptions", "flashinfer_wheel"]
+
+ARCHS = "7.5 8.0 8.9 9.0a 10.0a 12.0"  # As far as the toolkit has them.
 
 
-def run(build: Build, options: FlashInferOptions) -> None:
-    """Build FlashInfer wheels with prebuilt kernels."""
-    runner = build.runner
-    plan = _plan(build, options)
-    source = _source(build, options)
-    last_build = runner.do(LastBuild, build, plan, source)
+def flashinfer_wheel(build: Build[FlashInferOptions]) -> None:
+    """Compile FlashInfer's kernels ahead of time, and publish or install its wheels."""
+    options = build.options
+    adjust = partial(as_flashinfer_takes_them, build)
+    build.choose_tools(
+        default_arch=ARCHS, adjust_archs=adjust, min_arch="7.5", torch=True, disk_gib=10
+    )
+    source = tree.source_of(build)
+
+    is_real = not (options.dry_run or options.check)
+    last_build = LastBuild(build.context, build.toolbox.plan, source) if is_real else None
     if not (last_build and last_build.restore()):
-        folder = source.fetch(runner, build.work)
-        fetched = runner.do(tree.read, folder) or FlashInferTree(folder)
-        plan = plan.with_torch(below=fetched.torch_below)
-        environment = plan.prepare(fetched.needs, fetched.imports(plan.toolchain)).completed()
-        publisher = build.publisher(environment)
-        _compile_and_publish(Aot(environment, fetched), options, source, publisher)
+        # Clone it, and install what its build imports beside a torch that fits the toolkit.
+        flashinfer = tree.read(build, build.fetch(source, name="flashinfer"))
+        build.require(
+            *flashinfer.needs,
+            optional=flashinfer.imports(build),
+            torch_below=flashinfer.torch_below,
+        )
+
+        # `python -m flashinfer.aot`, for the ops that are asked for, up to where it would call ninja.
+        aot = Aot(build, flashinfer)
+        listing = build.python[aot.prepare_listing(), options.aot_args].with_env(**aot.listing_env)
+        build.run(listing.with_cwd(flashinfer.folder), "List the ops")
+        ops = aot.chosen_ops()
+        ninja = build.ninja["-C", aot.objects, "-f", aot.ninja_file].with_env(**aot.env)
+        if options.check:
+            aot.preprocess(ninja, ops)
+        elif not options.list_ops:
+            aot.compile(ninja, ops)
+            first, *others = packaging.make_wheels(aot, ops, source)
+            is_found = partial(aot.check_found_at_run_time, ops)
+            build.publish(
+                first, beside=others, codes=[], check=is_found, manylinux=options.manylinux
+            )
         if last_build:
-            last_build.remember(publisher)
+            last_build.remember(build.toolbox.publisher())
+
     if options.list_ops:
-        runner.say("\n".join(build.report.results["ops"]))
+        build.say("\n".join(build.report.results["ops"]))
     elif options.install:
-        job.install(build, plan)
+        build.install(*(artifact.path for artifact in build.report.artifacts))
 
 
-def _plan(build: Build, options: FlashInferOptions) -> Plan:
-    keeps_wheels = not options.list_ops and (not options.install or options.output_dir is not None)
-    policy = ArchPolicy(archs.supported_of(arch.RELEASE), partial(_without_ptx, build.runner))
-    needs = Needs(
-        toolchain=partial(nvcc.choose, build.runner, policy=policy),
-        output_dir=options.root / "flashinfer-dist" if keeps_wheels else build.work / "checked",
-        disk_gib=10,
-        torch=True,
-        install=options.install,
-        cache=True,
-    )
-    plan = build.plan(needs)
-    archs.require_at_least(plan.toolchain.archs, plan.toolchain.arch_source, Arch(75), "FlashInfer")
-    return plan
-
-
-def _without_ptx(runner: Runner, targets: list[Arch]) -> list[Arch]:
-    if any(target.ptx for target in targets):
-        runner.warn("FlashInfer builds no PTX: every arch gets a cubin, and nothing more")
-    return [Arch(target.number, target.suffix) for target in targets]
-
-
-def _source(build: Build, options: FlashInferOptions) -> Source:
-    if options.from_flag("source") and options.from_flag("ref"):
-        raise SettingError("--source and --ref name two different trees", "Pass one of them.")
-    if options.ref and (not options.source or options.from_flag("ref")):
-        return GitSource(options.repo, options.ref, offline=options.offline, is_whole=False)
-    if not options.source:
-        fix = "Pass --ref or --source, or set FLASHINFER_GIT_REF."
-        raise SettingError("no FlashInfer version is named", fix)
-    if options.source.is_file():
-        return ArchiveSource(options.source.as_uri(), Uv.of(options))
-    folder = options.source
-    storage.require_file(
-        folder, "flashinfer/aot.py", "a FlashInfer tree", options.sources["source"]
-    )
-    return FolderSource(folder, [*job.own_files(build), *tree.leftovers(folder)], options.offline)
-
-
-def _compile_and_publish(
-    aot: Aot, options: FlashInferOptions, source: Source, publisher: Publisher
-) -> None:
-    ops = aot.choose_ops(
-        options.ops, options.sources["ops"], options.aot_args, only_lists=options.list_ops
-    )
-    aot.runner.report.results["ops"] = [op.name for op in ops]
-    if options.list_ops:
-        return
-    aot.compile(ops)
-    wheels = packaging.make_wheels(aot, ops, source)
-    aot.runner.do(
-        publisher.publish_wheels,
-        wheels,
-        Promise(provided=options.provided),
-        Amendments(),
-        check=partial(aot.check_found_at_run_time, ops),
-        manylinux=options.manylinux,
-    )
+def as_flashinfer_takes_them(
+    build: Build[FlashInferOptions], archs: list[str], cuda: tuple[int, int]
+) -> list[str]:
+    """Drop +PTX, and below CUDA 12.9 write 12.0a: there, 0.6.7 to 0.7.0 refuse a plain 12.0."""
+    if any(arch.endswith("+PTX") for arch in archs):
+        build.warn("FlashInfer builds no PTX: every arch gets a cubin, and nothing more")
+    archs = [arch.removesuffix("+PTX") for arch in archs]
+    if "12.0" not in archs or cuda >= (12, 9):
+        return archs
+    build.say("Building 12.0 as 12.0a, which every FlashInfer takes below CUDA 12.9.")
+    return ["12.0a" if arch == "12.0" else arch for arch in archs]

@@ -9,14 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith import probes
+from kernsmith.builds.build import Build
+from kernsmith.builds.wheels import job
 from kernsmith.builds.wheels.project import Project
-from kernsmith.core.arch import Version
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
 from kernsmith.core.settings import config
-from kernsmith.toolchain.base import Toolchain
+from kernsmith.recipes.options import FlashInferOptions
+from kernsmith.sources.archive import ArchiveSource
+from kernsmith.sources.base import Source
+from kernsmith.sources.folder import FolderSource
+from kernsmith.sources.repository import GitSource
 from kernsmith.toolchain.python import requirements, torch_releases
 from kernsmith.toolchain.python.metadata import Metadata
+from kernsmith.toolchain.tools.uv import Uv
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,13 @@ class FlashInferTree:
     bundles_kernels: bool = False  # In its own wheel. From 0.4.0 they go in flashinfer-jit-cache.
 
     @property
-    def torch_below(self) -> Version | None:
+    def torch_below(self) -> str | None:
         """The first torch that it can't use: up to 0.4.0, it compiles torch's headers as C++17."""
-        return torch_releases.FIRST_CXX20 if self.bundles_kernels else None
+        return str(torch_releases.FIRST_CXX20) if self.bundles_kernels else None
 
-    def imports(self, toolchain: Toolchain) -> list[str]:
+    def imports(self, build: Build[FlashInferOptions]) -> list[str]:
         """Return the packages that its build may import, as it imports FlashInfer itself."""
-        major = toolchain.version.partition(".")[0]
+        major = build.toolbox.plan.toolchain.version.partition(".")[0]
         # It includes cuRAND's headers, which torch 2.16 no longer brings.
         curand = "nvidia-curand-cu12" if major == "12" else "nvidia-curand"
         undeclared = [f"nvidia-nvshmem-cu{major}", curand]
@@ -44,7 +50,28 @@ class FlashInferTree:
         return [*self.runtime_needs, *undeclared]
 
 
-def leftovers(folder: Path) -> list[Path]:
+def source_of(build: Build[FlashInferOptions]) -> Source:
+    """Return the ref, the tree or the sdist that the options name. Nothing is fetched yet."""
+    options = build.options
+    if options.from_flag("source") and options.from_flag("ref"):
+        raise SettingError("--source and --ref name two different trees", "Pass one of them.")
+    if options.ref and (not options.source or options.from_flag("ref")):
+        # Its version is in a file, so it needs no tags.
+        return GitSource(options.repo, options.ref, offline=options.offline, has_history=False)
+    if not options.source:
+        fix = "Pass --ref or --source, or set FLASHINFER_GIT_REF."
+        raise SettingError("no FlashInfer version is named", fix)
+    if options.source.is_file():
+        return ArchiveSource(options.source.as_uri(), Uv.of(options))
+    folder = options.source
+    storage.require_file(
+        folder, "flashinfer/aot.py", "a FlashInfer tree", options.origins["source"]
+    )
+    skipped = [*job.own_files(build.context), *_leftovers(folder)]
+    return FolderSource(folder, skipped, options.offline)
+
+
+def _leftovers(folder: Path) -> list[Path]:
     """Return what an earlier build or an editable install leaves in a checkout."""
     names = ["build", "aot-ops", "flashinfer/data"]
     if (folder / "version.txt").exists():
@@ -52,8 +79,10 @@ def leftovers(folder: Path) -> list[Path]:
     return [folder / name for name in names]
 
 
-def read(folder: Path) -> FlashInferTree:
-    """Read our copy of a FlashInfer source."""
+def read(build: Build[FlashInferOptions], folder: Path) -> FlashInferTree:
+    """Read our copy of a FlashInfer source, which a dry run hasn't made."""
+    if build.options.dry_run:
+        return FlashInferTree(folder)
     if not (folder / "flashinfer/aot.py").exists():
         fix = "Name a FlashInfer source of 0.2.6 or later."
         raise SettingError("this source has no flashinfer/aot.py", fix)

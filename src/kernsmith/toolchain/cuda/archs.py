@@ -4,15 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernsmith.core import arch
-from kernsmith.core.arch import Arch
+from kernsmith.core.arch import Arch, Version
 from kernsmith.core.errors import SettingError, origin
 from kernsmith.core.runtime import machine
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.options import DEFAULT, Options, Source, agreed, detected, variable
 from kernsmith.toolchain.cuda.toolkits import Toolkit
+from kernsmith.toolchain.python import interpreter
+from kernsmith.toolchain.python.interpreter import Python
 
 CMAKE_LISTS = ("CMAKE_CUDA_ARCHITECTURES", "TORCH_CUDA_ARCH_LIST")
-ArchDefault = Callable[[Runner, Toolkit], tuple[list[Arch], Source]]
+ArchDefault = Callable[[Runner, Toolkit, Python | None], tuple[list[Arch], Source]]
+Adjust = Callable[[list[Arch], Version], list[Arch]]  # Given the toolkit's version too.
 
 
 def visible() -> list[Arch]:
@@ -20,19 +23,45 @@ def visible() -> list[Arch]:
     return arch.merge(arch.for_gpu(gpu.capability) for gpu in machine.gpus())
 
 
-def visible_or_oldest(runner: Runner, toolkit: Toolkit) -> tuple[list[Arch], Source]:
+def visible_or_oldest(
+    runner: Runner, toolkit: Toolkit, _: Python | None
+) -> tuple[list[Arch], Source]:
     """Return the visible GPUs' archs, or else the oldest arch with PTX, which runs on any."""
     if archs := visible():
         return archs, detected("the visible GPUs")
     numbers = [int(name) for name in toolkit.available if name.isdigit()]
     oldest = Arch(min((number for number in numbers if number >= 70), default=70), ptx=True)
-    runner.say(f"No GPU is visible: building for {oldest}, which newer GPUs run too. See --arch.")
+    runner.say_once(
+        f"No GPU is visible: building for {oldest}, which newer GPUs run too. See --arch."
+    )
     return [oldest], DEFAULT
+
+
+def visible_to_torch(
+    runner: Runner, _: Toolkit, python: Python | None
+) -> tuple[list[Arch], Source]:
+    """Return the archs of the GPUs that the Python's torch sees, or else the driver. None is an error."""
+    if python and python.torch and machine.has_nvidia_driver():  # Importing torch takes seconds.
+        capabilities = interpreter.ask(python.executable, "--gpus")["capabilities"]
+        archs = arch.merge(arch.for_gpu(major * 10 + minor) for major, minor in capabilities)
+    else:
+        archs = visible()
+    if not archs:
+        fix = "Pass --arch (9.0a for Hopper), or set TORCH_CUDA_ARCH_LIST."
+        runner.missing("no GPU is visible", fix)
+    return archs or [arch.for_gpu(90)], detected("the visible GPUs")
 
 
 def supported_of(archs: str) -> ArchDefault:
     """Return a default that takes as much of this list as the toolkit compiles for."""
-    return lambda _, toolkit: (arch.defaults(archs, toolkit.available), DEFAULT)
+    return lambda _, toolkit, python: (arch.defaults(archs, toolkit.available), DEFAULT)
+
+
+def default_from(text: str) -> ArchDefault:
+    """Return the default that a session names: a list, "native", or "" for the usual one."""
+    if text == "native":
+        return visible_to_torch
+    return supported_of(text) if text else visible_or_oldest
 
 
 @dataclass(frozen=True)
@@ -40,7 +69,7 @@ class ArchPolicy:
     """How one build settles its archs."""
 
     default: ArchDefault = visible_or_oldest
-    adjust: Callable[[list[Arch]], list[Arch]] = list
+    adjust: Adjust | None = None
     # The lists in the user's CMake arguments, which are never adjusted.
     stated: Mapping[Source, str] = field(default_factory=dict)
 
@@ -54,16 +83,18 @@ class ArchChoice:
     cmake_archs: list[Arch]  # The user's own list for CMake, if it is shorter than torch's.
 
 
-def choose(runner: Runner, options: Options, toolkit: Toolkit, policy: ArchPolicy) -> ArchChoice:
+def choose(
+    runner: Runner, options: Options, toolkit: Toolkit, policy: ArchPolicy, python: Python | None
+) -> ArchChoice:
     """Settle the archs, and check them against the toolkit and the driver."""
     lists = dict(policy.stated)
-    if options.arch and not (lists and options.sources["arch"].kind == "config"):
-        lists[options.sources["arch"]] = options.arch
+    if options.arch and not (lists and options.origins["arch"].kind == "config"):
+        lists[options.origins["arch"]] = options.arch
     parsed = {source: _parse(text, source, toolkit) for source, text in lists.items()}
     cmake_archs = _take_shorter_cmake_list(parsed)
-    archs, source = agreed(parsed, arch.spell) or policy.default(runner, toolkit)
-    if not policy.stated:
-        archs = policy.adjust(archs)
+    archs, source = agreed(parsed, arch.spell) or policy.default(runner, toolkit, python)
+    if policy.adjust and not policy.stated:
+        archs = policy.adjust(archs, toolkit.version)
     try:
         arch.check(archs, toolkit.version, toolkit.available, source)
     except SettingError as error:

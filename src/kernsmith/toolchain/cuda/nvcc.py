@@ -72,11 +72,9 @@ class Nvcc(Toolchain):
             provided.check_available(runner, uv)
         return provided
 
-    def completed(
-        self, runner: Runner, home: Path, sites: Sequence[Path], *, with_cccl: bool = True
-    ) -> "Nvcc":
+    def completed(self, runner: Runner, home: Path, sites: Sequence[Path]) -> "Nvcc":
         """Return it with a private toolkit in `home`, filled up from NVIDIA's wheels in `sites`."""
-        overlay.complete(runner, self.toolkit, home, self.cc.path, sites, with_cccl=with_cccl)
+        overlay.complete(runner, self.toolkit, home, self.cc.path, sites)
         return replace(self, private=home)
 
     def restricted_to(self, archs: Sequence[Arch]) -> "Nvcc":
@@ -173,9 +171,9 @@ def choose(
     oldest = host_check.oldest_cuda(preferred_cxx.glibc if preferred_cxx else None)
     toolkit = toolkits.choose(runner, options, torch_cuda, oldest, works)
     storage.check_path(toolkit.home, UNSAFE, "nvcc")
-    chosen = archs.choose(runner, options, toolkit, policy or ArchPolicy())
+    chosen = archs.choose(runner, options, toolkit, policy or ArchPolicy(), python)
     if options.compress and toolkit.version < (12, 8):
-        problem = f"{options.sources['compress']} takes CUDA 12.8 or later, not {toolkit.version}"
+        problem = f"{options.origins['compress']} takes CUDA 12.8 or later, not {toolkit.version}"
         raise SettingError(problem, "Drop it, or pass a newer --cuda-version.")
     newest_gcc = toolkit.newest_gcc
     limit = host.GccLimit(newest_gcc, str(toolkit)) if newest_gcc else None

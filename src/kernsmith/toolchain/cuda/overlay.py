@@ -44,11 +44,9 @@ def _add_libraries(source: Path, lib: Path) -> None:
                 (lib / name).symlink_to(entry)
 
 
-def assemble(
-    toolkit: Toolkit, home: Path, extras: Sequence[Path] = (), *, with_cccl: bool = True
-) -> None:
+def assemble(toolkit: Toolkit, home: Path, extras: Sequence[Path] = ()) -> None:
     """Lay `toolkit` out in `home`, and fill its gaps from the include/ and lib/ of `extras`."""
-    if toolkit.include.resolve() == Path("/usr/include"):
+    if not toolkit.has_own_folder:
         raise MachineError(
             f"{toolkit} is spread over /usr, so no private copy of it can be made",
             "Pass --cuda-home with a toolkit in a folder of its own, or another --cuda-version.",
@@ -61,7 +59,7 @@ def assemble(
         (home / "targets" / TARGET / name).symlink_to(f"../../{name}")
 
     all_cccl = ("cccl", *CCCL_FOLDERS)
-    _add_headers(toolkit.include, home / "include", () if with_cccl else all_cccl)
+    _add_headers(toolkit.include, home / "include", ())
     _add_libraries(toolkit.lib, home / "lib64")
     _add_libraries(toolkit.lib / "stubs", home / "lib64/stubs")
     for extra in extras:
@@ -85,8 +83,6 @@ def complete(
     home: Path,
     cc: Path,
     sites: Sequence[Path],
-    *,
-    with_cccl: bool,
 ) -> None:
     """Make `home` a toolkit with all that torch and CMake look for.
 
@@ -105,7 +101,7 @@ def complete(
 
     def lay_out() -> None:
         extras = [include.parent for include in includes]
-        assemble(toolkit, storage.emptied(home), extras, with_cccl=with_cccl)
+        assemble(toolkit, storage.emptied(home), extras)
         stub = home / "lib64/stubs/libcuda.so"
         if not stub.exists():
             _build_driver_stub(runner, cc, home / "include/cuda.h", stub)

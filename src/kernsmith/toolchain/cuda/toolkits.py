@@ -52,6 +52,11 @@ class Toolkit:
         return self._holder("cuda_runtime.h", *folders)
 
     @property
+    def has_own_folder(self) -> bool:
+        """Whether it can be copied. Debian's is spread over /usr."""
+        return self.include.resolve() != Path("/usr/include")
+
+    @property
     def lib(self) -> Path:
         """The folder of its libraries."""
         return self._holder("libcudart*", f"targets/{TARGET}/lib", "lib64", "lib", "lib64")
@@ -129,7 +134,7 @@ def choose(
     toolkit = _named(runner, options) or _first_fit(options.cuda_version, torch_cuda, oldest, works)
     is_named = options.cuda_home and options.cuda_home.resolve() == toolkit.home
     runner.note_setting(
-        "cuda_home", toolkit.home, options.sources["cuda_home"] if is_named else detected()
+        "cuda_home", toolkit.home, options.origins["cuda_home"] if is_named else detected()
     )
     if options.cuda_version != toolkit.version:
         runner.note_setting("cuda_version", toolkit.version, detected())
@@ -140,7 +145,7 @@ def _named(runner: Runner, options: Options) -> Toolkit | None:
     """Return the toolkit that --cuda-home or its variable names, if that is the one to use."""
     if not options.cuda_home:
         return None
-    named = f"{options.cuda_home}, from {options.sources['cuda_home']},"
+    named = f"{options.cuda_home}, from {options.origins['cuda_home']},"
     toolkit = probe(options.cuda_home / "bin/nvcc")
     if not toolkit:
         runner.missing(f"{named} has no working bin/nvcc", "Correct it, or unset it.")
@@ -150,7 +155,7 @@ def _named(runner: Runner, options: Options) -> Toolkit | None:
     if options.cuda_version in (None, toolkit.version) or beats_the_version:
         return toolkit
     clash = f"{named} is CUDA {toolkit.version}, "
-    clash += f"but {options.sources['cuda_version']} asks for {options.cuda_version}"
+    clash += f"but {options.origins['cuda_version']} asks for {options.cuda_version}"
     if is_flag:
         raise SettingError(clash, "Drop one of the two.")
     runner.warn(f"{clash}; using another toolkit")

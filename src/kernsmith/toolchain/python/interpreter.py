@@ -156,7 +156,7 @@ def _locate(wanted: str | Path, cwd: Path) -> str | None:
 def find(runner: Runner, options: Options) -> Python:
     """Return the Python that will import the result."""
     wanted = options.python
-    source = options.sources["python"] if wanted else detected("PATH")
+    source = options.origins["python"] if wanted else detected("PATH")
     path = _locate(wanted, options.started_in) if wanted else shutil.which("python3")
     if wanted and not path:
         problem = f"no Python {wanted} was found, from {source}"

@@ -52,7 +52,7 @@ def for_cuda(
 def _check_named(
     options: Options, torch: Version, python: Python, cuda: Version, below: Version | None
 ) -> None:
-    source = options.sources["torch"]
+    source = options.origins["torch"]
     if conflict := torch_releases.conflict(torch, cuda, python.version):
         raise SettingError(f"{source}: {conflict}", "Change it, --cuda-version or --python.")
     if below and torch >= below:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -81,12 +82,6 @@ class Venv:
         """Return a program from this virtualenv or, offline, from the machine."""
         own = self.path / "bin" / name
         return process.program(own) if own.exists() else process.own_program(name)
-
-    def env(self, *first: Path) -> dict[str, str]:
-        """Return the variables that activate it, with the folders `first` ahead on PATH."""
-        folders = [*first, self.path / "bin", os.environ.get("PATH", os.defpath)]
-        path = os.pathsep.join(map(str, [*folders, Path(sys.executable).parent]))
-        return {"VIRTUAL_ENV": str(self.path), "PATH": path}
 
     def installed(self) -> set[str]:
         """Return NAME-VERSION for each package in it."""
@@ -169,6 +164,32 @@ class Venv:
         additions = _Additions(sorted((self._added() & after) | (after - before)))
         runner.do(storage.write_json, self.path / storage.COMPLETE, asdict(additions))
         return [text for text in optional if text not in granted]
+
+
+def activated(folders: Sequence[Path], *first: Path) -> dict[str, str]:
+    """Return the variables that put folders of programs on PATH, after those in `first`.
+
+    The first of `folders` holds the Python. If that is a virtualenv's, it becomes the active one.
+    """
+    path = [*first, *folders, os.environ.get("PATH", os.defpath), Path(sys.executable).parent]
+    home = folders[0].parent
+    is_virtual = folders[0].name == "bin"
+    return {"VIRTUAL_ENV": str(home) if is_virtual else "", "PATH": os.pathsep.join(map(str, path))}
+
+
+def programs_of(runner: Runner, python: Python, scripts: Path) -> Path:
+    """Return a folder in which `python` and `python3` run this Python.
+
+    For one outside a virtualenv that is `scripts`: its own folder may hold any program, and another
+    `python3`.
+    """
+    folder = python.executable.parent
+    if (folder.parent / "pyvenv.cfg").exists():
+        return folder
+    text = f'#!/bin/sh\nexec {shlex.quote(str(python.executable))} "$@"\n'
+    for name in ("python", "python3"):
+        runner.do(storage.write, scripts / name, text, 0o755)
+    return scripts
 
 
 def _version_of(venv: Path) -> Version | None:

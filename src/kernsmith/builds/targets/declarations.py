@@ -1,9 +1,9 @@
-"""Libraries, extensions and programs, as declared under `[tool.kernsmith.targets]`."""
+"""Libraries, extensions and programs, whether pyproject.toml declares them or a session does."""
 
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,17 +16,26 @@ from kernsmith.core.settings.values import absolute
 KINDS = ("c-library", "cuda-library", "torch-extension", "torch-library", "executable")
 C_LIBRARY, CUDA_LIBRARY, TORCH_EXTENSION, TORCH_LIBRARY, EXECUTABLE = KINDS
 LANGUAGES = {".c": "c", ".cc": "cxx", ".cpp": "cxx", ".cxx": "cxx", ".cu": "cuda"}
-_KEYS = """
+KEYS = """
     kind sources cxx-sources includes defines flags libraries library-dirs exports provided output
     arch min-arch depends extends rdc requires
 """.split()
-_FLAG_KEYS = ("c", "cxx", "nvcc", "corex", "link")
+FLAG_KEYS = ("c", "cxx", "nvcc", "corex", "link")
 _PLACEHOLDER = re.compile(r"\$\{([\w:.-]+)\}")
 _LIBRARY_PATH = re.compile(r"[^:].*[/*}].*|[/*].*|[^:].*\.(a|so(\.\d+)*)")  # Else a name for -l.
 _UNKNOWN = Path("/unknown")  # Stands for a ${...} until the build has prepared its tools.
 _NOT_INHERITED = ("sources", "cxx-sources", "output", "exports")
 # Given what stands in ${...}, the folder that it stands for. None if that is no folder's name.
 Folders = Callable[[str], Path | None]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A target as it was written. Text in a path may be a pattern, and a Path stands for itself."""
+
+    table: config.Table  # With the keys of docs/targets.md.
+    where: str  # How an error names it.
+    compiler: str = ""  # nvcc or corex, if it names one.
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Target:
     depends: tuple[str, ...]
     rdc: bool
     requires: tuple[str, ...]
-    table: config.Table
+    declaration: Declaration  # With what it inherits.
     root: Path
 
     @property
@@ -76,20 +85,20 @@ class Target:
 
     def mentions(self, folder: str) -> bool:
         """Tell whether any of its settings holds a placeholder that starts with ${folder."""
-        return "${" + folder in str(self.table)
+        return any("${" + folder in text for text in _texts(self.declaration.table))
 
     def located(self, folders: Folders) -> "Target":
         """Return the target with each ${...} in its paths filled in."""
 
         def value(match: re.Match[str]) -> str:
             if not (text := folders(match[1]) or os.environ.get(match[1])):
-                raise SettingError(f"{match[0]} is not set", f"Set the variable {match[1]}.")
+                problem = f"{self.declaration.where}: {match[0]} is not set"
+                raise SettingError(problem, f"Set the variable {match[1]}.")
             return str(text)
 
         if not self.mentions(""):
             return self
-        with origin(f"[{_where(self.name)}] in pyproject.toml"):
-            return _TargetReader(self.name, self.table, self.root, value).read()
+        return _TargetReader(self.name, self.declaration, self.root, value).read()
 
     def archs_within(self, archs: Sequence[Arch]) -> list[Arch]:
         """Return the build's archs that this target takes. 9.0 restricted to 9.0a is 9.0a."""
@@ -103,50 +112,86 @@ class Target:
         )
 
 
-def bundled_root() -> Path:
-    """Return the folder that holds kernsmith's own ex_engine/ and kernels/."""
-    package = Path(__file__).parents[2]
-    return package / "bundled" if (package / "bundled").is_dir() else package.parent.parent
+def is_library_path(library: str | Path) -> bool:
+    """Tell a library's path or pattern from a name for -l."""
+    return isinstance(library, Path) or bool(_LIBRARY_PATH.fullmatch(library))
 
 
-def _where(name: str) -> str:
-    return f"tool.kernsmith.targets.{name}"
+def _texts(value: object) -> Iterator[str]:
+    """Yield each string in a table, however deep it lies."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def from_pyproject(tables: object) -> dict[str, Declaration]:
+    """Return the declarations under `[tool.kernsmith.targets]`, once their keys are known ones."""
+    declarations = {}
+    for name, value in config.table(tables, "tool.kernsmith.targets").items():
+        heading = f"tool.kernsmith.targets.{name}"
+        table = config.table(value, heading, KEYS)
+        config.table(table.get("flags", {}), f"{heading}.flags", FLAG_KEYS)
+        declarations[name] = Declaration(table, f"[{heading}] in pyproject.toml")
+    return declarations
+
+
+def _strings(table: config.Table, key: str, where: str) -> tuple[str, ...]:
+    items = config.as_list(table.get(key, []))
+    for item in items:
+        if not isinstance(item, Path) and not config.is_one_line(item):
+            raise SettingError(f"{where}: {key} holds {item!r}", config.WRITE_STRINGS)
+    return tuple(map(str, items))
 
 
 class _TargetReader:
     """Turns one table into a Target. `expand` gives the text that a ${...} stands for."""
 
     def __init__(
-        self, name: str, table: config.Table, root: Path, expand: Callable[[re.Match[str]], str]
+        self,
+        name: str,
+        declaration: Declaration,
+        root: Path,
+        expand: Callable[[re.Match[str]], str],
     ) -> None:
         self.name = name
-        self.table = table
+        self.declaration = declaration
+        self.table = declaration.table
+        self.where = declaration.where
         self.root = root
         self.expand = expand
-        self.where = _where(name)
         self.kind = " ".join(self.strings("kind"))
 
     def invalid(self, problem: str, fix: str) -> SettingError:
-        return SettingError(f"[{self.where}] in pyproject.toml: {problem}", fix)
+        return SettingError(f"{self.where}: {problem}", fix)
 
     def strings(self, key: str) -> tuple[str, ...]:
-        return config.strings(self.table, key, self.where)
+        return _strings(self.table, key, self.where)
 
-    def paths(self, texts: Iterable[str]) -> list[Path]:
+    def items(self, key: str) -> list[str | Path]:
+        """Return a key's values as `strings` does, but leave a Path as it is."""
+        pairs = zip(config.as_list(self.table.get(key, [])), self.strings(key), strict=True)
+        return [item if isinstance(item, Path) else text for item, text in pairs]
+
+    def paths(self, items: Iterable[str | Path]) -> list[Path]:
         """Expand patterns. One with no match stays as it is, and is reported as missing."""
-        found = []
-        for text in texts:
+        found: list[str | Path] = []
+        for item in items:
+            if isinstance(item, Path):
+                found.append(item)
+                continue
             matches = []
-            if "*" in text:
-                pattern = _PLACEHOLDER.sub(lambda match: glob.escape(self.expand(match)), text)
+            if "*" in item:
+                pattern = _PLACEHOLDER.sub(lambda match: glob.escape(self.expand(match)), item)
                 matches = glob.glob(pattern, root_dir=self.root, recursive=True)
-            found += sorted(matches) or [_PLACEHOLDER.sub(self.expand, text)]
+            found += sorted(matches) or [_PLACEHOLDER.sub(self.expand, item)]
         return [absolute(Path(path), self.root) for path in found]
 
     def archs(self, key: str) -> list[Arch]:
         if key not in self.table:
             return []
-        with origin(f"[{self.where}] in pyproject.toml: {key}"):
+        with origin(f"{self.where}: {key}"):
             return arch.parse(" ".join(self.strings(key)))
 
     def check_kind_and_name(self) -> None:
@@ -177,9 +222,9 @@ class _TargetReader:
         return output
 
     def sources(self) -> dict[Path, str]:
-        paths = self.paths(self.strings("sources"))
+        paths = self.paths(self.items("sources"))
         sources = {path: LANGUAGES.get(path.suffix, "") for path in paths}
-        sources |= dict.fromkeys(self.paths(self.strings("cxx-sources")), "cxx")
+        sources |= dict.fromkeys(self.paths(self.items("cxx-sources")), "cxx")
         if not sources:
             raise self.invalid("it has no sources", 'Add sources = ["..."].')
         for source, language in sources.items():
@@ -199,12 +244,12 @@ class _TargetReader:
 
     def libraries(self) -> tuple[str | Path, ...]:
         libraries: list[str | Path] = []
-        for text in self.strings("libraries"):
-            libraries += self.paths([text]) if _LIBRARY_PATH.fullmatch(text) else [text]
+        for item in self.items("libraries"):
+            libraries += self.paths([item]) if is_library_path(item) else [item]
         return tuple(libraries)
 
     def read(self) -> Target:
-        flags = config.table(self.table.get("flags", {}), f"{self.where}.flags", _FLAG_KEYS)
+        flags = self.table.get("flags", {})
         self.check_kind_and_name()
         rdc = self.table.get("rdc", False)
         if not isinstance(rdc, bool):
@@ -215,11 +260,11 @@ class _TargetReader:
             kind=self.kind,
             output=self.output(),
             sources=sources,
-            includes=tuple(self.paths(self.strings("includes"))),
+            includes=tuple(self.paths(self.items("includes"))),
             defines=self.defines(),
-            flags={key: config.strings(flags, key, f"{self.where}.flags") for key in _FLAG_KEYS},
+            flags={key: _strings(flags, key, f"{self.where}: flags") for key in FLAG_KEYS},
             libraries=self.libraries(),
-            library_dirs=tuple(self.paths(self.strings("library-dirs"))),
+            library_dirs=tuple(self.paths(self.items("library-dirs"))),
             exports=self.strings("exports"),
             provided=self.strings("provided"),
             only_archs=tuple(self.archs("arch")),
@@ -227,21 +272,17 @@ class _TargetReader:
             depends=self.strings("depends"),
             rdc=rdc and "cuda" in sources.values(),
             requires=self.strings("requires"),
-            table=self.table,
+            declaration=self.declaration,
             root=self.root,
         )
 
 
-def parse(
-    declarations: object, root: Path, others: config.Table | None = None
-) -> dict[str, Target]:
-    """Read the targets' tables. `others` are known too, unless one of the same name replaces it."""
-    written = (others or {}) | config.table(declarations, "tool.kernsmith.targets")
-    tables = {name: config.table(value, _where(name), _KEYS) for name, value in written.items()}
-    tables = _extended(tables)
+def parse(declarations: Mapping[str, Declaration], root: Path) -> dict[str, Target]:
+    """Read the targets. Each comes after those that it depends on."""
+    extended = _extended(declarations)
     targets = {}
-    for name in _in_order(tables, tables, "depends"):
-        targets[name] = _TargetReader(name, tables[name], root, _variable_or_unknown).read()
+    for name in _in_order(extended, extended, "depends"):
+        targets[name] = _TargetReader(name, extended[name], root, _variable_or_unknown).read()
     for target in targets.values():
         for dependency in (targets[name] for name in target.depends):
             if dependency.kind in (EXECUTABLE, TORCH_EXTENSION):
@@ -257,16 +298,20 @@ def _variable_or_unknown(placeholder: re.Match[str]) -> str:
     return (not is_folder and os.environ.get(placeholder[1])) or str(_UNKNOWN)
 
 
-def _extended(tables: dict[str, config.Table]) -> dict[str, config.Table]:
-    """Return each table with what it inherits, and without those that only lend their settings."""
+def _extended(written: Mapping[str, Declaration]) -> dict[str, Declaration]:
+    """Return each declaration with what it inherits, but for those that only lend their settings."""
+    extended = dict(written)
     lenders = set()
-    for name in _in_order(tables, tables, "extends"):
-        for parent in reversed(config.strings(tables[name], "extends", _where(name))):
-            lent = {k: value for k, value in tables[parent].items() if k not in _NOT_INHERITED}
-            tables[name] = _merged(lent, tables[name])
-            if not tables[parent].keys() & {"sources", "cxx-sources"}:
+    for name in _in_order(written, written, "extends"):
+        table = written[name].table
+        for parent in reversed(_strings(table, "extends", written[name].where)):
+            inherited = extended[parent].table
+            lent = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
+            table = _merged(lent, table)
+            if not inherited.keys() & {"sources", "cxx-sources"}:
                 lenders.add(parent)
-    return {name: table for name, table in tables.items() if name not in lenders}
+        extended[name] = replace(written[name], table=table)
+    return {name: declaration for name, declaration in extended.items() if name not in lenders}
 
 
 def _merged(parent: config.Table, own: config.Table) -> config.Table:
@@ -280,7 +325,7 @@ def _merged(parent: config.Table, own: config.Table) -> config.Table:
     return merged
 
 
-def _in_order(names: Iterable[str], tables: Mapping[str, config.Table], key: str) -> list[str]:
+def _in_order(names: Iterable[str], known: Mapping[str, Declaration], key: str) -> list[str]:
     """Return `names` and all that they name under `key`, each after those that it names."""
     ordered: dict[str, None] = {}
 
@@ -289,12 +334,12 @@ def _in_order(names: Iterable[str], tables: Mapping[str, config.Table], key: str
             return
         if name in path:
             cycle = " -> ".join([*path[path.index(name) :], name])
-            problem = f"`{key}` in pyproject.toml makes a cycle: {cycle}"
+            problem = f"{known[name].where}: `{key}` makes a cycle: {cycle}"
             raise SettingError(problem, "Remove one link.")
-        for other in config.strings(tables[name], key, _where(name)):
-            if other not in tables:
-                problem = f"{key} in [{_where(name)}] of pyproject.toml names no target: {other!r}"
-                raise SettingError(problem, suggestion(other, tables))
+        for other in _strings(known[name].table, key, known[name].where):
+            if other not in known:
+                problem = f"{known[name].where}: {key} names no target: {other!r}"
+                raise SettingError(problem, suggestion(other, known))
             visit(other, [*path, name])
         ordered[name] = None
 
@@ -305,8 +350,8 @@ def _in_order(names: Iterable[str], tables: Mapping[str, config.Table], key: str
 
 def with_dependencies(names: Iterable[str], known: Mapping[str, Target]) -> list[Target]:
     """Return these targets and all that they depend on, each after its dependencies."""
-    tables = {name: target.table for name, target in known.items()}
-    return [known[name] for name in _in_order(names, tables, "depends")]
+    declarations = {name: target.declaration for name, target in known.items()}
+    return [known[name] for name in _in_order(names, declarations, "depends")]
 
 
 def check_outputs(targets: Iterable[Target]) -> None:

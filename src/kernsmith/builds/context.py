@@ -1,0 +1,113 @@
+"""What every part of one running build shares: its runner, its options and its folders."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernsmith.artifacts.publish.ledger import Ledger
+from kernsmith.artifacts.publish.publisher import Publisher
+from kernsmith.builds.plan import Needs, Plan, Workspace, make_plan
+from kernsmith.core.runtime import storage
+from kernsmith.core.runtime.report import Report
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.fields import declared
+from kernsmith.core.settings.options import Options
+from kernsmith.toolchain.environment import BuildEnvironment
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    """A build whose work folder is locked. `Build` is its public face."""
+
+    runner: Runner
+    options: Options
+    workspace: Workspace
+    ledger: Ledger
+
+    @property
+    def work(self) -> Path:
+        """The work folder."""
+        return self.workspace.folder
+
+    @property
+    def output_dir(self) -> Path:
+        """The folder that checked files are copied to."""
+        return self.workspace.output_dir
+
+    @property
+    def report(self) -> Report:
+        """The report so far."""
+        return self.runner.report
+
+    def plan(self, needs: Needs) -> Plan:
+        """Make every choice and check, and download nothing."""
+        return make_plan(self.runner, self.options, self.workspace, needs)
+
+    def publisher(self, environment: BuildEnvironment) -> Publisher:
+        """Return what checks this environment's files, and copies them to the output folder."""
+        return Publisher(environment, self.ledger, self.output_dir)
+
+    def part(self, name: str, options: Options, unsafe: str = "") -> "BuildContext":
+        """Return the context for one kind of step, with the options that it takes.
+
+        A user's session may put anything in the work folder, so each kind gets a hidden folder
+        there, or in the user's cache if its tools can't take the `unsafe` characters in that path.
+        """
+        workspace = self.workspace
+        if not self.options.command_name:
+            folder = usable_folder(self.work / f".{name}", options.root, unsafe)
+            session = workspace.session if _can_take(workspace.session, unsafe) else None
+            self.runner.do(storage.claim, folder)
+            workspace = replace(workspace, folder=folder, session=session)
+        return replace(self, options=options, workspace=workspace)
+
+
+def work_folder(name: str, options: Options) -> Path:
+    """Return the work folder of a build, which moves to the user's cache if the usual won't do."""
+    own = None if options.work_dir else options.usual_work_folder()
+    folder_name = re.sub(r"[^\w.-]+", "-", name).strip("-.")
+    folder = own or (options.work_dir or options.root / ".kernsmith") / folder_name
+    return usable_folder(folder, options.root, options.unsafe_characters, folder_name)
+
+
+def usable_folder(folder: Path, root: Path, unsafe: str, name: str = "") -> Path:
+    """Return `folder` or, if its path has an `unsafe` character, one in the user's cache."""
+    if _can_take(folder, unsafe):
+        return folder
+    name = name or folder.name.lstrip(".")
+    moved = storage.cached_work(root) / f"{name}-{storage.digest(folder)}"
+    storage.check_path(moved, unsafe, name)
+    return moved
+
+
+def _can_take(path: Path | None, unsafe: str) -> bool:
+    return not any(letter in str(path) for letter in unsafe)
+
+
+@contextmanager
+def opened(
+    runner: Runner,
+    options: Options,
+    work: Path,
+    session: Path | None = None,
+    *,
+    only_prepares: bool = False,
+) -> Iterator[BuildContext]:
+    """Lock a work folder and the `session`'s virtualenv, and record what is published from there."""
+    output_dir = options.output_folder(work)
+    settled = {"work_dir": work, "output_dir": output_dir}
+    for name in declared(type(options)):
+        runner.note_setting(name, settled.get(name, getattr(options, name)), options.origins[name])
+    if not _can_take(session, options.unsafe_characters):
+        session = None
+    with ExitStack() as held:
+        held.enter_context(runner.working_in(work))
+        if session:
+            held.enter_context(runner.lock(session, "another session"))
+        ledger = Ledger(work, options.root)
+        held.callback(runner.do, ledger.save)
+        yield BuildContext(
+            runner, options, Workspace(work, output_dir, session, only_prepares), ledger
+        )

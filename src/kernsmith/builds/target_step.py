@@ -1,0 +1,87 @@
+"""`Build.library` and its kin record targets here, and `Build.make` builds them."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernsmith.artifacts.verify.checks import Check
+from kernsmith.builds.context import BuildContext
+from kernsmith.builds.targets import builder, declarations, recording
+from kernsmith.builds.targets.declarations import KINDS, Declaration
+from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.builds.workarounds import header_packages
+from kernsmith.core.errors import SettingError, suggestion
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.settings import resolving
+from kernsmith.toolchain.cuda.archs import ArchPolicy
+from kernsmith.toolchain.tools import compile_commands
+
+
+class RecordedTargets:
+    """The targets of one build, whether its session or its pyproject.toml declares them."""
+
+    def __init__(self, context: BuildContext) -> None:
+        self._context = context
+        self._declarations: dict[str, Declaration] = {}
+        self._outputs: set[Path] = set()  # Of each target that `make` has known of.
+        self.sources: set[Path] = set()  # Likewise.
+        self.are_pending = False  # Some were recorded after the last `make`.
+
+    def record(
+        self, kind: str, output: str, command: Command, sources: Any, keys: Mapping[str, Any]
+    ) -> None:
+        """Record a target of the session's."""
+        name, declaration = recording.declare(kind, output, command, sources, keys)
+        if name in self._declarations:
+            earlier = self._declarations[name].where
+            problem = f"{declaration.where} and {earlier} are both named {name}"
+            raise SettingError(problem, "Give one of them another output, or another name=.")
+        self._add({name: declaration})
+
+    def record_declared(self) -> None:
+        """Record the targets of pyproject.toml."""
+        self._add(declarations.from_pyproject(self._context.options.pyproject.get("targets", {})))
+
+    def _add(self, more: Mapping[str, Declaration]) -> None:
+        self._declarations |= more
+        self.are_pending = True
+
+    def make(
+        self,
+        kinds: Collection[str],
+        check: Check | None,
+        policy: ArchPolicy | None,
+        *,
+        follows_other_steps: bool,
+    ) -> list[Path]:
+        """Build the targets of these kinds, or of all, and return their files."""
+        for kind in set(kinds).difference(KINDS):
+            raise SettingError(f"there is no kind of target {kind!r}", suggestion(kind, KINDS))
+        self.are_pending = False
+        options = resolving.derive(self._context.options, TargetOptions, {})
+        known = declarations.parse(self._declarations, options.root)
+        self._outputs |= {self._context.output_dir / target.output for target in known.values()}
+        self.sources |= {source for target in known.values() for source in target.sources}
+        selection = builder.Selection(
+            known=known,
+            kinds=kinds or KINDS,
+            arch_policy=policy or ArchPolicy(),
+            check=check,
+            follows_other_steps=follows_other_steps,
+        )
+        return builder.build_targets(self._context.part("targets", options), options, selection)
+
+    def warn_of_orphans(self) -> None:
+        """Warn of each file in the output folder that an earlier run made, and nothing now does."""
+        context = self._context
+        if context.options.dry_run and not context.options.command_name:
+            return  # It has published nothing, so it can't tell.
+        current = self._outputs | {Path(artifact.path) for artifact in context.report.artifacts}
+        for path in sorted(set(map(Path, context.ledger.entries)) - current):
+            is_supplied = path.name in header_packages.SONAMES
+            is_database = path.name == compile_commands.FILE_NAME
+            is_output = path.is_relative_to(context.output_dir) and path.exists()
+            if is_output and not is_supplied and not is_database:
+                context.runner.warn(
+                    f"no target builds {path} any more. Delete it, or run `kernsmith clean`"
+                )
