@@ -1,8 +1,10 @@
 """Run a build from its request to its report, for every front door."""
 
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -92,12 +94,20 @@ def _ending_a_dry_run(build: Build[Any]) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         is_in_work = Path(error.filename or "").absolute().is_relative_to(build.work)
-        if not (build.options.dry_run and (is_in_work or build.report.steps)):
+        may_be_skipped = build.options.dry_run and (is_in_work or build.report.steps)
+        if not may_be_skipped or _is_from_kernsmith(error):
             raise
         build.warn(
             f"the dry run ends here, as the session's own code needs {error.filename}, "
             "and a dry run makes no file"
         )
+
+
+def _is_from_kernsmith(error: Exception) -> bool:
+    """Tell whether the last code outside the standard library, on the way to an error, is ours."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = [str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames]
+    return [name for name in packages if name not in sys.stdlib_module_names][-1] == "kernsmith"
 
 
 def _claim_report(name: str, request: Request, report: Report) -> Path | None:

@@ -63,5 +63,5 @@ def fetch(context: BuildContext, source: Source, name: str) -> Path:
         return source.clone_into(context.runner, home)
     if context.options.dry_run and isinstance(source, FolderSource):
         return home  # Never the user's own folder, which the session may go on to write in.
-    context.runner.do(storage.claim, home)
+    context.runner.do(storage.kept_for, home, "a copy")  # It may have been a clone last time.
     return source.fetch(context.runner, home)

@@ -34,6 +34,10 @@ class ScriptCaller(Caller):
         """Return the options that the caller's command line gives."""
         return {}
 
+    def own_python(self, options: type[Options]) -> Path | None:
+        """Return the Python that the build is for, unless a flag or a keyword names another."""
+        return None
+
 
 class NoxCaller(ScriptCaller):
     """A nox session, whose arguments follow `--`."""
@@ -57,14 +61,15 @@ class NoxCaller(ScriptCaller):
             if stop.code:
                 self.session.error("nothing was built")
             self.session.skip("nothing was built")
-        is_for_session = self.session.python or not options.command_name
-        if self.venv and is_for_session and not given["python"]:
-            given["python"] = str(self.venv)
         if self._run.install_only and options.command_name:
             self.only_prepares = True
         elif self._run.install_only:  # Nothing tells which steps of a user's block only prepare.
             given["dry_run"] = True
         return given
+
+    def own_python(self, options: type[Options]) -> Path | None:
+        """Return the session's virtualenv. A command's build takes it only if it names a Python."""
+        return self.venv if self.session.python or not options.command_name else None
 
     def overrides(self) -> Overrides:
         """Return `session.env`."""
@@ -218,6 +223,8 @@ def started(
             typed = caller.flags(name, options)
             defaults = from_keywords(options, as_defaults)
         given |= {option: value for option, value in typed.items() if value is not None}
+        if not given.get("python") and (python := caller.own_python(options)):
+            given["python"] = defaults.get("python") or str(python)
         # nox runs a session in its noxfile's folder, which is the tree of a session of one's own.
         project = None if options.command_name else Path.cwd()
         request = Request(given, caller.started_in, project, defaults)

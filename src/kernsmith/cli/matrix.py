@@ -115,7 +115,10 @@ def add_sessions(root: Path | None) -> None:
         recipe = RECIPES[cell.build]
         caller = callers.NoxCaller(session, cell.arguments(project))
         with callers.started(caller, recipe.name, recipe.options) as build:
-            if recipe.name == "install" and not isinstance(build.options.python, Path):
+            has_own_python = build.options.from_flag("python") and isinstance(
+                build.options.python, Path
+            )
+            if recipe.name == "install" and not has_own_python:
                 raise SettingError(
                     "a cell of `install` would change this machine's own Python",
                     "Name a virtualenv after `--`, with --python.",

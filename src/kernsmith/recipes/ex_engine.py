@@ -66,7 +66,7 @@ def record_xllm_module(build: Build[AllTargetsOptions], engine: Path) -> None:
     kernels = engine / "xllm_kernels/cuda"
     build.extension(
         "xllm_fused_qknorm_rope",
-        compiler["-O2", f"-I{kernels}/headers"],
+        compiler["-O2", f"-I{kernels}/headers", ex_tree.flags_for_machines_glog()],
         [kernels / "fused_qknorm_rope.cu", kernels / "bindings/xllm_fused_qknorm_rope_bind.cpp"],
         min_arch="7.0",
     )

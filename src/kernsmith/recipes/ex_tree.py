@@ -37,6 +37,12 @@ def find_engine(
     return bundled.root() / "ex_engine"
 
 
+def flags_for_machines_glog() -> list[str]:
+    """Return what links glog where it is installed. Elsewhere, kernsmith supplies and links its own."""
+    is_installed = any(Path(prefix, "include/glog").is_dir() for prefix in ("/usr", "/usr/local"))
+    return ["-Wl,--as-needed,-lglog"] if is_installed else []
+
+
 def warn_of_unused_sources(build: Build[AllTargetsOptions], folder: str) -> None:
     """Warn of each factor and binding under `folder` that none of the build's targets compiles."""
     root = build.options.root

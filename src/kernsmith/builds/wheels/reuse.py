@@ -40,7 +40,7 @@ def shaping_options(options: Options) -> list[object]:
 
 
 class LastBuild:
-    """The memo of the last build of a source into one output folder."""
+    """The memo of the last build of a source into one output folder. A dry run or a check has none."""
 
     def __init__(
         self, context: BuildContext, plan: Plan, source: Source, spec: object = None
@@ -49,7 +49,14 @@ class LastBuild:
         self._context = context
         self._plan = plan
         # Taken before the build, so that an edit in the middle of it shows next time.
-        self._identity = source.identity(context.runner, context.work)
+        builds = not (context.options.dry_run or getattr(context.options, "check", False))
+        self._identity = source.identity(context.runner, context.work) if builds else None
+        self._earlier_artifacts = len(context.report.artifacts)
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        """The files of this build, restored or new. A session may have published others before."""
+        return self._context.report.artifacts[self._earlier_artifacts :]
 
     def _memo(self) -> Memo:
         options = self._context.options
@@ -89,7 +96,7 @@ class LastBuild:
     def remember(self, publisher: Publisher, more_inputs: Iterable[Path] = ()) -> None:
         """Record the build that has just been published, unless some of its inputs are unknown."""
         environment = publisher.environment
-        inputs = inputs_of_steps(Launcher(environment))
+        inputs = inputs_of_steps(Launcher(environment)) if self._identity else None
         if not inputs or not self._identity:
             return
         if environment.toolchain.home == self._plan.toolchain.home:
@@ -102,14 +109,14 @@ class LastBuild:
         inputs.add(
             path for path in (*named, *publisher.consulted) if not path.startswith(f"{work}/")
         )
-        inputs.add([*more_inputs, *(artifact.path for artifact in report.artifacts)])
+        inputs.add([*more_inputs, *(artifact.path for artifact in self.artifacts)])
         sites = [*environment.sites, *(self._plan.python.sites if self._plan.python else ())]
         self._memo().remember(
             inputs,
             packages=_packages(map(str, sites)),
             results=report.results,
             workarounds=report.workarounds,
-            artifacts=[asdict(artifact) for artifact in report.artifacts],
+            artifacts=[asdict(artifact) for artifact in self.artifacts],
             warnings=publisher.warnings,
             toolchain={name: str(value) for name, value in report.toolchain.items()},
         )

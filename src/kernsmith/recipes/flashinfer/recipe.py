@@ -22,9 +22,8 @@ def flashinfer_wheel(build: Build[FlashInferOptions]) -> None:
     )
     source = tree.source_of(build)
 
-    is_real = not (options.dry_run or options.check)
-    last_build = LastBuild(build.context, build.toolbox.plan, source) if is_real else None
-    if not (last_build and last_build.restore()):
+    last_build = LastBuild(build.context, build.toolbox.plan, source)
+    if not last_build.restore():
         # Clone it, and install what its build imports beside a torch that fits the toolkit.
         flashinfer = tree.read(build, build.fetch(source, name="flashinfer"))
         build.require(
@@ -48,13 +47,12 @@ def flashinfer_wheel(build: Build[FlashInferOptions]) -> None:
             build.publish(
                 first, beside=others, codes=[], check=is_found, manylinux=options.manylinux
             )
-        if last_build:
-            last_build.remember(build.toolbox.publisher())
+        last_build.remember(build.toolbox.publisher())
 
     if options.list_ops:
         build.say("\n".join(build.report.results["ops"]))
     elif options.install:
-        build.install(*(artifact.path for artifact in build.report.artifacts))
+        build.install(*(artifact.path for artifact in last_build.artifacts))
 
 
 def as_flashinfer_takes_them(
