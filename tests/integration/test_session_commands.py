@@ -1,9 +1,11 @@
 """What a command gets from the build that runs it, and what a session does between commands."""
 
 import os
+import shutil
 import sys
 
 import pytest
+from projects import answer, settled, shared_library
 from support import needs, python_with_torch, run_session, snapshot, write
 from upstreams import commit, git
 
@@ -17,7 +19,7 @@ MAKE_PROJECT = {
     "k.cu": '__global__ void k() {}\nextern "C" void run() { k<<<1, 1>>>(); }\n',
 }
 MAKE = """
-    build.run(local["make"]["-B"])
+    build.run(local["make"])
     build.publish("lib.so", exports=["run"])
 """
 
@@ -31,6 +33,9 @@ def test_make_gets_the_builds_toolkit_archs_and_jobs(user, toolkit_of):
     assert "release 12.1" in built.out and "-j2" in built.out and "jobs=2" in built.out
     assert built.archs == {"lib.so": ["sm_86"]} and built.compiled == ["k"]
     assert run_session(user, MAKE, *flags).ok().compiled == []
+    # make itself would take the library for up to date.
+    assert "release 13.0" in run_session(user, MAKE, *flags[1:]).ok().out
+    assert run_session(user, MAKE, "--arch=9.0").ok().archs == {"lib.so": ["sm_90"]}
 
 
 @needs("make")
@@ -105,11 +110,12 @@ def test_invokes_own_env_and_folder_reach_a_command(user):
         @invoke.task
         def mine(c):
             c.config.run.env["LEVEL"] = "2"
-            with kernsmith.building(c) as build, c.cd("a folder"):
+            with kernsmith.building(c) as build, c.cd("a folder"), c.prefix("umask 0"):
+                build.library("liba.so", build.gcc, "a.c", exports="inner")
                 build.run(build.command("sh")["-c", "echo $LEVEL > level"])
     """
-    write(user.cwd, {"tasks.py": tasks, "a folder/file": ""})
-    user.run(sys.executable, "-m", "invoke", "mine").ok()
+    write(user.cwd, {"tasks.py": tasks, "a folder/a.c": "int inner;", "a.c": "int outer;"})
+    assert "c.prefix('umask 0')" in user.run(sys.executable, "-m", "invoke", "mine").ok().err
     assert (user.cwd / "a folder/level").read_text() == "2\n"
 
 
@@ -156,3 +162,54 @@ def test_a_folder_or_an_archive_is_fetched_as_a_private_copy(user, upstream):
     run_session(user, body, "--dry-run").ok()
     assert (upstream / "VERSION").read_text() == "edited"
     run_session(user, "build.fetch('absent')").fails("there is no", "absent")
+
+
+def test_cmake_follows_a_new_archive_and_new_archs(user, tmp_path):
+    def release(value):
+        files = {
+            "CMakeLists.txt": "cmake_minimum_required(VERSION 3.18)\nproject(k CUDA)\n"
+            "add_library(k SHARED k.cu)\n",
+            "k.cu": f'__global__ void k() {{}}\nextern "C" int entry() {{ return {value}; }}\n',
+        }
+        settled(tmp_path / "pack-1", files)
+        shutil.make_archive(user.cwd / "pack-1", "gztar", tmp_path, "pack-1")
+
+    body = """
+        build.run(build.cmake["-S", build.fetch("pack-1.tar.gz"), "-B", build.work / "b", "-GNinja"])
+        build.run(build.cmake["--build", build.work / "b"])
+        build.publish(build.work / "b/libk.so")
+    """
+    release(1)
+    assert run_session(user, body, "--arch=9.0").ok().archs == {"libk.so": ["sm_90"]}
+    assert run_session(user, body, "--arch=9.0").ok().compiled == []
+    release(2)
+    run_session(user, body, "--arch=9.0").ok()
+    assert answer(user, user.cwd / "build/libk.so") == 2
+    assert run_session(user, body).ok().archs == {"libk.so": ["sm_75", "compute_75"]}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "build.library('a.so', build.gcc, tree.glob('*.c')); build.make()",
+        "import ctypes; ctypes.CDLL(tree / 'a.so')",
+        "session.run('cat', tree / 'VERSION', external=True)",
+    ],
+)
+def test_a_dry_run_doesnt_fail_for_what_it_has_skipped(user, upstream, line):
+    planned = run_session(user, f"tree = build.fetch({str(upstream)!r}, 'v1')\n{line}", "--dry-run")
+    assert planned.ok().report["status"] == "planned" and "dry run" in planned.err
+
+
+def test_clean_leaves_a_file_that_was_published_in_its_own_place(user):
+    write(user.cwd, {"include/a.h": "mine", "same/b.h": "mine", "b.h": "mine"})
+    shared_library(user.cwd, "libvendor.so", "int a;")
+    body = "build.copy('include/a.h', 'include/'); build.copy('same/b.h'); build.publish('libvendor.so')"
+    run_session(user, body, "--output-dir=.").ok()
+    user("clean").ok()
+    assert all((user.cwd / name).exists() for name in ("include/a.h", "b.h", "libvendor.so"))
+
+
+def test_two_files_cant_be_published_under_one_name(user):
+    write(user.cwd, {"a.h": "one", "sub/a.h": "two"})
+    run_session(user, "build.copy('a.h'); build.copy('sub/a.h')").fails("both", "sub/a.h")

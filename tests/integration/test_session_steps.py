@@ -1,13 +1,16 @@
 """A session's own libraries, extensions, programs and wheels; and the examples."""
 
 import os
+import shlex
 import shutil
 import sys
 
 import pytest
-from projects import answer, members, setup_project
-from support import REPO, append, release, run_session, snapshot, virtualenv, write
+from projects import answer, members, setup_project, shared_library
+from support import LIBRARIES, REPO, append, release, run_session, snapshot, virtualenv, write
 from upstreams import commit
+
+from kernsmith.artifacts.binaries import binary
 
 SOURCES = {
     "include/scale.h": "#define SCALE 3\n",
@@ -73,12 +76,104 @@ def test_recorded_and_declared_targets_are_one_graph(user):
         ("'a.so', build.gcc, 'k.cu'", ["k.cu", "build.nvcc"]),
         ("'a.so', build.gcc, 'host.c', export=['a']", ["Did you mean 'exports'?"]),
         ("'a.so', build.gcc, 'absent.c'", ["absent.c is missing"]),
+        ("'a.so', build.gcc, 'host.c', flags=['-O1']", ["flags is", "in the command"]),
+        ("'a.so', build.gcc['@flags'], 'host.c'", ["@flags", "in the command"]),
         ("'a.so', build.gcc, []", ["the target a.so", "no sources"]),
     ],
 )
 def test_a_target_that_cant_be_built_as_written_is_refused(user, call, words):
     write(user.cwd, SOURCES)
     run_session(user, f"build.library({call})").fails(*words)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-Wl,--whole-archive libp.a -Wl,--no-whole-archive -DCALL=0",
+        "-L. -Wl,-Bstatic -lp -Wl,-Bdynamic -DCALL=plug()",
+        "-Wl,--no-as-needed -lm -DCALL=0",
+        "p.o -DCALL=plug() -Wl,--version-script=e.map",
+        "-DCALL=1 -UCALL -DCALL=2",
+    ],
+)
+def test_a_library_is_the_one_that_the_scripts_command_makes(user, flags):
+    folder = user.cwd / "sub"
+    shared_library(folder, "libp.so", "int plug(void) { return 99; }")
+    sources = {"p.c": "int plug(void) { return 7; }", "e.map": "{ global: entry; local: *; };"}
+    write(folder, sources | {"a.c": "int plug(void);\nint entry(void) { return CALL; }"})
+    script = (
+        f"gcc -fPIC -c p.c && ar rc libp.a p.o && gcc -shared -fPIC a.c {shlex.join(flags.split())}"
+    )
+    user.run("sh", "-c", f"{script} -o plain.so", cwd=folder).ok()
+    body = f"session.chdir('sub'); build.library('a.so', build.gcc[{flags.split()!r}], 'a.c')"
+    run_session(user, body).ok()
+    ours, plain = (binary.read(path).elf for path in (user.cwd / "build/a.so", folder / "plain.so"))
+    assert (ours.exports, ours.needed, ours.runpath) == (plain.exports, plain.needed, plain.runpath)
+    assert answer(user, user.cwd / "build/a.so") == answer(user, folder / "plain.so")
+
+
+def test_nvccs_flags_mean_to_a_host_file_what_they_mean_to_nvcc(user):
+    checks = (
+        "#if B != 2 || C != 3 || !defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)\n#error\n#endif\n"
+    )
+    write(user.cwd, {"k.cu": checks + "__global__ void k() {}\n", "h.cpp": checks})
+    flags = ["-DA=1,B=2", "--default-stream", "per-thread", "-Xlinker", "-rpath /opt/x"]
+    body = f"build.library('a.so', build.nvcc[{flags!r}], ['k.cu', 'h.cpp'], defines={{'C': 3}})"
+    run_session(user, body).ok()
+    assert list(binary.read(user.cwd / "build/a.so").elf.runpath) == ["/opt/x"]
+
+
+def test_a_commands_own_archs_hold_until_the_user_names_others(user):
+    write(user.cwd, {"k.cu": "__global__ void k(int* x) { *x = __reduce_add_sync(~0u, *x); }\n"})
+    body = """
+        build.library("a.so", build.nvcc["-arch=sm_89"], "k.cu")
+        build.library("hopper.so", build.nvcc["-gencode", "arch=compute_90a,code=sm_90a"], "k.cu")
+    """
+    assert run_session(user, body).ok().archs == {
+        "a.so": ["sm_89", "compute_89"],
+        "hopper.so": ["sm_90a"],
+    }
+    named = run_session(user, body, "--arch=8.0,9.0").ok()
+    assert named.archs == {"a.so": ["sm_80", "sm_90"], "hopper.so": ["sm_90a"]}
+
+
+def test_a_second_make_leaves_the_firsts_targets_alone(user):
+    write(user.cwd, {"a.c": "int entry(void) { return LEVEL; }"})
+    body = """
+        for level in "12":
+            session.env["CFLAGS"] = f"-DLEVEL={level}"
+            build.library(f"a{level}.so", build.gcc, "a.c")
+            build.make()
+    """
+    run_session(user, body).ok()
+    assert [answer(user, user.cwd / f"build/a{level}.so") for level in (1, 2)] == [1, 2]
+    again = run_session(user, body).ok()
+    assert again.compiled == [] and again.report["warnings"] == []
+
+
+def test_a_copied_session_takes_steps_of_its_own(user, tree):
+    noxfile = """
+        import nox, kernsmith
+        from kernsmith.recipes.ex_engine import ExOptions, build_ex
+        from kernsmith.recipes.fastvideo import FastVideoOptions, fastvideo_kernel
+
+        @nox.session(venv_backend="none")
+        def engine(session):
+            with kernsmith.building(session, options=ExOptions) as build:
+                build.executable("tool", build.gcc, "m.c")
+                build_ex(build)
+
+        @nox.session(venv_backend="none")
+        def video(session):
+            with kernsmith.building(session, options=FastVideoOptions, ref="v1", arch="9.0") as build:
+                build.run(build.command("true"))
+                fastvideo_kernel(build)
+    """
+    write(tree, {"noxfile.py": noxfile, "m.c": "int main(void) { return 0; }"})
+    built = user.run("nox", "-s", "engine", "--", f"--report={user.report}").ok()
+    assert sorted(built.archs) == [*LIBRARIES, "tool"]
+    planned = user.run("nox", "-s", "video", "--", "--dry-run", f"--report={user.report}").ok()
+    assert planned.setting("arch") == "9.0a"
 
 
 def test_a_flag_for_another_compiler_than_the_sessions_is_refused(user):

@@ -28,7 +28,8 @@ def scripts(user, tmp_path):
 def test_a_link_builds_its_own_tree_from_any_folder(user, scripts, tmp_path, stand_in, link):
     tree = write(ex_tree(tmp_path / "my tree"), {"ci/install_cccl.sh": "", "ci/pytorch/x": ""})
     (tree / link).symlink_to(scripts / stand_in)
-    for called in (tree / link, os.path.relpath(tree / link, user.cwd)):
+    (tmp_path / "second").symlink_to(os.path.relpath(tree / link, tmp_path))
+    for called in (tmp_path / "second", tree / link, os.path.relpath(tree / link, user.cwd)):
         planned = user.run("bash", called, "--dry-run", f"--report={user.report}")
         assert planned.setting("root") == str(tree) and "bundled" not in planned.out
 

@@ -259,3 +259,47 @@ def test_a_matrix_cell_installs_only_if_that_is_typed(user, build):
 def test_a_matrix_cell_of_install_needs_a_python_to_be_named(user):
     matrix_of(user, builds=["install"])
     user.run(*NOX, "-s", "matrix", "--", "six").fails("machine's own Python", "--python")
+
+
+def test_a_task_hears_python_and_leaves_the_users_other_tasks_alone(user):
+    tasks = """
+        from dataclasses import dataclass
+        import invoke, kernsmith
+
+        @dataclass(frozen=True)
+        class Mine(kernsmith.Options):
+            fast: bool = True
+
+        def mine(build):
+            print(f"fast={build.options.fast}")
+
+        mine = kernsmith.task(mine, options=Mine)
+        clean = kernsmith.task("clean")
+
+        @invoke.task(aliases=["style"])
+        def lint(c):
+            mine(c, fast=False)
+    """
+    write(user.cwd, {"tasks.py": tasks})
+
+    def invoke(words):
+        return user.run(sys.executable, "-m", "invoke", *words.split())
+
+    for words in ("lint", "clean lint", "clean ./project style", "mine --fast --no-fast"):
+        assert "fast=False" in invoke(words).ok().out
+    assert "fast=True" in invoke("mine --no-fast --fast").ok().out
+    for words in ("mine --arch", "mine --arch --fast"):
+        assert "--arch needs a value" in invoke(words).err
+
+
+def test_a_keyword_names_the_python_of_a_session_with_a_virtualenv(user):
+    noxfile = f"""
+        import nox, kernsmith
+
+        @nox.session(venv_backend="uv")
+        def mine(session):
+            with kernsmith.building(session, python={sys.executable!r}) as build:
+                print(f"for {{build.python}}.")
+    """
+    write(user.cwd, {"noxfile.py": noxfile})
+    assert f"for {sys.executable}." in user.run(sys.executable, "-m", "nox").ok().out

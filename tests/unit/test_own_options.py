@@ -18,8 +18,8 @@ from kernsmith.core.settings.resolving import Request, resolve
 
 
 class Colour(enum.Enum):
-    RED = "red"
-    BLUE = "blue"
+    RED = enum.auto()
+    BLUE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def test_a_class_that_is_no_dataclass_is_refused():
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
-@given(st.text(min_size=1).filter(str.strip), st.lists(st.integers(), max_size=3))
+@given(st.text(), st.lists(st.integers(), max_size=3))
 def test_any_value_comes_through_as_it_was_typed(text, sizes):
     options = settle(Mine, [f"--ref={text}", *(f"--sizes={size}" for size in sizes)])
     assert (options.ref, options.sizes) == (text, tuple(sizes))

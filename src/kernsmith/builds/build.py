@@ -5,9 +5,9 @@ Each kind of step is imported with its first use, so that a build pays only for 
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from kernsmith.artifacts.verify.checks import Check
 from kernsmith.builds.caller import Caller
@@ -29,8 +29,31 @@ if TYPE_CHECKING:
     from kernsmith.sources.base import Source
 
 AnyOptions = TypeVar("AnyOptions", bound=Options, covariant=True)
+Method = TypeVar("Method", bound=Callable[..., Any])
 Paths = str | Path | Iterable[str | Path]
 AdjustArchs = Callable[[list[str], tuple[int, int]], Sequence[str]]
+
+
+def _as_the_caller(method: Method) -> Method:
+    """Run a method with the caller's variables, and in its folder, as they are at that moment."""
+
+    @wraps(method)
+    def wrapped(build: "Build[Any]", /, *args: Any, **kwargs: Any) -> Any:
+        caller = build._caller
+        caller.variables.apply()
+        if warning := caller.unheard():
+            build.warn(warning)
+        folder = caller.folder()
+        if not folder:
+            return method(build, *args, **kwargs)
+        earlier = Path.cwd()
+        os.chdir(folder)
+        try:
+            return method(build, *args, **kwargs)
+        finally:
+            os.chdir(earlier)
+
+    return cast(Method, wrapped)
 
 
 class Build(Generic[AnyOptions]):
@@ -70,6 +93,7 @@ class Build(Generic[AnyOptions]):
         """The toolkit's nvcc, with the host compiler that fits it."""
 
         def find() -> Command:
+            self._refuse_late_variables(["cuda_home", "cuda_version"])
             toolchain = self.toolbox.with_device_compiler("nvcc").toolchain
             return process.program(toolchain.program)["-ccbin", toolchain.cxx.path]
 
@@ -138,6 +162,7 @@ class Build(Generic[AnyOptions]):
 
         return Toolbox(self.context)
 
+    @_as_the_caller
     def choose_tools(
         self,
         *,
@@ -149,7 +174,7 @@ class Build(Generic[AnyOptions]):
     ) -> None:
         """Choose the toolkit, the archs and perhaps a torch, and refuse now what would fail later.
 
-        It downloads nothing, and must come before any other use of the tools. `default_arch` is for
+        It downloads nothing, and holds for the steps that follow it. `default_arch` is for
         a user who names none: a list, cut down to what the toolkit has, or "native".
         `adjust_archs` takes the list and the toolkit's version, and returns the list to build.
         """
@@ -160,7 +185,7 @@ class Build(Generic[AnyOptions]):
             names = adjust_archs(list(by_name), cuda) if adjust_archs else by_name
             return arch.merge(by_name.get(name) or arch.parse(name)[0] for name in names)
 
-        self._start_step()
+        self._refuse_late_variables()
         policy = archs.ArchPolicy(archs.default_from(default_arch), adjust)
         tools = self.toolbox.choose(policy, torch=torch, disk_gib=disk_gib).toolchain
         if min_arch:
@@ -170,14 +195,17 @@ class Build(Generic[AnyOptions]):
     @property
     def archs(self) -> list[str]:
         """The GPUs that the build is for, as in ["8.0", "9.0a", "12.0+PTX"]."""
+        self._tell_of_archs()
         return list(self.toolbox.gpu_plan.toolchain.arch_names)
 
     @property
     def arch_flags(self) -> list[str]:
         """The flags that make nvcc compile for the build's archs."""
+        self._tell_of_archs()
         toolchain = self.toolbox.with_device_compiler("nvcc").toolchain
         return [*arch.nvcc_flags(toolchain.archs), *toolchain.own_flags()]
 
+    @_as_the_caller
     def require(
         self, *packages: str, optional: Sequence[str] = (), torch_below: str | None = None
     ) -> None:
@@ -186,12 +214,13 @@ class Build(Generic[AnyOptions]):
         From here on, `python` and other commands use that virtualenv. `torch_below` is for a source
         that doesn't compile from some release of torch on.
         """
-        self._start_step()
+        self._refuse_late_variables()
         below = Version.parse(torch_below) if torch_below else None
         self.toolbox.require(packages, as_list(optional), below)
 
     # The steps.
 
+    @_as_the_caller
     def fetch(
         self,
         source: "str | Path | Source",
@@ -209,7 +238,6 @@ class Build(Generic[AnyOptions]):
         """
         from kernsmith.builds import fetching
 
-        self._start_step()
         self._has_run_steps = True
         if isinstance(source, str | Path):
             source = fetching.source_at(
@@ -219,46 +247,50 @@ class Build(Generic[AnyOptions]):
         self._fetched[name] = source
         return fetching.fetch(self.context, source, name)
 
+    @_as_the_caller
     def run(self, command: Command, name: str = "") -> None:
         """Run any plumbum command as a step, with the build's toolkit, archs, jobs and Python."""
         from kernsmith.builds import command_step
 
-        self._caller.variables.apply()
         self._has_run_steps = True
-        changed = self._changed_variables()
-        command_step.run(self.context, self.toolbox, command, name, changed, self._caller.folder())
+        command_step.run(self.context, self.toolbox, command, name, self._changed_variables())
 
+    @_as_the_caller
     def library(self, output: str, command: Command, sources: Paths, **keys: Any) -> None:
         """Record a shared library for `make`. `command` is a compiler of the build's, with flags.
 
         The keywords are the keys of a declared target. The target's name, for --target and
-        `depends`, is `output` without its "lib" and its ".so", unless `name` gives another.
+        `depends`, is `output` without its "lib" and its ".so", unless `name` gives another. With
+        `by_default=False`, it is built only if a target depends on it, or --target names it.
         """
         self._targets.record("", output, command, sources, keys)
 
+    @_as_the_caller
     def extension(self, module: str, command: Command, sources: Paths, **keys: Any) -> None:
         """Record a torch extension that Python imports as `module`, as `library` does a library."""
         self._targets.record("torch-extension", module, command, sources, keys)
 
+    @_as_the_caller
     def executable(self, output: str, command: Command, sources: Paths, **keys: Any) -> None:
         """Record a program, as `library` does a library."""
         self._targets.record("executable", output, command, sources, keys)
 
-    def declared_targets(self) -> None:
-        """Record the targets in pyproject.toml. Each replaces any earlier one of the same name."""
-        self._targets.record_declared()
+    def declared_targets(self, kinds: Iterable[str] = ()) -> None:
+        """Record the targets in pyproject.toml. Each replaces any earlier one of the same name.
 
-    def make(self, *, kinds: Iterable[str] = (), check: Check | None = None) -> list[Path]:
-        """Compile what has changed of the recorded targets, check each, and return the published files.
-
-        With `kinds`, the others are built only if one of these depends on them, or --target names
-        them. `check` gets each file before it is published, as that of `publish` does.
+        With `kinds`, the others are built only if a target depends on them, or --target names them.
         """
-        self._start_step()
+        self._targets.record_declared(as_list(kinds))
+
+    @_as_the_caller
+    def make(self, *, check: Check | None = None) -> list[Path]:
+        """Compile what has changed of the targets recorded since the last call, and publish them.
+
+        Return their files. `check` gets each before it is published, as that of `publish` does.
+        """
+        self._refuse_late_variables()
         policy = self.toolbox.arch_policy if "toolbox" in vars(self) else None
-        return self._targets.make(
-            as_list(kinds), check, policy, follows_other_steps=self._has_run_steps
-        )
+        return self._targets.make(check, policy, follows_other_steps=self._has_run_steps)
 
     @property
     def sources(self) -> set[Path]:
@@ -271,6 +303,7 @@ class Build(Generic[AnyOptions]):
 
         return RecordedTargets(self.context)
 
+    @_as_the_caller
     def wheel(
         self,
         source: "str | Path | Source",
@@ -288,7 +321,7 @@ class Build(Generic[AnyOptions]):
         """
         from kernsmith.builds import wheel_step
 
-        self._start_step()
+        self._refuse_late_variables()
         request = wheel_step.WheelRequest(
             source=source,
             defines=defines or {},
@@ -301,11 +334,12 @@ class Build(Generic[AnyOptions]):
         self._wheels[made.path] = made
         return made.path
 
+    @_as_the_caller
     def install(self, *wheels: str | Path) -> None:
         """Install wheels and their dependencies into the target Python, and leave its torch alone."""
         from kernsmith.builds.wheels import job
 
-        self._start_step()
+        self._refuse_late_variables()
         if self.context.runner.outcome == "checked":  # --check has built none.
             return
         paths = [absolute(Path(wheel), Path.cwd()) for wheel in wheels]
@@ -314,6 +348,7 @@ class Build(Generic[AnyOptions]):
         urls = dict.fromkeys(paths, "") | {wheel.path: wheel.url for wheel in made}
         job.install(self.context, plan, urls)
 
+    @_as_the_caller
     def publish(
         self,
         file: str | Path,
@@ -324,7 +359,7 @@ class Build(Generic[AnyOptions]):
         codes: Sequence[str] | None = None,
         check: Check | None = None,
         beside: Sequence[Path] = (),
-        local_version: str = "",
+        local_version: str | bool = "",
         manylinux: bool = False,
     ) -> Path:
         """Check a library, a program or a wheel, and return its copy in the output folder.
@@ -333,7 +368,6 @@ class Build(Generic[AnyOptions]):
         """
         from kernsmith.builds import publish_step
 
-        self._caller.variables.apply()
         request = publish_step.PublishRequest(
             files=[absolute(Path(path), Path.cwd()) for path in (file, *as_list(beside))],
             name=name,
@@ -346,6 +380,7 @@ class Build(Generic[AnyOptions]):
         )
         return publish_step.publish(self.context, self.toolbox, request)
 
+    @_as_the_caller
     def copy(self, file: str | Path, name: str = "") -> Path:
         """Put a file with nothing to check, such as a header, in the output folder. Return the copy."""
         from kernsmith.builds import publish_step
@@ -364,12 +399,17 @@ class Build(Generic[AnyOptions]):
         first = self._first_variables
         return {name for name, value in os.environ.items() if first.get(name) != value}
 
-    def _start_step(self) -> None:
-        """Take on the caller's variables, and refuse one that comes too late to be obeyed."""
+    def _tell_of_archs(self) -> None:
         self._caller.variables.apply()
+        self._refuse_late_variables(["arch", "cuda_home", "cuda_version"])
+        self.toolbox.has_told_archs = True
+
+    def _refuse_late_variables(self, names: Iterable[str] = ()) -> None:
+        """Refuse a variable that is set too late to settle one of these options, or any."""
         changed = self._changed_variables()
-        for name, spec in declared(type(self.options)).items():
-            for variable in changed.intersection(spec.env):
+        specs = declared(type(self.options))
+        for name in names or specs:
+            for variable in changed.intersection(specs[name].env):
                 if not self.options.from_flag(name):
                     raise SettingError(
                         f"{variable} is set inside the block, after --{dashed(name)} was settled",

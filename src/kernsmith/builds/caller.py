@@ -1,5 +1,6 @@
 """Whoever starts a build, as far as the build must know of them."""
 
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,12 +27,20 @@ class Caller:
         """Return where the caller runs its own commands, if not in the current folder."""
         return None
 
+    def unheard(self) -> str:
+        """Return a warning if the caller has a setting in force that no step of a build can obey."""
+        return ""
+
+    def is_failed_command(self, error: BaseException) -> bool:
+        """Tell whether an exception is for a command that the caller has run by itself."""
+        return isinstance(error, subprocess.CalledProcessError)
+
     def is_clean_exit(self, error: BaseException) -> bool:
         """Tell whether an exception is the caller's way to stop early without failing."""
         return isinstance(error, SystemExit) and not error.code
 
     def published_by_others(self) -> Mapping[str, tuple[str, str]]:
-        """Return, by path, the name and the hash with which a sibling session has published."""
+        """Return, by path, the session's name and the hash of each file that must not be replaced."""
         return {}
 
     def note_published(self, artifacts: Sequence[Artifact]) -> None:

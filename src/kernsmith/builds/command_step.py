@@ -1,6 +1,7 @@
 """`Build.run`: any command, as a step of a build."""
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from plumbum.commands.base import BaseCommand
@@ -10,8 +11,9 @@ from kernsmith.builds.context import BuildContext
 from kernsmith.builds.toolbox import Toolbox
 from kernsmith.compile import user_command
 from kernsmith.core.errors import SettingError
-from kernsmith.core.runtime import process
+from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
+from kernsmith.core.settings.values import absolute
 from kernsmith.toolchain.cuda import toolkits
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import virtualenv
@@ -23,32 +25,45 @@ def run(
     command: Command,
     name: str,
     changed: Collection[str],
-    folder: Path | None,
 ) -> None:
-    """Run a command. The `changed` variables are the session's latest word, and reach it as they are.
-
-    `folder` is where it runs unless it has a folder of its own.
-    """
+    """Run a command. The `changed` variables are the session's latest word, and reach it as they are."""
     if not isinstance(command, BaseCommand):
         raise SettingError(
             f"build.run takes a plumbum command, not {command!r}",
             'Write one as in build.command("make")["-C", "src"].',
         )
-    program = Path(process.argv_of(command)[0])
+    argv = process.argv_of(command)
+    program = Path(argv[0])
     name = name or program.name
-    if folder and not process.has_own_folder(command):
-        command = command.with_cwd(folder)
     # git compiles nothing, and often comes first: no toolkit is chosen or downloaded for it.
     environment = None if program.name == "git" else toolbox.for_commands()
     if environment:
         if not tool.tool_of(command):
             _refuse_another_toolkit(environment, program)
-        user_command.run(environment, name, command, set(changed) - {"PATH"})
+        # Its arguments may change with the options, so it is known by its name and its turn.
+        turn = sum(step.name == name for step in context.report.steps)
+        products = user_command.Products(environment, (name, turn))
+        if products.are_stale and program.name == "cmake":
+            context.runner.do(
+                _forget_cmakes_choices, context.work, argv, process.folder_of(command)
+            )
+        user_command.run(environment, name, command, set(changed) - {"PATH"}, products)
         return
     session = context.workspace.session
     if session and "PATH" not in process.variables_set_by(command):
         command = command.with_env(**virtualenv.activated([session / "bin"]))
     context.runner.run(name, command)
+
+
+def _forget_cmakes_choices(work: Path, argv: Sequence[str], cwd: Path) -> None:
+    """Make a command that configures in the work folder start afresh: its cache has the old archs."""
+    if {"--build", "--install", "-E", "-P"}.intersection(argv):
+        return
+    named = [word.removeprefix("-B") for word in argv if word.startswith("-B") and word != "-B"]
+    named += [after for before, after in itertools.pairwise(argv) if before == "-B"]
+    folder = absolute(Path(named[-1] if named else "."), cwd)
+    if folder.is_relative_to(work):
+        storage.remove(folder / "CMakeCache.txt")
 
 
 def _refuse_another_toolkit(environment: BuildEnvironment, program: Path) -> None:

@@ -60,7 +60,7 @@ def running(
             )
             context.ledger.protected = caller.published_by_others()
             build: Build[Any] = Build(context, caller)
-            with _ending_a_dry_run(build):
+            with _ending_a_dry_run(build, caller):
                 yield build
                 build.finish()
         report.status = runner.outcome
@@ -88,18 +88,21 @@ def running(
 
 
 @contextmanager
-def _ending_a_dry_run(build: Build[Any]) -> Iterator[None]:
+def _ending_a_dry_run(build: Build[Any], caller: Caller) -> Iterator[None]:
     """End a dry run where the session's own code needs a file that a real run would have made."""
     try:
         yield
-    except FileNotFoundError as error:
-        is_in_work = Path(error.filename or "").absolute().is_relative_to(build.work)
-        may_be_skipped = build.options.dry_run and (is_in_work or build.report.steps)
-        if not may_be_skipped or _is_from_kernsmith(error):
+    except Exception as error:
+        lacks_a_file = isinstance(error, OSError | ImportError) or caller.is_failed_command(error)
+        path = Path(getattr(error, "filename", None) or "").absolute()
+        follows_a_step = bool(build.report.steps) or path.is_relative_to(build.work)
+        if not (build.options.dry_run and lacks_a_file and follows_a_step) or _is_from_kernsmith(
+            error
+        ):
             raise
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         build.warn(
-            f"the dry run ends here, as the session's own code needs {error.filename}, "
-            "and a dry run makes no file"
+            f"the dry run ends here, as the session's own code may need what it has skipped: {reason}"
         )
 
 

@@ -22,7 +22,7 @@ class PublishRequest:
     provided: Sequence[str]
     codes: Sequence[str] | None
     check: Check | None
-    local_version: str
+    local_version: str | bool
     manylinux: bool
 
 
@@ -53,12 +53,15 @@ def publish(context: BuildContext, toolbox: Toolbox, request: PublishRequest) ->
         return place
     if built.suffix != ".whl":
         return publisher.publish_library(built, promise, name, request.check)
-    from kernsmith.artifacts.publish.metadata import Amendments  # Only a wheel pays for this.
+    from kernsmith.artifacts.publish import metadata  # Only a wheel pays for this.
 
+    label = request.local_version or ""
+    if label is True:
+        label = metadata.local_version(toolbox.with_device_compiler())
     return publisher.publish_wheels(
         request.files,
         promise,
-        Amendments(request.local_version),
+        metadata.Amendments(label),
         name=name,
         check=request.check,
         manylinux=request.manylinux,
@@ -76,5 +79,5 @@ def copy(context: BuildContext, file: Path, name: str) -> Path:
     with file.open("rb") as opened:
         if binary.is_binary(opened.read(8)) or file.suffix == ".whl":
             raise SettingError(f"{file} can be checked", "Pass it to build.publish.")
-    context.report.note_artifact(context.ledger.publish(file, place, Verdict()))
+    context.report.note_artifact(context.ledger.publish(file, place, Verdict(), is_ours=False))
     return place

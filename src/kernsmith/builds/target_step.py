@@ -25,47 +25,62 @@ class RecordedTargets:
         self._declarations: dict[str, Declaration] = {}
         self._outputs: set[Path] = set()  # Of each target that `make` has known of.
         self.sources: set[Path] = set()  # Likewise.
-        self.are_pending = False  # Some were recorded after the last `make`.
+        self._pending: set[str] = set()
+        self._are_incomplete = False  # A dry run can't know them all, and so plans none.
 
     def record(
         self, kind: str, output: str, command: Command, sources: Any, keys: Mapping[str, Any]
     ) -> None:
         """Record a target of the session's."""
         name, declaration = recording.declare(kind, output, command, sources, keys)
+        if (
+            self._context.options.dry_run
+            and self._context.report.steps
+            and not declaration.table["sources"]
+        ):
+            self._context.runner.warn(
+                f"a dry run can't show the compiles: it hasn't made {name}'s sources"
+            )
+            self._are_incomplete = True
+            return
         if name in self._declarations:
             earlier = self._declarations[name].where
             problem = f"{declaration.where} and {earlier} are both named {name}"
             raise SettingError(problem, "Give one of them another output, or another name=.")
         self._add({name: declaration})
 
-    def record_declared(self) -> None:
-        """Record the targets of pyproject.toml."""
-        self._add(declarations.from_pyproject(self._context.options.pyproject.get("targets", {})))
+    def record_declared(self, kinds: Collection[str]) -> None:
+        """Record the targets of pyproject.toml. Those of `kinds`, or all, are built by default."""
+        for kind in set(kinds).difference(KINDS):
+            raise SettingError(f"there is no kind of target {kind!r}", suggestion(kind, KINDS))
+        tables = self._context.options.pyproject.get("targets", {})
+        self._add(declarations.from_pyproject(tables, kinds or KINDS))
 
     def _add(self, more: Mapping[str, Declaration]) -> None:
         self._declarations |= more
-        self.are_pending = True
+        self._pending |= more.keys()
+
+    @property
+    def are_pending(self) -> bool:
+        """Whether some were recorded after the last `make`."""
+        return bool(self._pending)
 
     def make(
-        self,
-        kinds: Collection[str],
-        check: Check | None,
-        policy: ArchPolicy | None,
-        *,
-        follows_other_steps: bool,
+        self, check: Check | None, policy: ArchPolicy | None, *, follows_other_steps: bool
     ) -> list[Path]:
-        """Build the targets of these kinds, or of all, and return their files."""
-        for kind in set(kinds).difference(KINDS):
-            raise SettingError(f"there is no kind of target {kind!r}", suggestion(kind, KINDS))
-        self.are_pending = False
+        """Build the targets that are new since the last call, or all if none is, and return their files."""
+        candidates = self._pending or set(self._declarations)
+        self._pending = set()
+        if self._are_incomplete:
+            return []
         options = resolving.derive(self._context.options, TargetOptions, {})
         known = declarations.parse(self._declarations, options.root)
         self._outputs |= {self._context.output_dir / target.output for target in known.values()}
         self.sources |= {source for target in known.values() for source in target.sources}
         selection = builder.Selection(
             known=known,
-            kinds=kinds or KINDS,
-            arch_policy=policy or ArchPolicy(),
+            candidates=candidates,
+            arch_policy=policy,
             check=check,
             follows_other_steps=follows_other_steps,
         )
@@ -74,8 +89,8 @@ class RecordedTargets:
     def warn_of_orphans(self) -> None:
         """Warn of each file in the output folder that an earlier run made, and nothing now does."""
         context = self._context
-        if context.options.dry_run and not context.options.command_name:
-            return  # It has published nothing, so it can't tell.
+        if not context.options.command_name:
+            return  # A session may publish other files in another block, or with other options.
         current = self._outputs | {Path(artifact.path) for artifact in context.report.artifacts}
         for path in sorted(set(map(Path, context.ledger.entries)) - current):
             is_supplied = path.name in header_packages.SONAMES

@@ -43,6 +43,7 @@ class Toolbox:
         self._runner = context.runner
         self._options = context.options
         self.arch_policy: ArchPolicy | None = None  # Set by `choose`.
+        self.has_told_archs = False  # The session has read them, presumably to compile for them.
         self._gpu_plan: Plan | None = None
         self._wants = ""  # The device compiler that the session has used by name.
         self._requirements: _Requirements | None = None
@@ -54,10 +55,8 @@ class Toolbox:
         return self._whole.part("commands", self._options, UNSAFE_FOR_BACKENDS)
 
     def choose(self, policy: ArchPolicy, *, torch: bool, disk_gib: float) -> Plan:
-        """Choose nvcc and its archs for the whole build. Nothing is downloaded yet."""
-        if self._gpu_plan or self._environment:
-            problem = "choose_tools() is called after the build has begun to use its tools"
-            raise SettingError(problem, "Call it once, at the top of the block.")
+        """Choose nvcc and its archs for the rest of the build. Nothing is downloaded yet."""
+        self._environment = None
         options = self._options
         self.arch_policy = policy
         self._wants = "nvcc"
@@ -105,7 +104,7 @@ class Toolbox:
     @property
     def promises_archs(self) -> bool:
         """Whether the user or the session has asked for the build's archs, so that files need them."""
-        return bool(self._options.arch or self._wants)
+        return bool(self._options.arch or self.arch_policy or self.has_told_archs)
 
     def with_device_compiler(self, name: str = "") -> BuildEnvironment:
         """Return the environment with nvcc, with CoreX, or with whichever the settings mean."""

@@ -80,9 +80,15 @@ class NoxCaller(ScriptCaller):
         """Count `session.skip()` too."""
         return type(error).__name__ == "_SessionSkip" or super().is_clean_exit(error)
 
+    def is_failed_command(self, error: BaseException) -> bool:
+        """Count a failure of `session.run` too."""
+        from nox.command import CommandFailed
+
+        return isinstance(error, CommandFailed) or super().is_failed_command(error)
+
     def published_by_others(self) -> Mapping[str, tuple[str, str]]:
-        """Return the files of the other sessions in this run of nox."""
-        return {path: made for path, made in _PUBLISHED.items() if made[0] != self.session.name}
+        """Return the files of the earlier builds in this run of nox."""
+        return dict(_PUBLISHED)
 
     def note_published(self, artifacts: Sequence[Artifact]) -> None:
         """Keep the session's files in mind until nox exits."""
@@ -124,6 +130,20 @@ class InvokeCaller(ScriptCaller):
         """Return the folder of `with c.cd(...)`."""
         escaped = self.context.cwd
         return Path(escaped.replace("\\ ", " ")).expanduser().absolute() if escaped else None
+
+    def unheard(self) -> str:
+        """Tell of `with c.prefix(...)`, which is shell code."""
+        if prefixes := self.context.command_prefixes:
+            return (
+                f"c.prefix({prefixes[0]!r}) is for c.run alone. Set variables in c.config.run.env"
+            )
+        return ""
+
+    def is_failed_command(self, error: BaseException) -> bool:
+        """Count a failure of `c.run` too."""
+        from invoke.exceptions import UnexpectedExit
+
+        return isinstance(error, UnexpectedExit) or super().is_failed_command(error)
 
     def is_clean_exit(self, error: BaseException) -> bool:
         """Count invoke's `Exit` with a status of 0 too."""

@@ -4,13 +4,16 @@ invoke's parser only gathers a task's flags. They are then spelled out again and
 command's are, so that both mean the same.
 """
 
+import itertools
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from invoke.collection import Collection
 from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
+from invoke.parser.context import to_flag
 from invoke.tasks import Task
 
 from kernsmith import recipes
@@ -20,7 +23,6 @@ from kernsmith.core.settings.fields import declared
 from kernsmith.core.settings.options import Option, Options, dashed
 
 Run = Callable[[Context, list[str]], None]  # Takes the task's own flags, as words.
-_TASK_NAMES: set[str] = set()
 _BARE_WORD = "bare_word_"
 
 
@@ -60,13 +62,15 @@ class _FlagsTask(Task[Any]):
 
     def __init__(self, name: str, summary: str, specs: Mapping[str, Option], run: Run) -> None:
         def body(context: Context, /, **given: Any) -> None:
-            run(context, _as_words(given))
+            if self._valueless:
+                raise Exit(f"{self._valueless} needs a value", code=2)
+            run(context, _as_words(specs, given))
 
         body.__name__ = name
         body.__doc__ = summary
         super().__init__(body, positional=[])
         self._specs = specs
-        _TASK_NAMES.add(dashed(name))
+        self._valueless = ""  # A flag that was typed without its value, which invoke lets pass.
 
     def get_arguments(self, ignore_unknown_help: Any = None) -> list[Argument]:
         """Return the flags, after a positional for each bare word on this command line."""
@@ -84,35 +88,50 @@ class _FlagsTask(Task[Any]):
             ):  # invoke can't tell a typed value from a default, so "off" is a flag.
                 arguments.append(_switch(f"no_{name}", f"Turn --{dashed(name)} off"))
         # invoke has no optional positional, so the task gets exactly as many as were typed.
-        names = [f"{_BARE_WORD}{number}" for number in range(self._count_bare_words(arguments))]
+        collection = sys._getframe(1).f_locals.get("self")  # invoke tells a task of no others.
+        typed = _words_of(self, collection) if isinstance(collection, Collection) else []
+        names = [
+            f"{_BARE_WORD}{number}" for number in range(self._scan(typed, arguments, collection))
+        ]
         return [*(Argument(name, positional=True) for name in names), *arguments]
 
-    def _count_bare_words(self, arguments: list[Argument]) -> int:
-        """Count the words after the task's name that are neither its flags nor their values."""
-        typed = sys.argv[1 : len(sys.argv) - len(callers.words_after_dashes())]
-        if dashed(self.name) not in typed or not any(
-            spec.positional for spec in self._specs.values()
-        ):
-            return 0
-        known = {name: argument for argument in arguments for name in argument.names}
-        words = iter(typed[typed.index(dashed(self.name)) + 1 :])
+    def _scan(self, typed: list[str], arguments: list[Argument], collection: Any) -> int:
+        """Count the task's words that are neither its flags nor their values, up to the next task."""
+        known = {to_flag(name): argument for argument in arguments for name in argument.names}
+        words = iter(typed)
         others = []
         for word in words:
-            flag, has_value, _ = word.lstrip("-").partition("=")
-            if word in _TASK_NAMES:
+            if word in known and known[word].takes_value:
+                if next(words, word) in known:
+                    self._valueless = word
+            elif _is_task(word, collection):
                 break
-            if not word.startswith("-") or flag not in known:
+            elif word.partition("=")[0] not in known:
                 others.append(word)
-            elif known[flag].takes_value and not has_value:
-                next(words, None)
         # invoke's own flags count too if a bare word follows: its parser would take them for one.
         while others and others[-1].startswith("-"):
             others.pop()
-        return len(others)
+        return len(others) if any(spec.positional for spec in self._specs.values()) else 0
+
+
+def _is_task(word: str, collection: Collection) -> bool:
+    try:
+        return bool(word) and word in collection
+    except ValueError:  # It names a collection that has no default task.
+        return False
+
+
+def _words_of(task: "Task[Any]", collection: Collection) -> list[str]:
+    """Return the command line from the task's name up to `--`, or nothing if it isn't named."""
+    typed = list(itertools.takewhile(lambda word: word != "--", sys.argv[1:]))
+    for index, word in enumerate(typed):
+        if _is_task(word, collection) and collection[word] is task:
+            return typed[index + 1 :]
+    return []
 
 
 def _switch(name: str, text: str) -> Argument:
-    return _argument(name, [dashed(name)], kind=bool, default=False, help=text)
+    return _argument(name, [dashed(name)], kind=bool, help=text)
 
 
 def _argument(name: str, flag_names: list[str], **more: Any) -> Argument:
@@ -120,15 +139,20 @@ def _argument(name: str, flag_names: list[str], **more: Any) -> Argument:
     return Argument(names=flag_names, attr_name=None if name in flag_names else name, **more)
 
 
-def _as_words(given: Mapping[str, Any]) -> list[str]:
-    """Spell a task's keywords as the command's flags."""
+def _as_words(specs: Mapping[str, Option], given: Mapping[str, Any]) -> list[str]:
+    """Spell a task's keywords as the command's flags. None stands for one that wasn't given."""
     words = []
+    switches = []
     for name, value in given.items():
         if name.startswith(_BARE_WORD):
             words.append("--dry-run" if value in ("--dry", "-R") else value)
         elif value is True:
-            words.append(f"--{dashed(name)}")
+            switches.append(f"--{dashed(name)}")
+        elif value is False and name in specs and specs[name].in_config:
+            switches.append(f"--no-{dashed(name)}")
         elif value is not None and value is not False:
             values = value if isinstance(value, list | tuple) else [value]
             words += [f"--{dashed(name)}={item}" for item in values]
-    return words
+    # Of a switch and its negation, the last one typed wins.
+    places = {word: place for place, word in enumerate(sys.argv)}
+    return words + sorted(switches, key=lambda switch: places.get(switch, -1))

@@ -1,7 +1,7 @@
 """The two scripts of the EX engine's tree: its registry and factors, and xllm's torch extension.
 
 A target that the tree's pyproject.toml declares may depend on, extend or replace any target here.
-So each build records them all, and makes those of its own kinds.
+So each build records them all, and builds the other script's only on demand.
 """
 
 from functools import partial
@@ -21,15 +21,16 @@ def build_ex(build: Build[ExOptions]) -> None:
     engine = ex_tree.find_engine(build, "ex_engine/csrc")
     if engine:
         record_registry_and_factors(build, engine)
-        record_xllm_module(build, engine)
-    build.declared_targets()
+        record_xllm_module(build, engine, by_default=False)
+    build.declared_targets(kinds=["c-library", "cuda-library"])
     # One ninja graph: only what has changed, side by side, then checked and published.
-    check = partial(ex_tree.check_factor, build, engine)
-    build.make(kinds=["c-library", "cuda-library"], check=check)
+    build.make(check=partial(ex_tree.check_factor, build, engine))
     ex_tree.warn_of_unused_sources(build, "ex_engine/csrc")
 
 
-def record_registry_and_factors(build: Build[AllTargetsOptions], engine: Path) -> None:
+def record_registry_and_factors(
+    build: Build[AllTargetsOptions], engine: Path, *, by_default: bool = True
+) -> None:
     """Record the registry, which is plain C, and a library for each factor that it loads."""
     compiler = build.corex if build.options.uses_corex else build.nvcc
     include = f"-I{engine}/include"
@@ -38,6 +39,7 @@ def record_registry_and_factors(build: Build[AllTargetsOptions], engine: Path) -
         build.gcc["-O2", include, "-ldl"],
         engine / "csrc/ex_registry.c",
         exports=["ex_registry_init", "ex_dispatch"],
+        by_default=by_default,
     )
     for number, source in FACTORS.items():
         build.library(
@@ -46,6 +48,7 @@ def record_registry_and_factors(build: Build[AllTargetsOptions], engine: Path) -
             engine / "csrc" / source,
             exports=["ex_get_factor"],
             min_arch="7.0",
+            by_default=by_default,
         )
 
 
@@ -54,13 +57,15 @@ def xllm_kernels(build: Build[XllmOptions]) -> None:
     engine = ex_tree.find_engine(build, "ex_engine/xllm_kernels")
     if engine:
         record_xllm_module(build, engine)
-        record_registry_and_factors(build, engine)
-    build.declared_targets()
-    build.make(kinds=["torch-extension"])
+        record_registry_and_factors(build, engine, by_default=False)
+    build.declared_targets(kinds=["torch-extension"])
+    build.make()
     ex_tree.warn_of_unused_sources(build, "ex_engine/xllm_kernels")
 
 
-def record_xllm_module(build: Build[AllTargetsOptions], engine: Path) -> None:
+def record_xllm_module(
+    build: Build[AllTargetsOptions], engine: Path, *, by_default: bool = True
+) -> None:
     """Record the module. Its C++ standard is the one that the target Python's torch needs."""
     compiler = build.corex if build.options.uses_corex else build.nvcc
     kernels = engine / "xllm_kernels/cuda"
@@ -69,6 +74,7 @@ def record_xllm_module(build: Build[AllTargetsOptions], engine: Path) -> None:
         compiler["-O2", f"-I{kernels}/headers", ex_tree.flags_for_machines_glog()],
         [kernels / "fused_qknorm_rope.cu", kernels / "bindings/xllm_fused_qknorm_rope_bind.cpp"],
         min_arch="7.0",
+        by_default=by_default,
     )
 
 

@@ -40,7 +40,7 @@ def find_engine(
 def flags_for_machines_glog() -> list[str]:
     """Return what links glog where it is installed. Elsewhere, kernsmith supplies and links its own."""
     is_installed = any(Path(prefix, "include/glog").is_dir() for prefix in ("/usr", "/usr/local"))
-    return ["-Wl,--as-needed,-lglog"] if is_installed else []
+    return ["-Wl,--push-state,--as-needed,-lglog,--pop-state"] if is_installed else []
 
 
 def warn_of_unused_sources(build: Build[AllTargetsOptions], folder: str) -> None:

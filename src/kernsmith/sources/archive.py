@@ -70,6 +70,7 @@ class ArchiveSource(Source):
     def fetch(self, runner: Runner, work: Path) -> Path:
         """Copy the unpacked archive."""
         source = FolderSource(self.original(runner, work), top=self._top(runner, work))
+        source.keeps_times = self.keeps_times
         return source.fetch(runner, work)
 
     def _top(self, runner: Runner, work: Path) -> Path | None:

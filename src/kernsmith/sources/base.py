@@ -21,6 +21,9 @@ class Source(ABC):
     """A project's files, wherever they come from. The original is only ever read."""
 
     name = ""  # The project's, as far as the way it was asked for tells.
+    # A copy's files have the original's time stamps, as pip would see them. A build folder that is
+    # kept from run to run needs instead that a changed file is newer than what was made from it.
+    keeps_times = True
 
     @property
     def origin(self) -> str:

@@ -88,7 +88,7 @@ class FolderSource(Source):
     def _copy(self, runner: Runner, work: Path) -> Path:
         manifest = self.manifest()
         name = re.sub(r"[^\w.+-]", "_", os.path.basename(manifest.root)) or "root"
-        mirror = Mirror(manifest, work / "source" / name)
+        mirror = Mirror(manifest, work / "source" / name, keeps_times=self.keeps_times)
         mirror.update()
         for target in manifest.left_out:
             runner.warn(

@@ -4,6 +4,7 @@ No link in the copy leads out of it, so nothing that a build writes can reach th
 a link led to outside the tree is copied too, to a folder beside the copy.
 """
 
+import filecmp
 import os
 import shutil
 import stat
@@ -17,8 +18,10 @@ from kernsmith.sources.manifest import Entry, Manifest, is_within
 class Mirror:
     """The copy of one manifest, at `copy`. Its parent folder belongs to the mirror alone."""
 
-    def __init__(self, manifest: Manifest, copy: Path) -> None:
+    def __init__(self, manifest: Manifest, copy: Path, *, keeps_times: bool = True) -> None:
+        """Without `keeps_times`, a file's time stamp is that of its copy's last change, as in git."""
         self.manifest = manifest
+        self.keeps_times = keeps_times
         self.copy = str(copy)
         self.home = str(copy.parent)
 
@@ -52,7 +55,7 @@ class Mirror:
                 os.symlink(self._link_text(path, place, entry), place)
             elif os.access(path, os.R_OK):
                 if earlier.get(place) != (tuple(entry), fingerprint.signature(place)):
-                    _copy_file(path, place, entry)
+                    self._copy_file(path, place, entry)
                 if entry.ctime_ns < settled_ns:
                     copied[place] = (tuple(entry), fingerprint.signature(place))
         fingerprint.save(record, copied)
@@ -84,12 +87,19 @@ class Mirror:
                 elif not (child.is_file(follow_symlinks=False) and stat.S_ISREG(entry.mode)):
                     os.unlink(child.path)
 
-
-def _copy_file(path: str, place: str, entry: Entry) -> None:
-    if os.path.lexists(place):
-        os.unlink(place)
-    os.makedirs(os.path.dirname(place), exist_ok=True)
-    shutil.copyfile(path, place)
-    os.chmod(place, stat.S_IMODE(entry.mode))
-    # make and setuptools go by these times, to tell whether an old build product is still good.
-    os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns))
+    def _copy_file(self, path: str, place: str, entry: Entry) -> None:
+        filecmp.clear_cache()  # It goes by size and mtime.
+        is_same = (
+            not self.keeps_times
+            and os.path.isfile(place)
+            and filecmp.cmp(path, place, shallow=False)
+        )
+        if not is_same:
+            if os.path.lexists(place):
+                os.unlink(place)
+            os.makedirs(os.path.dirname(place), exist_ok=True)
+            shutil.copyfile(path, place)
+        os.chmod(place, stat.S_IMODE(entry.mode))
+        if self.keeps_times:
+            # make and setuptools go by these times, to tell whether an old build product is still good.
+            os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns))

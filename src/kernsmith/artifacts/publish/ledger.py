@@ -48,6 +48,7 @@ class Ledger:
         self._root = root
         self.entries = read(work)
         self._has_changed = False
+        self._sources: dict[Path, tuple[Path, str]] = {}  # Of each place, with its hash.
         # By path, the session that has published a file in this run of nox, and the file's hash.
         self.protected: Mapping[str, tuple[str, str]] = {}
 
@@ -63,17 +64,20 @@ class Ledger:
             self.entries[str(path)] = entry
             self._has_changed = True
 
-    def publish(self, built: Path, place: Path, verdict: Verdict) -> Artifact:
-        """Copy a file that has passed its checks. An identical file keeps its time stamp."""
+    def publish(
+        self, built: Path, place: Path, verdict: Verdict, *, is_ours: bool = True
+    ) -> Artifact:
+        """Copy a file that has passed its checks. An identical file keeps its time stamp.
+
+        Unless the build has made `built`, a file that was there already stays the user's own, which
+        `clean` leaves alone. So does one that is published in its own place.
+        """
         sha256 = storage.sha256(built)
-        owner, theirs = self.protected.get(str(place), ("", sha256))
-        if theirs != sha256:
-            raise SettingError(
-                f"{place} has just been published by the session {owner}, and this one's differs",
-                'Give each its own folder, as in building(session, output_dir=f"build/{arch}"), '
-                "or run them one at a time with another --output-dir.",
-            )
-        if not (place.is_file() and storage.sha256(place) == sha256):
+        self._refuse_overwriting(built, place, sha256)
+        is_there = place.is_file() and storage.sha256(place) == sha256
+        was_published = str(place) in self.entries
+        is_users = is_there and (place.samefile(built) or not (is_ours or was_published))
+        if not is_there:
             try:
                 with storage.replacing(place, storage.digest(self._work)) as partial:
                     shutil.copy(built, partial)
@@ -82,6 +86,23 @@ class Ledger:
             except OSError as error:
                 problem = f"can't write {place}: {error.strerror}. The old file is unchanged"
                 raise CheckError(problem, from_os_error(error).fix) from None
-        self.note(place, sha256)
+        if not is_users:
+            self.note(place, sha256)
         size = built.stat().st_size
         return Artifact(str(place), sha256, size, verdict.codes, verdict.checks, verdict.unchecked)
+
+    def _refuse_overwriting(self, built: Path, place: Path, sha256: str) -> None:
+        """Refuse to replace a file that this build, or another in this run of nox, has just made."""
+        owner, theirs = self.protected.get(str(place), ("", sha256))
+        if theirs != sha256:
+            raise SettingError(
+                f"{place} has just been published by the session {owner}, and this build's differs",
+                'Give each its own folder, as in building(session, output_dir=f"build/{arch}"), '
+                "or run them one at a time with another --output-dir.",
+            )
+        earlier, theirs = self._sources.get(place, (built, sha256))
+        if earlier != built and theirs != sha256:
+            raise SettingError(
+                f"both {earlier} and {built} are published as {place}", "Give one another name."
+            )
+        self._sources[place] = built, sha256

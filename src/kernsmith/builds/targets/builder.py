@@ -37,8 +37,8 @@ class Selection:
     """What one call of `make` is to build, and how."""
 
     known: dict[str, Target]
-    kinds: Collection[str]  # Built unless --target names others.
-    arch_policy: ArchPolicy
+    candidates: Collection[str]  # The names of those to build, unless --target names others.
+    arch_policy: ArchPolicy | None  # The session's own.
     check: Check | None  # The caller's own, for each file.
     follows_other_steps: bool  # Which a dry run has skipped, and which may make the sources.
 
@@ -48,8 +48,8 @@ def build_targets(context: BuildContext, options: TargetOptions, wanted: Selecti
 
     If any fails, the error names each.
     """
-    targets = selection.select(options, wanted.known, wanted.kinds)
-    plan = _plan(context, options, targets, wanted.arch_policy)
+    targets = selection.select(options, wanted.known, wanted.candidates)
+    plan = _plan(context, options, targets, wanted.arch_policy or selection.arch_policy(targets))
     targets = selection.within_archs(context.runner, targets, plan.toolchain, options.target)
     environment = plan.prepare(["ninja", *(need for target in targets for need in target.requires)])
     if any(map(_needs_whole_toolkit, targets)):
@@ -168,7 +168,7 @@ class _GraphBuilder:
         located = {target.name: target.located(folder_of) for target in targets}
         for target in located.values():
             tools = environment.toolchain
-            tools = tools.restricted_to(target.archs_within(tools.archs))
+            tools = tools.restricted_to(target.archs_within(tools))
             dependencies = with_dependencies(target.depends, located)[::-1]
             packages = {
                 package.include: package

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernsmith.builds.targets.declarations import CUDA_LIBRARY, EXECUTABLE, TORCH_EXTENSION, Target
+from kernsmith.builds.targets.declarations import (
+    CUDA_LIBRARY,
+    EXECUTABLE,
+    TORCH_EXTENSION,
+    LinkFlag,
+    Target,
+)
 from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.compile.launcher.command import raise_standard
 from kernsmith.core.errors import SettingError
@@ -75,7 +81,8 @@ class TargetCommands:
     @property
     def provided(self) -> list[str]:
         """What its host supplies. A flag that allows undefined symbols says "anything"."""
-        if _ALLOWS_UNDEFINED.search(" ".join(self._users_flags("link"))):
+        in_order = [item.word for item in self.target.libraries if isinstance(item, LinkFlag)]
+        if _ALLOWS_UNDEFINED.search(" ".join([*in_order, *self._users_flags("link")])):
             return [*self.target.provided, "*"]
         return list(self.target.provided)
 
@@ -169,7 +176,7 @@ class TargetCommands:
         )
         return process.program(tools.linker(for_torch=bool(self.torch)))[kind_flags, flags]
 
-    def _folders_and_libraries(self) -> tuple[list[Path], list[str | Path]]:
+    def _folders_and_libraries(self) -> tuple[list[Path], list[str | Path | LinkFlag]]:
         folders = list(self.target.library_dirs)
         libraries = list(self.target.libraries)
         if not self.target.uses_gpu_toolchain:
@@ -185,7 +192,9 @@ class TargetCommands:
             libraries.append("cudadevrt")
         return folders, [*libraries, *runtime]
 
-    def _library_flag(self, library: str | Path) -> str:
+    def _library_flag(self, library: str | Path | LinkFlag) -> str:
+        if isinstance(library, LinkFlag):
+            return library.word
         if isinstance(library, str):
             return f"-l{library}"
         return f"-l:{library.name}" if ".so" in library.suffixes else self.spell(library)
@@ -197,7 +206,7 @@ class TargetCommands:
         more += os.environ.get("LIBRARY_PATH", "").split(":")
         search = [*folders, *(self.root / folder for folder in more if folder)]
         in_flags = [flag[2:] for flag in flags if flag.startswith("-l")]
-        for library in (*self.target.libraries, *in_flags):
+        for library in _dynamically_linked([*self.target.libraries, *in_flags]):
             path = library if isinstance(library, Path) else _find_library(library, search)
             if path and path.is_relative_to(self.work):  # A link in the private toolkit.
                 path = path.resolve()
@@ -218,6 +227,17 @@ class TargetCommands:
             else:
                 entries.append(str(folder))
         return list(dict.fromkeys(entries))
+
+
+def _dynamically_linked(libraries: Sequence[str | Path | LinkFlag]) -> Iterator[str | Path]:
+    """Yield the libraries, but for the names between -Bstatic and -Bdynamic."""
+    is_static = False
+    for library in libraries:
+        if isinstance(library, LinkFlag):
+            modes = re.findall(r"-B(static|dynamic)\b", library.word)
+            is_static = modes[-1] == "static" if modes else is_static
+        elif isinstance(library, Path) or not is_static:
+            yield library
 
 
 def _find_library(name: str, folders: Sequence[Path]) -> Path | None:

@@ -3,15 +3,17 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from kernsmith.core import arch
 from kernsmith.core.arch import Arch
 from kernsmith.core.errors import SettingError, origin, suggestion
 from kernsmith.core.settings import config
 from kernsmith.core.settings.values import absolute
+from kernsmith.toolchain.base import Toolchain
 
 KINDS = ("c-library", "cuda-library", "torch-extension", "torch-library", "executable")
 C_LIBRARY, CUDA_LIBRARY, TORCH_EXTENSION, TORCH_LIBRARY, EXECUTABLE = KINDS
@@ -36,6 +38,14 @@ class Declaration:
     table: config.Table  # With the keys of docs/targets.md.
     where: str  # How an error names it.
     compiler: str = ""  # nvcc or corex, if it names one.
+    default_kinds: Collection[str] = KINDS  # If it is of another, it is built only on demand.
+    default_archs: tuple[Arch, ...] = ()  # Those of its command, for a user who names none.
+
+
+class LinkFlag(NamedTuple):
+    """A flag that keeps its place among a target's libraries, as -Wl,--whole-archive must."""
+
+    word: str
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ class Target:
     includes: tuple[Path, ...]
     defines: tuple[str, ...]
     flags: Mapping[str, tuple[str, ...]]
-    libraries: tuple[str | Path, ...]
+    libraries: tuple[str | Path | LinkFlag, ...]
     library_dirs: tuple[Path, ...]
     exports: tuple[str, ...]
     provided: tuple[str, ...]
@@ -100,8 +110,11 @@ class Target:
             return self
         return _TargetReader(self.name, self.declaration, self.root, value).read()
 
-    def archs_within(self, archs: Sequence[Arch]) -> list[Arch]:
+    def archs_within(self, tools: Toolchain) -> list[Arch]:
         """Return the build's archs that this target takes. 9.0 restricted to 9.0a is 9.0a."""
+        archs = tools.archs
+        if archs and tools.arch_source.kind in ("default", "detected"):
+            archs = self.declaration.default_archs or archs
         if not self.only_archs:
             return list(archs)
         return arch.merge(
@@ -126,21 +139,25 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(item)
 
 
-def from_pyproject(tables: object) -> dict[str, Declaration]:
+def from_pyproject(
+    tables: object, default_kinds: Collection[str] = KINDS
+) -> dict[str, Declaration]:
     """Return the declarations under `[tool.kernsmith.targets]`, once their keys are known ones."""
     declarations = {}
     for name, value in config.table(tables, "tool.kernsmith.targets").items():
         heading = f"tool.kernsmith.targets.{name}"
         table = config.table(value, heading, KEYS)
         config.table(table.get("flags", {}), f"{heading}.flags", FLAG_KEYS)
-        declarations[name] = Declaration(table, f"[{heading}] in pyproject.toml")
+        declarations[name] = Declaration(
+            table, f"[{heading}] in pyproject.toml", default_kinds=default_kinds
+        )
     return declarations
 
 
 def _strings(table: config.Table, key: str, where: str) -> tuple[str, ...]:
     items = config.as_list(table.get(key, []))
     for item in items:
-        if not isinstance(item, Path) and not config.is_one_line(item):
+        if not isinstance(item, Path | LinkFlag) and not config.is_one_line(item):
             raise SettingError(f"{where}: {key} holds {item!r}", config.WRITE_STRINGS)
     return tuple(map(str, items))
 
@@ -242,10 +259,14 @@ class _TargetReader:
                 raise self.invalid(f"{define!r} is not one define", fix)
         return self.strings("defines")
 
-    def libraries(self) -> tuple[str | Path, ...]:
-        libraries: list[str | Path] = []
-        for item in self.items("libraries"):
-            libraries += self.paths([item]) if is_library_path(item) else [item]
+    def libraries(self) -> tuple[str | Path | LinkFlag, ...]:
+        libraries: list[str | Path | LinkFlag] = []
+        written = config.as_list(self.table.get("libraries", []))
+        for as_written, item in zip(written, self.items("libraries"), strict=True):
+            if isinstance(as_written, LinkFlag):
+                libraries.append(as_written)
+            else:
+                libraries += self.paths([item]) if is_library_path(item) else [item]
         return tuple(libraries)
 
     def read(self) -> Target:

@@ -9,6 +9,7 @@ from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.core import arch
 from kernsmith.core.errors import SettingError, suggestion
 from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Source
 from kernsmith.toolchain import base, corex, host
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cuda import archs, nvcc
@@ -18,16 +19,25 @@ from kernsmith.toolchain.python.interpreter import Python
 
 
 def select(
-    options: TargetOptions, known: dict[str, Target], kinds: Collection[str]
+    options: TargetOptions, known: dict[str, Target], candidates: Collection[str]
 ) -> list[Target]:
-    """Return the targets named, or else all of these `kinds`, after those that they depend on."""
+    """Return the targets that --target names, or else the `candidates` that are built by default.
+
+    Each comes after those that it depends on.
+    """
     for name in options.target:
         if name not in known:
             problem = f"{options.origins['target']} names no target: {name!r}"
             raise SettingError(problem, suggestion(name, known))
-    wanted = options.target or [name for name, target in known.items() if target.kind in kinds]
+    usual = [target for name, target in known.items() if name in candidates]
+    wanted = options.target or [
+        target.name for target in usual if target.kind in target.declaration.default_kinds
+    ]
     if not wanted:
-        what = "target" if set(kinds) == set(KINDS) else " or ".join(kinds)
+        kinds = [
+            kind for kind in KINDS if any(kind in each.declaration.default_kinds for each in usual)
+        ]
+        what = " or ".join(kinds) if 0 < len(kinds) < len(KINDS) else "target"
         raise SettingError(
             f"{options.root} declares no {what}",
             "Declare one under [tool.kernsmith.targets] in pyproject.toml, or point --root at the "
@@ -58,6 +68,15 @@ def folder_of(environment: BuildEnvironment, options: TargetOptions, name: str) 
             "Name it as Python imports it, and add it to `requires`.",
         )
     return folder or candidates[0]
+
+
+def arch_policy(targets: list[Target]) -> ArchPolicy:
+    """Return the usual policy, unless each CUDA target's command names archs to default to."""
+    stated = [target.declaration.default_archs for target in targets if "cuda" in target.languages]
+    if not stated or not all(stated):
+        return ArchPolicy()
+    together = arch.merge(each for archs in stated for each in archs)
+    return ArchPolicy(lambda *_: (together, Source("default", "the session's flags")))
 
 
 def toolchain_for(
@@ -104,12 +123,12 @@ def _uses_corex(options: TargetOptions, targets: list[Target]) -> bool:
 
 
 def _check_own_archs(target: Target, tools: nvcc.Nvcc) -> None:
-    own = target.archs_within(tools.archs)
+    own = target.archs_within(tools)
     if target.min_arch:
         archs.require_at_least(own, tools.arch_source, target.min_arch, target.name)
     in_flags = re.findall(r"(?:sm|compute)_(\d\d+[af]?)\b", " ".join(target.flags["nvcc"]))
     lists = [arch.parse(name) for name in in_flags]
-    if target.only_archs:
+    if target.only_archs or target.declaration.default_archs:
         lists.append(own)
     for listed in lists:
         arch.check(listed, tools.toolkit.version, tools.toolkit.available, target.declaration.where)
@@ -121,7 +140,7 @@ def within_archs(
     """Leave out the targets that are for none of the build's archs, and those that need them."""
     skipped: dict[str, str] = {}
     for target in targets:
-        if tools.archs and not target.archs_within(tools.archs):
+        if tools.archs and not target.archs_within(tools):
             only = arch.spell(target.only_archs)
             skipped[target.name] = (
                 f"{target.name} is only for {only}, not {arch.spell(tools.archs)}"

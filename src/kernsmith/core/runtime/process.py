@@ -82,9 +82,10 @@ def variables_set_by(command: Any) -> set[str]:
     return names
 
 
-def has_own_folder(command: Command) -> bool:
-    """Tell whether `.with_cwd()` is used anywhere in a command or a pipeline."""
-    return any(getattr(part, "cwd", None) for part in _parts_of(command))
+def folder_of(command: Command) -> Path:
+    """Return the folder that a command runs in."""
+    own = (getattr(part, "cwd", None) for part in _parts_of(command))
+    return Path(next(filter(None, own), ".")).absolute()
 
 
 def _parts_of(command: Any) -> list[Any]:

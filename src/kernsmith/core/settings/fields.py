@@ -93,7 +93,7 @@ def _from_type(options: type, field: "dataclasses.Field[Any]", spec: Option | No
         default = _default_of(field)
         has_default = default not in (dataclasses.MISSING, None, "", (), [])
         text = f"Default: {default}" if has_default else ""
-        spec = Option(field.metadata.get("help", text), metavar, parse)
+        spec = Option(field.metadata.get("help", text), metavar, parse, may_be_empty=kind is str)
     return replace(spec, parse=parse, repeats=spec.repeats or is_list, is_list=is_list)
 
 
@@ -128,7 +128,7 @@ def _parser_of(kind: Any, where: str) -> tuple[str, Callable[[str], Any]]:
     if typing.get_origin(kind) is typing.Literal:
         return _choice_among({str(choice): choice for choice in typing.get_args(kind)})
     if isinstance(kind, type) and issubclass(kind, Enum):
-        return _choice_among({str(member.value): member for member in kind})
+        return _choice_among({word_for(member): member for member in kind})
     if kind in _METAVARS:
         return _METAVARS[kind], kind
     raise SettingError(
@@ -136,6 +136,11 @@ def _parser_of(kind: Any, where: str) -> tuple[str, Callable[[str], Any]]:
         "Use str, int, float, bool, Path, a Literal, an Enum or a tuple of one of those, "
         "or give kernsmith.option() a parser.",
     )
+
+
+def word_for(member: Enum) -> str:
+    """Return what a user types for a member: its value if that is text, and otherwise its name."""
+    return member.value if isinstance(member.value, str) else member.name.lower()
 
 
 def _choice_among(choices: dict[str, Any]) -> tuple[str, Callable[[str], Any]]:

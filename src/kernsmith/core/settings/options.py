@@ -66,6 +66,7 @@ class Option:
     in_config: bool = True
     env_negated: bool = False
     positional: bool = False
+    may_be_empty: bool = False
     env_unset: tuple[str, ...] = ()  # The values with which a variable leaves the choice to us.
 
 

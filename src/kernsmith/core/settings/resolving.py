@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from kernsmith.core.errors import SettingError, origin, suggestion
 from kernsmith.core.settings import config
-from kernsmith.core.settings.fields import declared, required, restated_defaults
+from kernsmith.core.settings.fields import declared, required, restated_defaults, word_for
 from kernsmith.core.settings.options import DEFAULT, Option, Options, Source, dashed, variable
 from kernsmith.core.settings.values import absolute, words
 
@@ -162,7 +162,7 @@ def _offers(
 def as_typed(spec: Option, value: Any) -> Any:
     """Return a value from TOML or Python as its flag would have it. A list's item is one argument."""
     if isinstance(value, Enum):
-        return value.value
+        return word_for(value)
     if type(value) not in (list, tuple):  # A version is a tuple too, and is written as one word.
         return value
     return [shlex.join(map(str, value))] if spec.parse is words else [*map(str, value)]
@@ -181,7 +181,7 @@ def _parse(spec: Option, offer: Offer) -> Any:
     with origin(offer.source):
         if len(items) != 1 and not spec.repeats:
             raise SettingError(f"{len(items)} values are given", "Give one.")
-        if not "".join(items).strip() and spec.parse is not words:
+        if not "".join(items).strip() and spec.parse is not words and not spec.may_be_empty:
             raise SettingError("the value is empty", "Give a value, or leave the setting out.")
         if spec.is_list:
             return tuple(_located(_parse_text(spec, item), offer.base) for item in items)
