@@ -283,18 +283,22 @@ def test_an_incremental_build_equals_a_clean_one(user, tmp_path, machine, steps)
 
 MECHANISMS = {
     "watching where headers are sought": (
-        "launcher/survey.py",
+        "compile/launcher/survey.py",
         "self.inputs.watch(folder, set(by_first_part), present)",
         "pass",
     ),
-    "the stamp of a cache hit": ("launcher/caching.py", 'if entry.how == "hit":', "if False:"),
+    "the stamp of a cache hit": (
+        "compile/launcher/caching.py",
+        'if entry.how == "hit":',
+        "if False:",
+    ),
     "the ctime in a signature": (
-        "fingerprint.py",
+        "core/fingerprint.py",
         "if disk.signature(path) != known:",
         "if known and disk.signature(path)[:2] != known[:2]:",
     ),
     "the compiler's own search path": (
-        "launcher/search_paths.py",
+        "core/compilers.py",
         'return [line[1:] for line in listing.splitlines() if line.startswith(" ")]',
         "return []",
     ),

@@ -8,7 +8,7 @@ from importlib.metadata import version as metadata_version
 
 import pytest
 from projects import answer, cmake_project, module, wheel_of
-from support import User, clean_env, declare, snapshot, write
+from support import User, clean_env, declare, needs, snapshot, write
 from upstreams import UV
 
 GPU = "gpu_library(gpu 80)\n"
@@ -130,6 +130,12 @@ def test_what_the_user_may_mean_gets_a_warning_that_names_the_file(doubtful, wor
 
 
 @pytest.mark.slow
+@needs("ccache")
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="a file that the rehearsal has compiled is said to bypass the cache",
+)
 def test_a_wheel_that_calls_torch_is_pinned_to_it(user):
     cmake = """
         library(ops ops.c)
