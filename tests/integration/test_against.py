@@ -103,6 +103,20 @@ def test_the_advice_names_no_cuda_version_that_it_does_not_need(judge, link, tmp
     assert "--cuda-version" not in judge(files, against=python).fails("kernsmith wheel").err
 
 
+def test_a_module_that_takes_torchs_symbols_without_linking_it(judge, link, tmp_path):
+    python = python_with_torch(tmp_path / "venv", "2.16.0", "13.2")
+    torch = next(tmp_path.glob("venv/lib/*/site-packages/torch"))
+    (torch / f"_C{SUFFIX}").write_bytes(link("torch.so", FOO))
+    files = {
+        "_C.so": link("_C.so", module("_C")),
+        "bridge.so": link("bridge.so", module("bridge", "foo()", "int foo(void);")),
+    }
+    assert "mine/bridge.so: it loads only if torch's" in judge(files, against=python).ok().out
+    judge(files, "import torch\nfrom . import _C, bridge", against=python).fails("foo")
+    files["bridge.so"] = link("bridge.so", module("bridge", "gone()", "int gone(void);"))
+    judge(files, against=python).fails("gone")
+
+
 def test_code_for_orin_runs_on_no_other_gpu(user, toolkit):
     write(user.cwd, {"k.cu": KERNEL})
     user.run(toolkit.nvcc, "-arch=sm_87", "-cubin", "k.cu").ok()

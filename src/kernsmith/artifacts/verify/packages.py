@@ -240,7 +240,9 @@ class _PackageJudge:
         if not judgement.faults:
             return
         library = judgement.library
-        excuse = self._if_preloaded(judgement) or (some_load and self._if_unused(judgement))
+        excuse = self._if_preloaded(judgement)
+        if not excuse and some_load:
+            excuse = self._if_torch_is_global(library) or self._if_unused(judgement)
         if excuse:
             self.result.unchecked[library.name] = excuse
             return
@@ -274,6 +276,20 @@ class _PackageJudge:
             return ""
         lacking = judgement.gaps.libraries or [f"what defines {judgement.gaps.symbols[0]}"]
         return f"it loads only if {', '.join(lacking)} is loaded before it"
+
+    def _if_torch_is_global(self, library: Binary) -> str:
+        """Return the condition for a module that takes torch's symbols without linking torch.
+
+        No Python file names it, so compiled code imports it, and what that does first can't be read.
+        """
+        name = library.module_name.rpartition(".")[2]
+        if not self.python.torch or not library.is_module or self.code.mentions(name):
+            return ""
+        process = self.target.after_torch.process.fork()
+        process.global_scope += process.loaded.values()
+        if replace(self.target.fresh, process=process).judge(library).faults:
+            return ""
+        return "it loads only if torch's libraries are opened with RTLD_GLOBAL before it"
 
     def _if_unused(self, judgement: Judgement) -> str:
         """Return why it won't load, if the package may well work without it."""
