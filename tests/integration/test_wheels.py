@@ -318,4 +318,6 @@ def test_a_ref_gets_the_version_of_its_tags_and_a_check_builds_nothing(user, tmp
     assert built.wheel.name.startswith("small_kernel-1.2.3-") and built.compiled == ["small.cu"]
     [record] = tmp_path.glob("target/lib/*/site-packages/small_kernel-*/direct_url.json")
     assert git(upstream, "rev-parse", "v1.2.3") in record.read_text()
+    # The install has changed the target's packages, which the backend may read.
+    assert user("fastvideo-kernel", *flags, "--ref=v1.2.3").ok().compiled == []
     assert user("fastvideo-kernel", *flags, "--ref=v1.2.3").ok().report["results"]["reused"]

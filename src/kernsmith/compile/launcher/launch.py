@@ -15,6 +15,7 @@ from kernsmith.core import fingerprint
 
 # Where CMake and Meson try the compiler out. What is made there is no part of the build.
 _PROBE_FOLDER = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)|/meson-private/"
+_CMAKES_OWN_SOURCE = r"/share/cmake[\d.-]*/Modules/"
 
 
 def main(*arguments: str) -> int:
@@ -42,7 +43,8 @@ def main(*arguments: str) -> int:
     # Some builds ask a compiler for its version with a source that doesn't exist, and read stdout.
     may_be_query = command.mode == OTHER or bool(command.sources and not target)
     is_query = may_be_query and not any(map(os.path.isfile, command.sources))
-    if is_query or re.search(_PROBE_FOLDER, step.output):
+    is_cmakes = any(re.search(_CMAKES_OWN_SOURCE, source) for source in command.sources)
+    if is_query or is_cmakes or re.search(_PROBE_FOLDER, step.output):
         os.execvp(command.program, command.argv)
 
     entry = JournalEntry(
