@@ -16,8 +16,7 @@ import support
 
 WHOLE = "whole"
 FIRST_FILES = "first files"  # For a project that takes hours.
-_COMPILED = re.compile(r"\[[\d/]+ files\] \S+ in ")
-_REHEARSAL_ENDED = re.compile(r"==> Compile \d+ file")
+_COMPILED = re.compile(r"\[[\d/]+ files\] \S+\.(cu|cpp|cc) in ")
 _PRINTED_FLAGS = re.compile(r"--torch \S*\d(?: --cuda-version [\d.]*\d)?")
 
 
@@ -51,8 +50,7 @@ CASES = [
     Case("mamba-ssm==2.3.2.post1", FIRST_FILES),
     Case("torch-sparse==0.6.18", FIRST_FILES),
     Case("llama-cpp-python==0.3.38", FIRST_FILES),
-    # It builds in a temporary folder. Only a cache lets its compiles run after the rehearsal.
-    Case("natten==0.21.7", FIRST_FILES, env={"KERNSMITH_CACHE": "ccache"}),
+    Case("natten==0.21.7", FIRST_FILES),
     Case("MinkowskiEngine==0.5.4", FIRST_FILES, lacks="cblas.h"),
     Case("cupy==14.2.0", FIRST_FILES),
     Case("flash-attn==2.8.3.post2", FIRST_FILES),
@@ -95,14 +93,11 @@ def attempt(case: Case, folder: Path, *flags: str) -> Attempt:
         errors="replace",
     )
     compiled = 0
-    is_rehearsing = True  # What compiles until then is plain C, or a probe of the compiler.
     was_cut_short = False
     with process, (folder / "output.txt").open("a", buffering=1) as output:
         for line in process.stdout:
             output.write(line)
-            if _REHEARSAL_ENDED.match(line):
-                is_rehearsing = False
-            if not is_rehearsing and _COMPILED.search(line):
+            if _COMPILED.search(line):
                 compiled += 1
             if case.builds == FIRST_FILES and compiled == 2 and not was_cut_short:
                 process.terminate()

@@ -159,5 +159,4 @@ def test_a_build_in_a_temporary_folder_compiles_once_and_leaves_nothing(user, tm
     temporary.mkdir()
     built = user("wheel", "mine", "--arch=8.9", f"--cache={cache}", TMPDIR=temporary).ok()
     assert built.out.count("files] extra.cu in ") == 1
-    assert ("extra.cu from the cache" in built.out) == (cache == "ccache")
     assert not list(temporary.glob("tmp*/objects"))

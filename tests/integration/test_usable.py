@@ -131,11 +131,6 @@ def test_what_the_user_may_mean_gets_a_warning_that_names_the_file(doubtful, wor
 
 @pytest.mark.slow
 @needs("ccache")
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="a file that the rehearsal has compiled is said to bypass the cache",
-)
 def test_a_wheel_that_calls_torch_is_pinned_to_it(user):
     cmake = """
         library(ops ops.c)

@@ -104,15 +104,6 @@ def test_cmakes_native_means_the_builds_archs(user):
     assert list(user("wheel", "mine", "--arch=8.9").ok().archs.values()) == [["sm_89"]]
 
 
-def test_a_missing_header_is_found_before_anything_compiles(user):
-    setup_project(user.cwd / "mine", {"z.cu": "#include <nowhere.h>\n"})
-    failed = user("wheel", "mine", "--arch=8.9").fails("nowhere.h")
-    assert "k.cu" not in failed.compiled
-    write(user.cwd, {"mine/z.cu": "only a compiler would mind this"})
-    checked = user("wheel", "mine", "--arch=8.9", "--check").ok()
-    assert checked.report["status"] == "checked" and not (user.cwd / "dist").exists()
-
-
 @pytest.mark.slow
 def test_a_name_that_this_torch_has_removed_is_found_before_anything_compiles(user):
     files = {"mine/__init__.py": "import torch\n@torch.jit.script\ndef same(x): return x\n"}

@@ -18,6 +18,8 @@ def summarise(console: Console, report: Report, seconds: float, *, publishes: bo
         console.step_summary(f"{report.command}: {report.status}", "\n".join(lines))
     if report.status == "checked":
         count = len(report.results.get("checked", ()))
+        if unchecked := report.results.get("unchecked"):
+            console.say(f"Not checked: {'; '.join(unchecked)}.")
         console.success(
             f"{report.command}: no fault found in {seconds:.1f} s; {count} file(s) to compile."
         )

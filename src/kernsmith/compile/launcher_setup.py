@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,8 @@ from kernsmith.core.fingerprint import Disk, Remembered
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
+
+_MAIN = Path(protocol.__file__).with_name("__main__.py")
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,8 @@ class Launcher:
 
     def command(self, identity: str = "", target: str = "") -> Command:
         """Return what goes before a compiler's command. One with no `target` is someone else's."""
-        main = Path(protocol.__file__).with_name("__main__.py")
         identity = identity or self.environment.identity
-        return process.program(sys.executable)["-IS", main, self.path, identity, target]
+        return process.program(sys.executable)["-IS", _MAIN, self.path, identity, target]
 
     def wrap_compilers(self) -> dict[str, str]:
         """Write the wrappers, and return the variables under which any build runs them."""
@@ -58,6 +60,16 @@ class Launcher:
         self._write_script(script)
         languages = ("C", "CXX", "CUDA", "HIP")
         return {f"CMAKE_{language}_COMPILER_LAUNCHER": str(script) for language in languages}
+
+    def wrap_ninja(self, search_path: str) -> dict[str, str]:
+        """Write a script in front of the ninja on this PATH, and return the variables to run it."""
+        ninja = shutil.which("ninja", path=search_path)
+        if not ninja:
+            return {}
+        front = shlex.join([sys.executable, "-IS", str(_MAIN), "--ninja", str(self.path), ninja])
+        folder = self.path / "ninja"
+        storage.write(folder / "ninja", f'#!/bin/sh\nexec {front} "$@"\n', 0o755)
+        return {"PATH": f"{folder}:{search_path}", protocol.NINJA_FRONT: str(folder)}
 
     @property
     def _wrappers(self) -> dict[Path, Path]:
@@ -125,6 +137,7 @@ class Launcher:
                 aliases.setdefault(str(spelling), str(link))
         return Settings(
             aliases=aliases,
+            wrappers=[*map(str, self._wrappers), str(self.path / "launch")],
             cxx=str(tools.cxx.path),
             torch_standard=environment.torch.standard if environment.torch else "",
             archs=[wanted_arch(target) for target in tools.archs] if sets_archs else [],
@@ -144,7 +157,7 @@ class Launcher:
         """Get the launcher's folder ready for a run with these settings."""
         for name in (self.folder.failed, self.folder.search_paths, self.folder.twins):
             storage.emptied(Path(name))
-        for name in (self.folder.steps, self.folder.slots, self.folder.postponed):
+        for name in (self.folder.steps, self.folder.slots, self.folder.preview_slots):
             Path(name).mkdir(exist_ok=True)
         self.link_folders()
         self.folder.write_settings(settings)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from kernsmith.compile.history import History, really_compiled
-from kernsmith.compile.launcher.protocol import JournalEntry
+from kernsmith.compile.launcher.protocol import CHECKED, JournalEntry
 from kernsmith.compile.launcher.slots import running_sources
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core import fingerprint
@@ -71,7 +71,7 @@ class Progress(Watcher):
 
     def _finished(self, entry: JournalEntry) -> str:
         self._done.append(entry)
-        if entry.how in ("reused", "postponed"):
+        if entry.how in ("reused", CHECKED):
             return ""
         if not self._objects and entry.cwd not in self._counts_by_folder:
             self._counts_by_folder[entry.cwd] = ninja.count_objects(Path(entry.cwd, "build.ninja"))

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from kernsmith.compile.launcher.protocol import FULL, LEAN, JournalEntry
+from kernsmith.compile.launcher.protocol import CHECKED, FULL, LEAN, JournalEntry
 from kernsmith.compile.launcher.spawn import SHOWN_BYTES
 from kernsmith.core.runtime.report import Step
 from kernsmith.core.runtime.runner import Runner
@@ -11,7 +11,8 @@ from kernsmith.core.runtime.runner import Runner
 
 def tell_of_rewrites(runner: Runner, journal: list[JournalEntry]) -> None:
     """Say how the project's commands were changed, once for each kind of change."""
-    notes = Counter(note for entry in journal for note in entry.notes)
+    by_step = {entry.stem: entry.notes for entry in journal}
+    notes = Counter(note for notes in by_step.values() for note in notes)
     for note, count in notes.items():
         runner.say(f"Rewritten for {count} file(s): {note}.")
 
@@ -19,7 +20,7 @@ def tell_of_rewrites(runner: Runner, journal: list[JournalEntry]) -> None:
 def record_steps(runner: Runner, journal: list[JournalEntry]) -> None:
     """Add each command that ran to the report, and the rest of any huge output to the log."""
     for entry in journal:
-        if entry.how not in ("reused", "postponed") and not entry.status:
+        if entry.how not in ("reused", CHECKED) and not entry.status:
             for kind in {LEAN, FULL}.intersection(entry.tags):
                 runner.report.headers[kind] = runner.report.headers.get(kind, 0) + 1
             name = f"{entry.verb} {entry.output}"
@@ -67,7 +68,7 @@ def warn_of_bypass(
     for entry in journal:
         if entry.uncached and not entry.status:
             reasons[entry.output] = entry.uncached
-        elif entry.verb == "link" and entry.sources and not entry.status:
+        elif entry.verb == "link" and entry.sources and entry.how == "ran" and not entry.status:
             reasons[entry.output] = "it links too"
     seen = {Path(entry.output).name for entry in journal}
     seen |= {f"{Path(source).stem}.o" for entry in journal for source in entry.sources}

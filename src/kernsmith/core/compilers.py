@@ -6,19 +6,22 @@ The launcher imports this once for each compile, so it imports little of Python 
 import os
 import re
 
-# What compilers and linkers take from the environment.
-_VARIABLES = """
-    CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_RUN_PATH COMPILER_PATH GCC_EXEC_PREFIX
-    SOURCE_DATE_EPOCH SDKROOT CCC_OVERRIDE_OPTIONS LDEMULATION GNUTARGET NVCC_PREPEND_FLAGS
-    NVCC_APPEND_FLAGS NVCC_CCBIN INCLUDES SYSTEM_INCLUDES LIBRARIES CUDAFE_FLAGS NVVM_FLAGS
-    PTXAS_FLAGS HIPCC_COMPILE_FLAGS_APPEND HIPCC_LINK_FLAGS_APPEND
+_COMPILERS_READ = """
+    CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH COMPILER_PATH GCC_EXEC_PREFIX SOURCE_DATE_EPOCH SDKROOT
+    CCC_OVERRIDE_OPTIONS GNUTARGET NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN INCLUDES
+    SYSTEM_INCLUDES CUDAFE_FLAGS NVVM_FLAGS PTXAS_FLAGS HIPCC_COMPILE_FLAGS_APPEND
 """
+_LINKERS_READ = "LIBRARY_PATH LD_RUN_PATH LDEMULATION LIBRARIES HIPCC_LINK_FLAGS_APPEND"
 
 
-def compiler_variables() -> dict[str, str]:
-    """Return the variables that shape what a compiler makes. nvcc's thread count doesn't."""
+def compiler_variables(*, links: bool = True) -> dict[str, str]:
+    """Return the variables that shape what a compiler makes. nvcc's thread count doesn't.
+
+    Without `links`, the linker's are left out, so that mending a link compiles nothing again.
+    """
+    names = _COMPILERS_READ.split() + (_LINKERS_READ.split() if links else [])
     variables = {}
-    for name in filter(os.environ.get, _VARIABLES.split()):
+    for name in filter(os.environ.get, names):
         value = re.sub(r"\s*--threads=\d+", "", os.environ[name])
         if value:
             variables[name] = value

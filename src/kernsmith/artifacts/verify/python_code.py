@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
+from pathlib import Path
 
 from kernsmith.artifacts.binaries.binary import installed_name
 from kernsmith.artifacts.binaries.wheelfile import Wheel
@@ -14,6 +15,7 @@ from kernsmith.artifacts.binaries.wheelfile import Wheel
 _LOADS_BY_HAND = re.compile(
     rb"\b(ctypes|cffi|load_library|load_module|dlopen|setdlopenflags|pathfinder)\b"
 )
+_SELDOM_PACKED = re.compile(r"tests?|examples?|benchmarks?|docs?|scripts|tools")
 
 
 def module_name(path: str) -> str:
@@ -46,6 +48,17 @@ class PythonCode:
         """Read the code in a wheel."""
         sources = {installed_name(name): text for name, text in wheel.python_sources().items()}
         return cls([*map(installed_name, wheel.files)], sources.__getitem__)
+
+    @classmethod
+    def of_source(cls, project: Path) -> "PythonCode":
+        """Read the packages in a project's folder, as far as they can be told without a build."""
+        paths: dict[str, Path] = {}
+        for root in (project, project / "src", project / "python"):
+            for init in root.glob("*/__init__.py"):
+                if not _SELDOM_PACKED.fullmatch(init.parent.name):
+                    files = filter(Path.is_file, init.parent.rglob("*.py"))
+                    paths |= {str(path.relative_to(root)): path for path in files}
+        return cls(paths, lambda name: paths[name].read_bytes())
 
     def certain_imports(self) -> set[str]:
         """Return the modules that importing its top-level names is sure to import."""

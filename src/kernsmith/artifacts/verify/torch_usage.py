@@ -2,11 +2,14 @@
 
 import ast
 from collections.abc import Iterator
+from pathlib import Path
 
 from kernsmith.artifacts.verify.python_code import PythonCode, statements_at_import
+from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import process
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter, torch_releases
+from kernsmith.toolchain.python.interpreter import Python
 
 # Every torch has these, so a package that uses no more spares an import of torch.
 _ALWAYS_THERE = ("torch.Tensor", "torch.nn.Module", "torch.autograd.Function", "torch.ops")
@@ -33,10 +36,28 @@ def _names_in(statement: ast.stmt) -> Iterator[str]:
             yield from map(_dotted, ast.walk(child))
 
 
-def warn_of_removed_names(environment: BuildEnvironment, code: PythonCode) -> None:
-    """Warn, before the long compile, if the package's import is sure to fail on this torch."""
+def _missing(environment: BuildEnvironment, python: Python, names: list[str]) -> list[str]:
+    """Return the names that the build's torch lacks. Asking takes an import, so the answer is kept."""
+    memo = Memo(environment.work / "torch-names.memo", environment.identity, names)
+    if remembered := memo.recall():
+        return list(remembered.result["missing"])
+    if not names:
+        return []
+    asked = process.ask(interpreter.script(python.executable, "find_in_torch.py")[names])
+    answer = interpreter.parse_answer(asked.out)
+    if not answer:
+        return []
+    memo.remember(missing=answer["missing"])
+    return list(answer["missing"])
+
+
+def warn_of_removed_names(environment: BuildEnvironment, project: Path) -> None:
+    """Warn, before the long compile, if a project's import is sure to fail on this torch."""
     python = environment.python
     torch = environment.torch
+    if not (python and torch):
+        return
+    code = PythonCode.of_source(project)
     users = {}
     for module in sorted(code.certain_imports()):
         for statement, is_unguarded in statements_at_import(code.syntax_of(module)):
@@ -44,10 +65,7 @@ def warn_of_removed_names(environment: BuildEnvironment, code: PythonCode) -> No
                 if name.startswith("torch.") and not name.startswith(_ALWAYS_THERE):
                     users[name] = module
     names = sorted(users.keys() - _ALWAYS_THERE_TOO)
-    if not (names and python and torch):
-        return
-    answer = process.ask(interpreter.script(python.executable, "find_in_torch.py")[names])
-    for name in (interpreter.parse_answer(answer.out) or {}).get("missing", [])[:3]:
+    for name in _missing(environment, python, names)[:3]:
         last = next(
             (release for prefix, release in _LAST_WITH.items() if name.startswith(prefix)), ""
         )

@@ -134,7 +134,7 @@ class PackageBuilder:
         """Add one build's report to that of the whole command."""
         whole = self.parent.report
         if package.outcome == "failed":
-            report.mark_restarted()
+            report.mark_failed_steps("restarted")
         whole.steps += report.steps
         whole.artifacts += report.artifacts
         whole.toolchain = report.toolchain | whole.toolchain

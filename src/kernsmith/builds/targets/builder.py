@@ -110,7 +110,7 @@ def _compile(
         for target_name, name in new:
             supplied.setdefault(target_name, []).append(name)
         memo.remember(supplied=supplied)
-        runner.report.mark_restarted()
+        runner.report.mark_failed_steps("restarted")
 
 
 def _plan(

@@ -1,21 +1,16 @@
 """Have a backend build its wheel, with every compile going through the launcher."""
 
-import copy
-from collections.abc import Callable
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from kernsmith.builds.wheels.backend import Backend, RunHook
-from kernsmith.compile import jobs, reporting
+from kernsmith.compile import jobs, previews, reporting
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.compile.rehearsal import Rehearsal
 from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.core.runtime import storage
-from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.runtime.process import Command
-
-# Given the wheel of a rehearsal, if that has made one, it raises an error for any fault in sight.
-Preview = Callable[[Path | None], None]
 
 
 def launcher_settings(backend: Backend, *, sets_archs: bool = False) -> Settings:
@@ -73,48 +68,42 @@ def _gib_each(backend: Backend) -> float:
     return jobs.TORCH_GIB if environment.options.headers == "lean" else jobs.TEMPLATE_GIB
 
 
-def rehearse_and_build(
-    backend: Backend,
-    settings: Settings,
-    preview: Preview,
-    reset_tree: Callable[[], object],
-    *,
-    checks_only: bool = False,
-) -> Path | None:
-    """Build a wheel, after a rehearsal that finds its faults and lets its compiles run together.
-
-    If the rehearsal has nothing to put off, it was the real build. `checks_only` returns None.
-    """
+def _with_previews(backend: Backend, settings: Settings, *, checks_only: bool) -> Backend:
+    """Return the backend with kernsmith in front of its ninja and of setuptools' extensions."""
     environment = backend.environment
-    runner = environment.runner
+    storage.emptied(environment.work / "dist")
+    previews.set_up(environment, settings, backend.project.folder, checks_only=checks_only)
+    variables = dict(backend.variables)
+    variables |= Launcher(environment).wrap_ninja(variables["PATH"])
+    variables["KERNSMITH_EXTENSIONS"] = "check" if checks_only else "build"
+    if checks_only:
+        variables["MAKEFLAGS"] = f"{os.environ.get('MAKEFLAGS', '')} -k".strip()
+    return replace(backend, variables=variables)
+
+
+def build_side_by_side(backend: Backend, settings: Settings) -> Path:
+    """Run the backend once. Its compiles are previewed first, and its extensions compile together."""
+    environment = backend.environment
     if environment.options.dry_run:
         return build_wheel(backend, settings)
-
-    storage.emptied(environment.work / "dist")
-    rehearsal = Rehearsal(environment)
-    rehearsing = copy.copy(settings)
-    rehearsal.set_up(rehearsing, backend.project.folder, checks_only=checks_only)
-    try:
-        wheel = build_wheel(backend, rehearsing)
-    except CommandError as error:
-        if error.is_machines_fault or rehearsal.found_a_fault():
-            raise
-        runner.say("The build needs its real objects to go further.")
-        runner.report.mark_restarted()
-        wheel = None
-    rehearsed = rehearsal.launcher.journal()
-    reporting.tell_of_rewrites(runner, rehearsed)
-    if rehearsal.postponed() or checks_only:
-        preview(wheel)
-        if checks_only:
-            runner.report.results["checked"] = [entry.sources[0] for entry in rehearsal.postponed()]
-            return None
-        # Nobody reads the warnings in someone else's published code.
-        is_sdist = bool(backend.project.sdist_version)
-        rehearsal.compile_postponed(settings, _gib_each(backend), is_quiet=is_sdist)
-        reset_tree()
-        storage.emptied(environment.work / "dist")
-        wheel = build_wheel(backend, settings, is_quiet=True)
-        rehearsal.add_to_journal(rehearsed)
-    rehearsal.succeeded()
+    # Nobody reads the warnings in someone else's published code.
+    is_sdist = bool(backend.project.sdist_version)
+    backend = _with_previews(backend, settings, checks_only=False)
+    wheel = build_wheel(backend, settings, is_quiet=is_sdist)
+    reporting.tell_of_rewrites(environment.runner, Launcher(environment).journal())
     return wheel
+
+
+def check(backend: Backend, settings: Settings) -> Path | None:
+    """Run the backend, and compile nothing. Return its wheel if it had nothing to compile."""
+    environment = backend.environment
+    if environment.options.dry_run:
+        build_wheel(backend, settings)
+        return None
+    wheel = None
+    with previews.checking(environment):
+        backend = _with_previews(backend, settings, checks_only=True)
+        wheel = build_wheel(backend, settings, is_quiet=True)
+    reporting.tell_of_rewrites(environment.runner, Launcher(environment).journal())
+    # A project that shrugs off a failed compile has packed something that a build never would.
+    return None if previews.checked(environment) else wheel

@@ -8,11 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from kernsmith.artifacts.binaries import contents, wheelfile
 from kernsmith.artifacts.verify import torch_usage
-from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.wheels import adjusting, advice, backend_run, provenance, variables
+from kernsmith.builds.wheels import adjusting, advice, backend_run, checking, variables
 from kernsmith.builds.wheels.backend import Backend, RunHook
 from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.builds.wheels.project import Project
@@ -126,7 +124,7 @@ class ProjectBuilder:
             except CommandError as error:
                 if not self._learn_from(error):
                     raise
-                self.runner.report.mark_restarted()
+                self.runner.report.mark_failed_steps("restarted")
         build_files = Inputs(
             original / name for name in ("setup.py", "pyproject.toml", "CMakeLists.txt")
         )
@@ -188,14 +186,15 @@ class ProjectBuilder:
             self.runner.warn(warning)
         self._warn_of_torch_bounds(project, environment)
 
-        preview = partial(self._preview, environment, project, facts)
-        path: Path | None
-        if self.spec.is_editable:  # A rehearsal would leave its placeholders in the user's tree.
+        backend = replace(backend, project=project)
+        self.runner.do(torch_usage.warn_of_removed_names, environment, project.folder)
+        path = None
+        if self.spec.checks_only:
+            checking.check(backend, settings, facts, may_be_pure=self.spec.may_be_pure)
+        elif self.spec.is_editable:  # Its build folder is kept, and knows what is up to date.
             path = backend_run.build_wheel(backend, settings)
         else:
-            path = backend_run.rehearse_and_build(
-                backend, settings, preview, reset_tree, checks_only=self.spec.checks_only
-            )
+            path = backend_run.build_side_by_side(backend, settings)
         self.runner.do(adjusting.report_silent_ones, environment, backend.notes)
         supplied = adjusting.supplied(self.adjustments, environment)
         return BuiltWheel(path, project, facts, plan, environment, supplied)
@@ -252,26 +251,6 @@ class ProjectBuilder:
             metadata = ask(backend.metadata, "Ask the backend for the project's metadata")
             lessons.metadata = metadata.text if metadata else b"\n"
         return project.described_by(Metadata(lessons.metadata))
-
-    def _preview(
-        self,
-        environment: BuildEnvironment,
-        project: Project,
-        facts: ProjectFacts,
-        wheel: Path | None,
-    ) -> None:
-        """Find the faults that a rehearsal shows, before the first slow compile."""
-        adjusting.report_silent_ones(environment, self.work / "notes")
-        journal = Launcher(environment).journal()
-        if not wheel:
-            return
-        has_libraries = bool(contents.inspect(wheel))
-        may_hold_gpu_code = has_libraries and provenance.compiled_gpu_code(journal)
-        if provenance.should_have_gpu_code(project, facts) and not may_hold_gpu_code:
-            raise provenance.no_gpu_code(f"the wheel of {project.name}", project, journal)
-        if not self.spec.may_be_pure and not has_libraries:
-            raise provenance.pure_python(project)
-        torch_usage.warn_of_removed_names(environment, PythonCode.of_wheel(wheelfile.read(wheel)))
 
     def _read(self, folder: Path) -> Project:
         if self.options.dry_run and not folder.exists():

@@ -15,7 +15,7 @@ from kernsmith.compile.launcher.compiler import Compile
 from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
 from kernsmith.compile.launcher.step import Step
 from kernsmith.core import fingerprint
-from kernsmith.core.compilers import compiler_variables, parse_depfile
+from kernsmith.core.compilers import parse_depfile
 from kernsmith.core.fingerprint import Inputs, Memo, Remembered
 
 _STAMP = rb"kernsmith-fingerprint (\w+)(.*)\n"  # The compile's tags follow.
@@ -40,7 +40,7 @@ class Findings:
         """Survey a step that started at that time."""
         depfile = os.fsdecode(spawn.read(step.depfile))
         read = parse_depfile(depfile, is_escaped=step.command.compiles)
-        folders = [*compiler_variables().values(), *step.search_path]
+        folders = [*step.variables.values(), *step.search_path]
         found = survey.survey_command(step.command, read, folders)
         certain = {*found.read, *found.shadowed}
         # A file that the command only names may be one that it writes, as a linker's map is.
@@ -157,7 +157,7 @@ def _compiler_key(step: Step, settings: Settings) -> str:
     """Return all that shapes an object and is on no command line. Another checkout has the same."""
     searched = search_paths.portable(step.search_path, settings.cache_env["CCACHE_BASEDIR"])
     what = step.identity.partition(":")[0]
-    return fingerprint.digest(what, compiler_variables(), searched)
+    return fingerprint.digest(what, step.variables, searched)
 
 
 def _through_ccache(

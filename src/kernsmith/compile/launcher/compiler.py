@@ -3,7 +3,7 @@
 import os
 import re
 
-from kernsmith.compile.launcher import source_fixes, spawn
+from kernsmith.compile.launcher import slots, source_fixes, spawn
 from kernsmith.compile.launcher.command import OBJECT, CompilerCommand
 from kernsmith.compile.launcher.protocol import FULL, LEAN, Settings
 from kernsmith.compile.launcher.step import Step
@@ -83,13 +83,23 @@ class Compile:
         if hides_defines or command.has_side_outputs:
             return self._spawn(lean.applied_to(argv))
         flags = command.without("-D", "-U", "-I", "-o", "-MF", "-MT")
-        twin = f"{self.step.folder.twins}/{fingerprint.digest(lean.digest, flags, self.step.cwd)}"
+        # Extensions that compile together each have a folder of their own.
+        reads_cwd = lean.embeds_files or any(re.match("-g|-fprofile|@", word) for word in flags)
+        key = fingerprint.digest(lean.digest, flags, reads_cwd and self.step.cwd)
+        twin = f"{self.step.folder.twins}/{key}"
+        lock = slots.wait_for_lock(f"{twin}.lock")
+        try:
+            return self._compile_once(lean, command, twin)
+        finally:
+            os.close(lock)
+
+    def _compile_once(self, lean: "LeanHeaders", command: CompilerCommand, twin: str) -> int:
         if made := fingerprint.load(twin):
             spawn.write(command.output, made["object"])
             spawn.write(self.log, made["log"])
             self._write_depfile(command.value("-MT") or command.output, made["read"])
             return 0
-        status = self._spawn(lean.applied_to(argv))
+        status = self._spawn(lean.applied_to(command.argv))
         if not status:
             read = parse_depfile(os.fsdecode(spawn.read(self.step.depfile)))
             made = {"object": spawn.read(command.output), "log": spawn.excerpt(self.log)}

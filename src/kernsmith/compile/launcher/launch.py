@@ -5,16 +5,15 @@ import re
 import sys
 import time
 
-from kernsmith.compile.launcher import caching, rehearsal, search_paths, slots, spawn
+from kernsmith.compile.launcher import caching, preview, protocol, search_paths, slots, spawn
 from kernsmith.compile.launcher.caching import Findings
 from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, OTHER, CompilerCommand
 from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
 from kernsmith.compile.launcher.rewrite import rewrite
 from kernsmith.compile.launcher.step import Step, StepResult
 from kernsmith.core import fingerprint
+from kernsmith.core.fingerprint import Remembered
 
-# Where CMake and Meson try the compiler out. What is made there is no part of the build.
-_PROBE_FOLDER = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)|/meson-private/"
 _CMAKES_OWN_SOURCE = r"/share/cmake[\d.-]*/Modules/"
 
 
@@ -25,9 +24,11 @@ def main(*arguments: str) -> int:
     """
     if arguments[0] == "--on-miss":
         return caching.on_miss(list(arguments[1:]))
+    if arguments[0] == "--ninja":
+        from kernsmith.compile.launcher import ninja_front
+
+        return ninja_front.main(*arguments[1:])
     folder_path, identity, target, *argv = arguments
-    if argv[0] == "--postponed":
-        argv = rehearsal.resume(argv[1])
     folder = Folder(folder_path)
     settings = folder.read_settings()
     os.environ[INSIDE] = "1"
@@ -44,7 +45,7 @@ def main(*arguments: str) -> int:
     may_be_query = command.mode == OTHER or bool(command.sources and not target)
     is_query = may_be_query and not any(map(os.path.isfile, command.sources))
     is_cmakes = any(re.search(_CMAKES_OWN_SOURCE, source) for source in command.sources)
-    if is_query or is_cmakes or re.search(_PROBE_FOLDER, step.output):
+    if is_query or is_cmakes or re.search(protocol.PROBE_FOLDER, step.output):
         os.execvp(command.program, command.argv)
 
     entry = JournalEntry(
@@ -56,60 +57,72 @@ def main(*arguments: str) -> int:
         stem=step.stem,
         notes=notes,
     )
+    if command.mode == OBJECT and os.environ.get(protocol.PREVIEW):
+        _preview(step, settings, entry)
+        return 1
     stop_file = f"{folder.failed}/{target}" if target else ""
     _execute(step, settings, entry, stop_file)
     if entry.status and stop_file:
         spawn.write(stop_file, b"")
     folder.append_to_journal(entry)
-    return entry.status
+    return 1 if entry.how == protocol.CHECKED else entry.status
 
 
 def _execute(step: Step, settings: Settings, entry: JournalEntry, stop_file: str) -> None:
     """Bring the step's output up to date, and fill in the rest of its journal entry."""
     command = step.command
-    if command.mode in (OTHER, BATCH) or not command.output:
-        entry.verb = "run"
-        entry.status, entry.peak = spawn.spawn(command.argv, {})
-        return
     if command.compiles:
         step.search_path = search_paths.of(command, step.folder.search_paths)
     if _restore(step, entry):
         return
+    if settings.checks_only and preview.is_projects_own(step, settings):
+        entry.how = protocol.CHECKED
+        preview.admit(step, settings)
+        entry.status = preview.preprocess(step)
+        return
+    if command.mode in (OTHER, BATCH) or not command.output:
+        entry.verb = "run"
+        entry.status, entry.peak = spawn.spawn(command.argv, {})
+        return
     step.memo.forget()
     spawn.remove(step.output, step.log)
-    if rehearsal.links_placeholders(step, settings):
-        entry.how = "postponed"
-        entry.status = rehearsal.link(step)
-        sys.stderr.buffer.write(spawn.excerpt(step.log))
-        return
     if command.mode == OBJECT:
         need = settings.peaks.get(step.name, settings.usual_peak)
         slots.admit(step.folder.slots, settings.jobs, settings.memory, need, command.sources[0])
-    if rehearsal.may_postpone(step, settings):
-        _take_from_cache_or_postpone(step, settings, entry)
-    else:
-        _run(step, settings, entry, stop_file)
+    _run(step, settings, entry, stop_file)
 
 
-def _take_from_cache_or_postpone(step: Step, settings: Settings, entry: JournalEntry) -> None:
-    findings = None if settings.checks_only else caching.look_up(step, settings, entry)
+def _preview(step: Step, settings: Settings, entry: JournalEntry) -> None:
+    """Answer for an object that is neither kept nor in the cache. One from the cache is kept."""
+    step.search_path = search_paths.of(step.command, step.folder.search_paths)
+    if not step.keeps_object or _kept_result(step):
+        return
+    preview.admit(step, settings)
+    os.makedirs(os.path.dirname(step.output), exist_ok=True)
+    findings = caching.look_up(step, settings, entry)
     if findings and not findings.is_stale_hit and not findings.edited:
         entry.status = _finish(step, findings, entry)
+        step.folder.append_to_journal(entry)
     else:
-        entry.how = "postponed"
-        entry.uncached = ""
-        entry.status = rehearsal.postpone(step, settings)
-    sys.stderr.buffer.write(caching.without_stamp(spawn.excerpt(step.log)))
+        errors = spawn.excerpt(step.log) if preview.preprocess(step) else None
+        protocol.answer_preview(os.environ[protocol.PREVIEW], step.name, errors)
+    spawn.remove(step.output, step.depfile)
+
+
+def _kept_result(step: Step) -> Remembered | None:
+    """Return the memo of the last run, if its object is kept and running again would give the same."""
+    remembered = step.memo.recall() if step.keeps_object else None
+    if not remembered or not os.path.exists(step.kept_object):
+        return None
+    return remembered if StepResult(**remembered.result).search_path == step.search_path else None
 
 
 def _restore(step: Step, entry: JournalEntry) -> bool:
-    """Put back the object of the last run, if running the step again would give the same."""
-    remembered = step.memo.recall() if step.keeps_object else None
-    if not remembered or not os.path.exists(step.kept_object):
+    """Put back the object of the last run, if it is still right."""
+    remembered = _kept_result(step)
+    if not remembered:
         return False
     result = StepResult(**remembered.result)
-    if result.search_path != step.search_path:
-        return False
     spawn.write(step.depfile, result.depfile)
     spawn.write(step.output, spawn.read(step.kept_object))
     step.remember(remembered.inputs, result.depfile, result.tags)

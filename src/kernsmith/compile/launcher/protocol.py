@@ -1,6 +1,8 @@
 """The files through which kernsmith instructs the launcher, and the launcher answers."""
 
 import marshal
+import os
+import re
 from collections.abc import Sequence
 
 from kernsmith.compile.launcher import spawn
@@ -27,6 +29,13 @@ FULL = "full"
 TYPE_DISPATCH = "type-dispatch"
 STANDARD_HEADERS = "standard-headers"
 OWN_LERP = "own-lerp"
+CHECKED = "checked"  # How a compile ended that --check has only preprocessed.
+# Where CMake and Meson try the compiler out. What is made there is no part of the build.
+PROBE_FOLDER = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)|/meson-private/"
+# With this variable, a compile is only previewed. It fails, and answers in the file that is named.
+PREVIEW = "KERNSMITH_PREVIEW"
+PREVIEWED = "KERNSMITH_PREVIEWED"  # Set where that has been done for all that follows.
+NINJA_FRONT = "KERNSMITH_NINJA"  # The folder of the script in front of a backend's ninja.
 PARTIAL = ".partial"  # An output with this ending loses it once it is whole.
 # The headers whose purpose is to include others. Only their includes are ever dropped.
 UMBRELLAS = (
@@ -67,10 +76,10 @@ class Settings:
     fixes_sources: bool = False
     flags_first: Sequence[str] = ()  # Put before the project's own, in each compile of C++ or CUDA.
     flags_last: Sequence[str] = ()
-    # For a rehearsal: an empty object, and the folders whose sources get it.
-    placeholder: str = ""
+    wrappers: Sequence[str] = ()  # The scripts that run a compiler through the launcher.
+    # For previews: where the project's sources lie, and when its build began.
     project_folders: Sequence[str] = ()
-    unrehearsed: int = 0  # How many compiles run for real all the same.
+    started_ns: int = 0
     checks_only: bool = False
 
 
@@ -85,7 +94,7 @@ class JournalEntry:
     output: str
     stem: str  # The start of the names of its memo and its log.
     notes: list[str]  # How the command was rewritten.
-    how: str = "ran"  # Or reused, hit, miss, postponed, or stopped after another file's error.
+    how: str = "ran"  # Or reused, hit, miss, checked, or stopped after another file's error.
     status: int = 0
     seconds: float = 0.0
     peak: int = 0
@@ -103,8 +112,8 @@ class Folder:
         self.steps = f"{path}/steps"  # Each step's memo, log and kept object.
         self.slots = f"{path}/slots"  # A ticket for each running compile.
         self.failed = f"{path}/failed"  # A file for each target that has had an error.
-        self.postponed = f"{path}/postponed"  # The commands that a rehearsal has put off.
-        self.empty_umbrellas = f"{path}/empty-umbrellas"  # For a rehearsal's preprocessing.
+        self.preview_slots = f"{path}/preview-slots"
+        self.empty_umbrellas = f"{path}/empty-umbrellas"  # For previews.
         self.twins = f"{path}/twins"  # This run's objects, by their preprocessed source.
         self.search_paths = f"{path}/search-paths"  # The compilers' answers, for this run only.
 
@@ -128,3 +137,20 @@ class Folder:
         """Return the commands that have finished, without the first `start` of them."""
         lines = spawn.read(self.journal).split(b"\n")[start:-1]
         return [JournalEntry(**marshal.loads(bytes.fromhex(line.decode()))) for line in lines]
+
+
+def answer_preview(answers: str, output: str, errors: bytes | None) -> None:
+    """Tell whoever asked for a preview that this object must be compiled, and of any errors."""
+    line = b"needed"
+    if errors is not None:
+        missing = re.search(rb"error: '?(\S+?)(: No such file|' file not found)", errors)
+        line = b"fault %s %s" % (missing[1] if missing else b"-", os.fsencode(output))
+    with open(answers, "ab", buffering=0) as file:
+        file.write(line + b"\n")
+
+
+def read_preview_faults(answers: str) -> dict[str, str]:
+    """Return each object whose source didn't preprocess, with the header that it lacks, or "-"."""
+    lines = os.fsdecode(spawn.read(answers)).splitlines()
+    faults = (line.split(" ", 2) for line in lines if line.startswith("fault "))
+    return {output: header for _, header, output in faults}

@@ -10,6 +10,8 @@ import time
 from kernsmith.compile.launcher import spawn
 from kernsmith.compile.launcher.protocol import Folder
 
+_TICKET = "KERNSMITH_TICKET"  # It reaches the part of the launcher that runs inside ccache.
+
 
 def _is_held(path: str) -> bool:
     try:
@@ -44,11 +46,31 @@ def admit(folder: str, jobs: int, memory: int, need: int, source: str = "") -> N
             os.unlink(f"{folder}/{name}")
         used = sum(int(name.partition("-")[0]) for name in running)
         if not running or (len(running) < jobs and used + need <= memory):
-            take_ticket(f"{folder}/{need}-{os.getpid()}", source)
+            os.environ[_TICKET] = f"{folder}/{need}-{os.getpid()}"
+            take_ticket(os.environ[_TICKET], source)
             os.close(gate)
             return
         fcntl.flock(gate, fcntl.LOCK_UN)
         time.sleep(0.1)
+
+
+def wait_for_lock(path: str) -> int:
+    """Lock a file, and return its descriptor. A compile that must wait gives its place to another."""
+    lock = os.open(path, os.O_CREAT | os.O_WRONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        _give_up_ticket()
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock
+
+
+def _give_up_ticket() -> None:
+    if ticket := os.environ.get(_TICKET):
+        gate = os.open(os.path.dirname(ticket), os.O_RDONLY)
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        spawn.remove(ticket)
+        os.close(gate)
 
 
 def running_sources(folder: Folder) -> list[str]:

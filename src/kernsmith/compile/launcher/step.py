@@ -41,7 +41,8 @@ class Step:
         self.log = f"{self.stem}.log"
         self.kept_object = f"{self.stem}.kept"
         self.depfile = (command.compiles and command.depfile) or f"{self.stem}.d"
-        self.memo = Memo(f"{self.stem}.memo", identity, compiler_variables(), cwd)
+        self.variables = compiler_variables(links=not command.compiles)
+        self.memo = Memo(f"{self.stem}.memo", identity, self.variables, cwd)
         self.search_path: list[str] = []  # The launcher asks the compiler for it.
 
     @property

@@ -36,11 +36,6 @@ def survey_command(
     return Survey(read, named + _LIBRARY_FOLDERS, libraries)
 
 
-def named_files(command: CompilerCommand) -> list[str]:
-    """Return the files that a command in this folder names. A depfile lacks some, such as `@` files."""
-    return [path for path in _paths_in(_words(command, [])) if os.path.isfile(path)]
-
-
 def _words(command: CompilerCommand, more_words: Sequence[str]) -> list[str]:
     return list(_pieces([*command.without(*_NAMES_NO_INPUT)[1:], *more_words], set()))
 

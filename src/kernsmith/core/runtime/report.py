@@ -79,11 +79,11 @@ class Report:
             for name, count in counts.items():
                 totals[name] = count if name == "kind" else totals.get(name, 0) + count
 
-    def mark_restarted(self) -> None:
-        """Note that the steps which have failed so far didn't end the build: it has started again."""
+    def mark_failed_steps(self, status: str) -> None:
+        """Give the steps that have failed so far another status, since they didn't end the build."""
         for step in self.steps:
             if step.status == "failed":
-                step.status = "restarted"
+                step.status = status
 
 
 def check_replaceable(path: Path) -> None:

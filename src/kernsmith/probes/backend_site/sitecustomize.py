@@ -69,30 +69,56 @@ def only_for_the_project(
     return choose
 
 
-class TorchWatcher:
-    """An import hook that sees the build ask for torch, however deep in a helper that is."""
+def answer_for_the_builds_gpus(torch: Any) -> None:
+    """Have torch.cuda tell of the GPUs that the build is for."""
+    numbers = [int(number) for number in os.environ["KERNSMITH_GPUS"].split()]
+    answer_for_gpus(getattr(torch, "cuda", None), numbers)
+
+
+def compile_extensions_together(build_ext: Any) -> None:
+    """Take the place of setuptools' loop over the extensions."""
+    import _kernsmith_extensions  # type: ignore[import-not-found]
+
+    loop = getattr(_kernsmith_extensions, os.environ["KERNSMITH_EXTENSIONS"])
+    build_ext.build_ext._build_extensions_serial = loop
+
+
+def lead_to_our_ninja(ninja: Any) -> None:
+    """Reach scikit-build too, which takes its ninja from this package and not from PATH."""
+    ninja.BIN_DIR = os.environ["KERNSMITH_NINJA"]
+
+
+# What follows the import of a module, and the variable that asks for it.
+AFTER_IMPORT: dict[str, tuple[Callable[[Any], None], str]] = {
+    "torch": (answer_for_the_builds_gpus, "KERNSMITH_GPUS"),
+    "setuptools.command.build_ext": (compile_extensions_together, "KERNSMITH_EXTENSIONS"),
+    "ninja": (lead_to_our_ninja, "KERNSMITH_NINJA"),
+}
+
+
+class ImportWatcher:
+    """An import hook that sees what the build asks for, however deep in a helper that is."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        """Find torch, and have its import end with the answers about the GPU.
+        """Find a module of AFTER_IMPORT's, and have its import end with that function.
 
-        A build that asks before kernsmith has chosen a torch is ended, to start again with one.
+        A build that asks for torch before kernsmith has chosen one is ended, to start again with it.
         """
-        if name != "torch":
-            return None
-        if not os.environ.get("KERNSMITH_HAS_TORCH"):
+        if name == "torch" and not os.environ.get("KERNSMITH_HAS_TORCH"):
             note("wants-torch")
             os._exit(1)
-        numbers = [int(number) for number in os.environ.get("KERNSMITH_GPUS", "").split()]
-        spec: Any = importlib.machinery.PathFinder.find_spec(name)
-        if not spec or not spec.loader or not numbers:
+        if name not in AFTER_IMPORT or not os.environ.get(AFTER_IMPORT[name][1]):
             return None
-        import_torch = spec.loader.exec_module
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec or not spec.loader:
+            return None
+        execute = spec.loader.exec_module
 
-        def import_and_answer(torch: Any) -> None:
-            import_torch(torch)
-            answer_for_gpus(getattr(torch, "cuda", None), numbers)
+        def execute_and_adjust(module: Any) -> None:
+            execute(module)
+            AFTER_IMPORT[name][0](module)
 
-        spec.loader.exec_module = import_and_answer
+        spec.loader.exec_module = execute_and_adjust
         return spec
 
 
@@ -120,7 +146,7 @@ def run_the_one_that_this_hides() -> None:
 
 
 if "KERNSMITH_NOTES" in os.environ:
-    sys.meta_path.insert(0, TorchWatcher())
+    sys.meta_path.insert(0, ImportWatcher())
 if "KERNSMITH_OBJECTS" in os.environ:
     keep_objects_in(os.environ["KERNSMITH_OBJECTS"])
 run_the_one_that_this_hides()

@@ -10,10 +10,9 @@ from kernsmith import probes
 from kernsmith.artifacts.binaries import binary
 from kernsmith.artifacts.verify import checks
 from kernsmith.builds.build import Build
-from kernsmith.compile import jobs
+from kernsmith.compile import jobs, previews
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.compile.rehearsal import Rehearsal
 from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.core import arch
 from kernsmith.core.arch import Arch
@@ -128,17 +127,14 @@ class Aot:
             op.archs = self._checked_archs(op)
 
     def preprocess(self, ninja: Command, ops: list[Op]) -> None:
-        """Find each missing header and library of the ops, and compile nothing."""
+        """Find each missing header of the ops, and compile nothing."""
         settings = self.launcher.settings(self.work)
-        rehearsal = Rehearsal(self.environment)
-        self.runner.do(rehearsal.set_up, settings, self.tree.folder, checks_only=True)
-        try:
-            self._run(f"Preprocess {len(ops) or 'the'} op(s)", ninja, ops, settings)
-        finally:
-            self.runner.do(storage.remove, self.objects)  # They are the rehearsal's, and empty.
+        self.runner.do(
+            previews.set_up, self.environment, settings, self.tree.folder, checks_only=True
+        )
+        with previews.checking(self.environment):
+            self._run(f"Preprocess {len(ops) or 'the'} op(s)", ninja["-k", "0"], ops, settings)
         if not self.options.dry_run:
-            sources = [entry.sources[0] for entry in rehearsal.postponed()]
-            self.runner.report.results["checked"] = sources
             self.runner.outcome = "checked"
 
     def _run(self, name: str, ninja: Command, ops: list[Op], settings: Settings) -> None:
@@ -149,6 +145,7 @@ class Aot:
             gib_each=jobs.TEMPLATE_GIB,
             cuda_files=sum(source.endswith(".cu") for op in ops for source in op.sources),
             objects=self.objects,
+            is_quiet=settings.checks_only,
         )
         run_compilation(self.environment, job)
 

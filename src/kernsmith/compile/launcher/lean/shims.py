@@ -22,6 +22,7 @@ class LeanHeaders:
     def __init__(self, folder: str, selection: Selection) -> None:
         self.folder = folder
         self.is_for_clang = "#define __clang__ " in selection.unit.text
+        self.embeds_files = ".incbin" in selection.unit.text
         self.digest = ""  # Of the source as it is preprocessed with them.
         self._selection = selection
 

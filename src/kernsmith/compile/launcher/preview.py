@@ -1,0 +1,48 @@
+"""Preprocess a compile's sources, to find a missing header in a second. No object comes of it."""
+
+import os
+
+from kernsmith.compile.launcher import slots, spawn
+from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, CompilerCommand
+from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.step import Step
+
+_LARGEST_PROBE_BYTES = 2048
+
+
+def is_projects_own(step: Step, settings: Settings) -> bool:
+    """Tell a compile of the project's sources from a probe, whose answer the build must get.
+
+    A probe lies in a temporary folder, or is a few lines of C or C++ that the build has just written.
+    """
+    command = step.command
+    if command.mode not in (OBJECT, BATCH, LINK) or not command.sources:
+        return False
+    source = os.path.realpath(command.sources[0])
+    if not os.path.isfile(source) or not source.startswith(tuple(settings.project_folders)):
+        return False
+    status = os.stat(source)
+    is_new = status.st_ctime_ns >= settings.started_ns
+    return command.is_cuda or not is_new or status.st_size > _LARGEST_PROBE_BYTES
+
+
+def admit(step: Step, settings: Settings) -> None:
+    """Wait for a turn. Previews have their own queue, so that none waits for a long compile."""
+    slots.admit(step.folder.preview_slots, settings.jobs, settings.memory, 0)
+
+
+def preprocess(step: Step) -> int:
+    """Return the preprocessor's exit status, and leave what it printed in the step's log."""
+    flags = step.command.without("", "-fatbin")
+    flags += [word for word in step.command.inputs if word.startswith("@")]
+    for source in step.command.sources:
+        program, *words = CompilerCommand([*flags, source]).for_preprocessing()
+        words += ["-M", "-MF", f"{step.stem}.previewed"]
+        # Nearly all the time would go to torch's umbrellas, which lack nothing. A fault that shows
+        # with those left empty is confirmed with the real ones.
+        status, _ = spawn.spawn([program, f"-I{step.folder.empty_umbrellas}", *words], {}, step.log)
+        if status:
+            status, _ = spawn.spawn([program, *words], {}, step.log)
+        if status:
+            return status
+    return 0
