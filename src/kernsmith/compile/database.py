@@ -1,14 +1,14 @@
 """Describe a build's compiles to clangd: the user's own files, the real compiler, the full headers."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.tools import compile_commands
+from kernsmith.toolchain.tools import compile_commands, git
 from kernsmith.toolchain.tools.compile_commands import CompileCommand
 
 Compile = tuple[Sequence[str], str]  # A command, and the folder that it runs in.
@@ -28,34 +28,34 @@ def journalled(environment: BuildEnvironment) -> list[Compile]:
     return [(entry.argv, entry.cwd) for entry in journal if entry.verb == "compile"]
 
 
-def write(
-    environment: BuildEnvironment,
-    folder: Path,
-    compiles: Iterable[Compile],
-    renamed: Mapping[str, str],
-) -> Path | None:
-    """Write the database in `folder`. `renamed` gives the user's folder for each copy of one."""
+def write(environment: BuildEnvironment, folder: Path, compiles: Iterable[Compile]) -> Path | None:
+    """Write the database in `folder`, and return it if all of it is kernsmith's to delete.
+
+    Where a new file would show in `git status`, it goes to the work folder instead.
+    """
     launcher = Launcher(environment)
     entries = []
     for argv, cwd in compiles:
-        locate = partial(_users_path, launcher, renamed, cwd)
+        locate = partial(_users_path, launcher, cwd)
         command = CompilerCommand(argv)
         arguments = [*_compiler(environment, command), *_parser_flags(command, locate)]
         for source in map(locate, command.sources):
             entries.append(CompileCommand(str(folder), source, [*arguments, "-c", source]))
-    try:
-        return compile_commands.write(folder, entries)
-    except PermissionError:
-        return None  # A read-only tree still builds.
+    name = compile_commands.FILE_NAME
+    if entries and not os.path.lexists(folder / name) and git.would_list(folder, name):
+        if not (environment.work / name).exists():
+            environment.runner.say(
+                f"For clangd, add {name} to .gitignore. Until then it is in {environment.work}."
+            )
+        compile_commands.write(environment.work, entries)
+        return None
+    if not os.access(folder, os.W_OK):  # A read-only tree still builds.
+        return None
+    return compile_commands.write(folder, entries)
 
 
-def _users_path(launcher: Launcher, renamed: Mapping[str, str], cwd: str, path: str) -> str:
-    whole = os.path.normpath(launcher.unaliased(os.path.join(cwd, path)))
-    for copy, original in renamed.items():
-        own = original + whole.removeprefix(copy)
-        if f"{whole}/".startswith(f"{copy}/") and os.path.exists(own):
-            return own
-    return whole
+def _users_path(launcher: Launcher, cwd: str, path: str) -> str:
+    return os.path.normpath(launcher.unaliased(os.path.join(cwd, path)))
 
 
 def _parser_flags(command: CompilerCommand, locate: Callable[[str], str]) -> list[str]:

@@ -60,7 +60,7 @@ def build_targets(context: BuildContext, options: TargetOptions, wanted: Selecti
         environment, options, targets, context.output_dir, checks_inputs=checks_inputs
     )
     compiles = builder.compiles
-    if written := context.runner.do(database.write, environment, options.root, compiles, {}):
+    if written := context.runner.do(database.write, environment, options.root, compiles):
         context.ledger.note(written, storage.sha256(written))
     publisher = context.publisher(environment)
     for commands in builder.commands:

@@ -11,9 +11,10 @@ from kernsmith.artifacts.verify import checks
 from kernsmith.artifacts.verify.checks import Verdict
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.wheels import editors, provenance
+from kernsmith.builds.wheels import provenance
 from kernsmith.builds.wheels.builder import ProjectBuilder, WheelSpec
 from kernsmith.builds.wheels.options import WheelOptions
+from kernsmith.compile import database
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
@@ -43,7 +44,9 @@ def build_in_place(
         checks.require_codes(built.project.name, held, built.environment.toolchain.codes)
     place = context.output_dir / built.path.name
     context.report.artifacts.append(context.ledger.publish(built.path, place, Verdict(codes=held)))
-    editors.describe_project(context, source, built)
+    compiles = database.journalled(built.environment)
+    if written := database.write(built.environment, source.folder, compiles):
+        context.ledger.note(written, storage.sha256(written))
 
 
 @contextmanager

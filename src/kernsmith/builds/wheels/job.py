@@ -15,7 +15,7 @@ from kernsmith.artifacts.verify.checks import Promise
 from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Needs, Plan
-from kernsmith.builds.wheels import editors, provenance
+from kernsmith.builds.wheels import provenance
 from kernsmith.builds.wheels.builder import BuiltWheel, ProjectBuilder, WheelSpec
 from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.builds.wheels.reuse import LastBuild
@@ -96,7 +96,6 @@ def run(
     built = ProjectBuilder(source, plan, options, spec).build()
     publisher = context.publisher(built.environment)
     publish(publisher, options, source, built, spec)
-    editors.describe_project(context, source, built)
     if stored:
         stored.add(built, publisher, context.report.artifacts[-1])
     last_build.remember(publisher, built.facts.patches)

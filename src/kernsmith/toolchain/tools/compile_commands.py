@@ -29,24 +29,30 @@ def is_ours(path: str) -> bool:
 
 
 def write(folder: Path, commands: list[CompileCommand]) -> Path | None:
-    """Add entries to the database in a folder, and return it. Someone else's is left alone."""
+    """Add entries to the database in a folder. Return it, unless it holds anything of the user's.
+
+    Someone else's file is left alone, and so is each entry that has been added to kernsmith's.
+    """
     path = folder / FILE_NAME
     if not commands or (os.path.lexists(path) and not is_ours(str(path))):
         return None
     # Builds with different work folders run side by side, and all of them add to this file.
     with storage.locked(folder, on_wait=lambda: None):
-        _add(path, commands)
-    return path
-
-
-def _add(path: Path, commands: list[CompileCommand]) -> None:
-    try:
-        earlier = [CompileCommand(**entry) for entry in json.loads(path.read_bytes())]
-    except (OSError, ValueError, TypeError):
-        earlier = []
-    by_file = {command.file: command for command in earlier if os.path.exists(command.file)}
-    for command in commands:
-        by_file[command.file] = CompileCommand(
-            command.directory, command.file, [*command.arguments, MARK]
-        )
-    storage.write_json(path, [vars(by_file[file]) for file in sorted(by_file)])
+        try:
+            earlier = [dict(entry) for entry in json.loads(path.read_bytes())]
+        except FileNotFoundError:
+            earlier = []
+        except (ValueError, TypeError):  # Only an edit by hand leaves it so.
+            return None
+        theirs = [entry for entry in earlier if MARK not in entry.get("arguments", ())]
+        ours = {
+            entry["file"]: entry
+            for entry in earlier
+            if entry not in theirs and os.path.exists(entry.get("file", ""))
+        }
+        for command in commands:
+            ours[command.file] = vars(command) | {"arguments": [*command.arguments, MARK]}
+        for entry in theirs:
+            ours.pop(os.path.join(entry.get("directory", ""), entry.get("file", "")), None)
+        storage.write_json(path, [*theirs, *(ours[file] for file in sorted(ours))])
+    return None if theirs else path

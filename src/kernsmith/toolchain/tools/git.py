@@ -15,6 +15,13 @@ def ask(folder: Path, *arguments: str) -> str:
     return answer.out.rstrip("\n") if answer.status == 0 else ""
 
 
+def would_list(folder: Path, name: str) -> bool:
+    """Tell whether a new file in a folder would show in `git status`."""
+    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        return False
+    return not ask(folder, "check-ignore", "--", name)
+
+
 def warn_if_refused(runner: Runner, folder: Path) -> None:
     """Warn of another user's checkout, which would otherwise pass for a plain folder."""
     answer = process.ask(process.program("git")["-C", folder, "rev-parse"])
