@@ -179,6 +179,12 @@ def test_credentials_are_redacted(noise, around):
     assert "SECRET" not in redact(text) and "localhost/a.git" in redact(text)
 
 
+def test_a_value_is_hidden_by_its_name_unless_it_is_short_or_code():
+    assert redact("-DAPI_KEY=0123456789 HF_TOKEN='hf_abcdefgh'") == "-DAPI_KEY=*** HF_TOKEN='***'"
+    plain = "-DPER_TOKEN=1 TOKENIZER=sentencepiece token=sample_logits(x)"
+    assert redact(plain) == plain
+
+
 def test_a_password_may_hold_a_slash_but_a_port_is_no_password():
     assert redact("https://me:a/b@localhost/x") == "https://***@localhost/x"
     assert redact("https://localhost:8080/x@v1") == "https://localhost:8080/x@v1"

@@ -1,5 +1,6 @@
 """Give a private copy the git data of its original, so that any tool gets the same answers."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -69,6 +70,7 @@ def copy(checkout: Path, place: Path) -> None:
     # A submodule's config names the original's folder, and a worktree's may be a bare repository's.
     git.ask(Path("/"), "config", f"--file={private}/config", "--unset-all", "core.worktree")
     git.ask(Path("/"), "config", f"--file={private}/config", "core.bare", "false")
+    _drop_credentials(private / "config")
     git.ask(place, "update-index", "-q", "--refresh")  # Or every file would seem to be modified.
     # The copy leads some links elsewhere, and leaves out old build products.
     if differing := _modified(place):
@@ -76,6 +78,20 @@ def copy(checkout: Path, place: Path) -> None:
         for start in range(0, len(names), _NAMES_AT_ONCE):
             batch = names[start : start + _NAMES_AT_ONCE]
             git.ask(place, "update-index", "--assume-unchanged", "--", *batch)
+
+
+def _drop_credentials(config: Path) -> None:
+    """Take the logins out of a copied config, such as the token that a CI's checkout leaves there."""
+
+    def configure(*arguments: str) -> str:
+        return git.ask(Path("/"), "config", f"--file={config}", *arguments)
+
+    for entry in filter(None, configure("--list", "-z").split("\0")):
+        key, _, value = entry.partition("\n")
+        if key.startswith(("http.", "credential.", "url.")):
+            configure("--remove-section", key.rpartition(".")[0])
+        elif (public := re.sub(r"^(https?://)[^/]*@", r"\1", value)) != value:
+            configure("--replace-all", key, public)
 
 
 def _modified(checkout: Path) -> set[str]:

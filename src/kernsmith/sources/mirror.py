@@ -40,6 +40,8 @@ class Mirror:
         """Remove what the manifest lacks, and copy what has changed on either side."""
         wanted = {self.place_of(path): path for path in self.manifest.entries}
         os.makedirs(self.copy, exist_ok=True)
+        # The tree may hold secrets that only the mode of some folder above it protects.
+        os.chmod(self.home, stat.S_IRWXU)
         self._remove_others(wanted)
         record = f"{self.home}.files"
         earlier = fingerprint.load(record)

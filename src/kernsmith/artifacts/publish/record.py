@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field, fields
 
 from kernsmith.artifacts.binaries.wheelfile import Wheel
+from kernsmith.core.runtime.redact import HIDDEN, redacted
 
 FILE_NAME = "kernsmith.json"  # In the wheel's .dist-info folder.
 
@@ -25,8 +26,17 @@ class BuildRecord:
     workarounds: dict[str, str] = field(default_factory=dict)  # The reason for each.
 
     def dumps(self) -> str:
-        """Return the text of its file."""
-        return json.dumps({"format": 1, **asdict(self)}, indent=1) + "\n"
+        """Return the text of its file, with no secret of the settings: a wheel gets passed on."""
+        # A patch's text is in the wheel's own code anyway, and must apply again.
+        stored = redacted(asdict(self)) | {"patches": self.patches}
+        return json.dumps({"format": 1, **stored}, indent=1) + "\n"
+
+    @property
+    def hidden_settings(self) -> list[str]:
+        """The settings that were saved with stars in place of a secret, and so can't be repeated."""
+        settings = [f"{name}={value}" for name, value in self.env.items()]
+        settings += [*self.requires, *self.cmake_args, *self.config_settings, *self.setup_args]
+        return [setting for setting in settings if HIDDEN in setting]
 
     @classmethod
     def loads(cls, text: str | bytes | None) -> "BuildRecord | None":

@@ -37,20 +37,27 @@ def find(context: BuildContext, python: Python) -> Repairs:
         if name not in installed:
             repairs.hopeless[name] = f"it lies outside {python.packages}"
             continue
-        source = _source_of(context, verdict, installed[name])
-        if problem := _why_unavailable(context, python, source):
+        file = installed[name] / records.FILE_NAME
+        record = BuildRecord.loads(file.read_bytes()) if file.is_file() else None
+        source = _source_of(context, verdict, installed[name], record)
+        if record and record.hidden_settings:
+            repairs.hopeless[name] = (
+                f"{source.reason}; and it was built with {record.hidden_settings[0]}, whose secret "
+                f"isn't recorded. Run `kernsmith install {source.text}` with that setting"
+            )
+        elif problem := _why_unavailable(context, python, source):
             repairs.hopeless[name] = f"{source.reason}; and {problem}"
         else:
             repairs.sources.append(source)
     return repairs
 
 
-def _source_of(context: BuildContext, verdict: PackageVerdict, info: Path) -> WantedSource:
+def _source_of(
+    context: BuildContext, verdict: PackageVerdict, info: Path, record: BuildRecord | None
+) -> WantedSource:
     name = normal_name(verdict.name)
     version = verdict.version.partition("+")[0]
     url, is_editable = direct_url.read(info)
-    file = info / records.FILE_NAME
-    record = BuildRecord.loads(file.read_bytes()) if file.is_file() else None
     if url.endswith(".whl") and record and record.source:
         url = record.source
     elif url.endswith(".whl") and not record:

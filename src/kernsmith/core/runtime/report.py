@@ -7,7 +7,7 @@ from typing import Any
 
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
-from kernsmith.core.runtime.redact import redact
+from kernsmith.core.runtime.redact import redacted
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Report:
 
     def write(self, path: Path) -> None:
         """Write the report as JSON, without credentials."""
-        text = json.dumps(_redacted(asdict(self)), indent=2) + "\n"
+        text = json.dumps(redacted(asdict(self)), indent=2) + "\n"
         if path.is_symlink() or is_stream(path):
             path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
         else:
@@ -100,11 +100,3 @@ def is_stream(path: Path) -> bool:
     if str(path).startswith(("/dev/std", "/dev/fd/", "/proc/")):
         return True
     return path.exists() and not path.is_file()
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _redacted(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return [_redacted(item) for item in value]
-    return value if value is None or isinstance(value, int | float) else redact(str(value))
