@@ -74,7 +74,7 @@ TRAPS = {
 }
 
 
-def printed_when_lean(user, header, expression, first=""):
+def printed_when_lean(user, header, expression, first="", then=""):
     torch = user.cwd / "include"
     once = "#pragma once\n#include <ATen/core.h>\n"
     files = {
@@ -84,7 +84,7 @@ def printed_when_lean(user, header, expression, first=""):
         "include/ATen/core.h": "#pragma once\n" + CORE,
         "include/ATen/trap.h": f"{once}{header}\n",
         "include/ATen/unused.h": once + "namespace at { struct Unused {}; }\n",
-        "m.cpp": f"#include <torch/extension.h>\nint main() {{ return {expression}; }}\n",
+        "m.cpp": f"#include <torch/extension.h>\n{then}int main() {{ return {expression}; }}\n",
     }
     write(user.cwd, files)
     argv = ["g++", "-std=c++20", f"-I{torch}", "-c", f"{user.cwd}/m.cpp", "-o", f"{user.cwd}/m.o"]
@@ -118,6 +118,16 @@ def test_a_trap_is_caught_and_only_by_its_guard(user, monkeypatch, trap):
         assert "would be preprocessed differently" in unguarded
     else:
         assert unguarded == 0
+
+
+@pytest.mark.parametrize("macro", ["PYBIND11_VERSION_MAJOR", "ANY_OTHER"])
+def test_a_header_among_the_compilers_own_never_takes_another_branch(user, monkeypatch, macro):
+    adapts = f"#ifdef {macro}\nint has = 1;\n#else\nint has = 0;\n#endif\n"
+    write(user.cwd, {"system/adapts.h": adapts})
+    monkeypatch.setenv("CPLUS_INCLUDE_PATH", f"{user.cwd}/system")
+    user.env["CPLUS_INCLUDE_PATH"] = f"{user.cwd}/system"
+    result = printed_when_lean(user, f"#define {macro} 2", "has", then="#include <adapts.h>\n")
+    assert result in (1, f"{user.cwd}/system/adapts.h would be preprocessed differently")
 
 
 def test_a_header_that_pragma_once_took_for_its_twin_may_be_read(user):

@@ -23,7 +23,9 @@ from kernsmith.compile.launcher.protocol import UMBRELLAS
 
 _ALWAYS_IN_SCOPE = {"at", "c10", "torch", "std"}
 _CALLED_BY_TEMPLATES = {"swap", "begin", "end", "hash_value", "format_as"}  # Unqualified.
-
+_KNOWS_OF_TORCH = re.compile(
+    rb"\b(?:(?:at|c10|torch|caffe2|pybind11)\s*::|(?:PYBIND11|TORCH|C10|Py|PY)_[A-Z]|namespace (?:at|c10|torch)\b)"
+)
 
 # Each word of a::b::c in turn, with the one before it.
 _QUALIFIED_WORD = r"(?:(\w+)\s*::\s*|(?<![:\w]))(?=(\w+))"
@@ -88,10 +90,11 @@ class Selection:
     def _is_users(self, file: File) -> bool:
         if file in self.droppable or not os.path.isfile(file.path):
             return False
-        is_system = file.path.startswith(self.roots.system)
-        return not is_system or any(
-            other.path.startswith(self.roots.torch) for other in file.includes
-        )
+        if not file.path.startswith(self.roots.system):
+            return True
+        # A library may be installed among the compiler's own headers, and adapt to torch unasked.
+        includes_torch = any(other.path.startswith(self.roots.torch) for other in file.includes)
+        return includes_torch or bool(_KNOWS_OF_TORCH.search(spawn.read(file.path)))
 
     def _select(self, *, is_cuda: bool) -> None:
         self._in_scope |= self._mentions.words

@@ -129,7 +129,9 @@ def _difference(selection: Selection, lean: TranslationUnit, folder: str) -> str
     for path in lean.files.keys() - selection.unit.files.keys():
         if not path.startswith(shims) and not _has_twin(path, selection.unit):
             return f"{path} would be read too"
-    for file in (*selection.users, *(selection.droppable & selection.kept)):
+    for file in selection.unit.files.values():
+        if file not in selection.kept or not os.path.isfile(file.path):
+            continue
         other = lean.files.get(file.path)
         if "".join(file.code.split()) != "".join((other.code if other else "").split()):
             return f"{file.path} would be preprocessed differently"
