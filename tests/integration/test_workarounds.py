@@ -98,6 +98,20 @@ def test_a_cap_on_setuptools_that_torch_contradicts(user, tmp_path):
     assert "tool-caps" in user(*command).ok().report["workarounds"]
 
 
+def test_a_pin_that_cant_be_had_is_not_blamed_on_torch(user):
+    system = '[build-system]\nrequires = ["setuptools", "numpy==0.0.123"]\n'
+    setup_project(user.cwd / "mine", {"pyproject.toml": system})
+    failed = user("wheel", "mine", "--arch=8.9", "--check").fails("numpy")
+    assert failed.report["workarounds"] == {}
+
+
+def test_a_workaround_ends_with_its_cause(user):
+    tree = setup_project(user.cwd / "mine", **CASES["older-cccl"])
+    assert "older-cccl" in user("wheel", "mine", "--arch=8.9").ok().report["workarounds"]
+    write(tree, {"k.cu": KERNEL})
+    assert user("wheel", "mine", "--arch=8.9").ok().report["workarounds"] == {}
+
+
 def test_cmakes_native_means_the_builds_archs(user):
     cmake = "set(CMAKE_CUDA_ARCHITECTURES native)\nenable_language(CUDA)\nlibrary(gpu k.cu)"
     write(user.cwd / "mine", cmake_project(cmake))

@@ -43,11 +43,13 @@ def write(environment: BuildEnvironment, folder: Path, compiles: Iterable[Compil
             entries.append(CompileCommand(str(folder), source, [*arguments, "-c", source]))
     name = compile_commands.FILE_NAME
     if entries and not os.path.lexists(folder / name) and git.would_list(folder, name):
-        if not (environment.work / name).exists():
+        instead = environment.work / "clangd"
+        if not instead.exists():
+            instead.mkdir()
             environment.runner.say(
-                f"For clangd, add {name} to .gitignore. Until then it is in {environment.work}."
+                f"For clangd, add {name} to .gitignore. Until then it is in {instead}."
             )
-        compile_commands.write(environment.work, entries)
+        compile_commands.write(instead, entries)
         return None
     if not os.access(folder, os.W_OK):  # A read-only tree still builds.
         return None

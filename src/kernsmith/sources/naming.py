@@ -12,7 +12,7 @@ from kernsmith.sources import archive
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source
 from kernsmith.sources.folder import FolderSource
-from kernsmith.sources.repository import GitSource, subdirectory
+from kernsmith.sources.repository import GitSource, split_url, subdirectory
 from kernsmith.sources.requirement import RequirementSource
 from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.tools.uv import Uv
@@ -37,8 +37,8 @@ def project_key(text: str, base: Path) -> str:
     if not _URL.match(text):
         return requirements.name_of(text)
     url, _, fragment = text.partition("#")
-    without_login = re.sub(r"(://|^git\+)[^/]*@", r"\1", url)
-    return without_login.partition("@")[0] + fragment
+    host, place, _ = split_url(url.removeprefix("git+"))
+    return re.sub(r"[^/]*@", "", host) + place + fragment
 
 
 def parse(text: str, base: Path, uv: Uv, python_version: str, skip: Sequence[Path] = ()) -> Source:

@@ -1,8 +1,10 @@
 """A project at one commit of a git repository."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from kernsmith.core import fingerprint
 from kernsmith.core.errors import SettingError
@@ -36,9 +38,8 @@ class GitSource(Source):
     def parse(cls, text: str, *, offline: bool = False) -> "GitSource":
         """Read git+URL, then perhaps @REF, then perhaps #subdirectory=FOLDER, as pip does."""
         url, _, fragment = text.removeprefix("git+").partition("#")
-        host, path = re.findall(r"(?s)^(\w+://[^/]*|[^/:]*:|)(.*)", url)[0]
-        path, has_ref, ref = path.partition("@")
-        if not path or (has_ref and not ref):
+        host, path, ref = split_url(url)
+        if not path or ref == "":
             raise SettingError(f"{text!r} is not a git source", "Write git+URL@REF.")
         return cls(location(host + path), git_ref(ref or "HEAD"), subdirectory(fragment), offline)
 
@@ -115,6 +116,16 @@ class GitSource(Source):
     def fetch(self, runner: Runner, work: Path) -> Path:
         """Copy the clone."""
         return FolderSource(self.original(runner, work), offline=self.offline).fetch(runner, work)
+
+
+def split_url(url: str) -> tuple[str, str, str | None]:
+    """Return a repository's scheme with its host, its path, and what follows its last @, if any."""
+    host, whole = re.findall(r"(?s)^(\w+://[^/]*|[^/:]*:|)(.*)", url)[0]
+    # Jenkins names its folders job@2.
+    if "@" not in whole or (host.startswith("file:") and os.path.isdir(unquote(whole))):
+        return host, whole, None
+    path, _, ref = whole.rpartition("@")
+    return host, path, ref
 
 
 def subdirectory(fragment: str) -> str:

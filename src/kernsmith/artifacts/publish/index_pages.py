@@ -15,6 +15,7 @@ from kernsmith.core.arch import Version
 from kernsmith.core.runtime import storage
 from kernsmith.toolchain.python import torch_releases
 
+_HEAD = '<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">'
 Projects = dict[str, dict[str, IndexedWheel]]  # Each project's wheels, by their file names.
 
 
@@ -22,7 +23,9 @@ def write_pages(manifest: Manifest) -> dict[str, list[str]]:
     """Write every page. Return the commands that install from each index, by its name."""
     commands = {}
     front = ["<h1>Wheels</h1>"]
+    current = set()
     for name, stack, projects in _indexes(manifest.wheels):
+        current |= {name, *(f"{name}/{project}" for project in projects)}
         for project, wheels in projects.items():
             _write_page(
                 manifest.folder / name / project, project, map(_wheel_link, wheels.values())
@@ -36,7 +39,18 @@ def write_pages(manifest: Manifest) -> dict[str, list[str]]:
         for text in ("\n".join(commands[name]), _uv_settings(name, url, projects)):
             front.append(f"<pre>{escape(text)}</pre>")
     _write_page(manifest.folder, "Wheels", front)
+    _remove_other_pages(manifest.folder, current)
     return commands
+
+
+def _remove_other_pages(folder: Path, current: set[str]) -> None:
+    """Delete kernsmith's pages for the projects and the stacks whose last wheel has gone."""
+    for page in [*folder.glob("*/*/index.html"), *folder.glob("*/index.html")]:
+        is_current = str(page.parent.relative_to(folder)) in current
+        if not is_current and _HEAD.encode() in page.read_bytes():
+            page.unlink()
+            if not any(page.parent.iterdir()):
+                page.parent.rmdir()
 
 
 def _indexes(wheels: list[IndexedWheel]) -> Iterator[tuple[str, Stack, Projects]]:
@@ -83,8 +97,7 @@ def _uv_settings(name: str, url: str, projects: Projects) -> str:
 
 
 def _write_page(folder: Path, title: str, lines: Iterable[str]) -> None:
-    head = '<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">'
-    head += f"<title>{escape(title)}</title>"
+    head = f"{_HEAD}<title>{escape(title)}</title>"
     page = ["<!DOCTYPE html>", f"<html><head>{head}</head><body>", *lines, "</body></html>\n"]
     storage.write(folder / "index.html", "\n".join(page))
 

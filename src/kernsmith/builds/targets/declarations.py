@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from kernsmith.builds.targets import patterns
 from kernsmith.core import arch
 from kernsmith.core.arch import Arch
 from kernsmith.core.errors import SettingError, origin, suggestion
@@ -201,7 +202,7 @@ class _TargetReader:
             matches = []
             if "*" in item:
                 pattern = _PLACEHOLDER.sub(lambda match: glob.escape(self.expand(match)), item)
-                matches = glob.glob(pattern, root_dir=self.root, recursive=True)
+                matches = patterns.expand(pattern, self.root)
             found += sorted(matches) or [_PLACEHOLDER.sub(self.expand, item)]
         return [absolute(Path(path), self.root) for path in found]
 

@@ -19,6 +19,7 @@ from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.builds.workarounds.state import Adjustments, announce
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.core.errors import SettingError
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.diagnose import CommandError
@@ -94,7 +95,7 @@ class ProjectBuilder:
     def build(self) -> BuiltWheel:
         """Build the wheel."""
         original = self.source.original(self.runner, self.work)
-        # What was learnt of a project holds until its build files or its tools change.
+        content = self.runner.do(self.source.content_digest, self.runner, self.work)
         settled = (
             self.plan.toolchain.identity,
             self.plan.python,
@@ -109,9 +110,12 @@ class ProjectBuilder:
             self.options.pyproject,
         )
         if remembered := learnt.recall():
-            self.lessons.wants_torch = remembered.result["wants_torch"]
-            self.adjustments = Adjustments(**remembered.result["adjustments"])
+            # Any edit may have mended what a workaround was for, and a clean build would then get none.
+            if remembered.result.get("content") == content:
+                self.lessons.wants_torch = remembered.result["wants_torch"]
+                self.adjustments = Adjustments(**remembered.result["adjustments"])
             if self.spec.is_editable:  # Each question to the backend may cost an import of torch.
+                self.lessons.wants_torch = remembered.result["wants_torch"]
                 self.lessons.extra_requirements = remembered.result["extra_requirements"]
                 self.lessons.metadata = os.fsencode(remembered.result["metadata"])
         for name, reason in self.adjustments.reasons.items():
@@ -130,6 +134,7 @@ class ProjectBuilder:
         )
         result = asdict(self.lessons) | {
             "metadata": os.fsdecode(self.lessons.metadata),
+            "content": content,
             "adjustments": asdict(self.adjustments),
         }
         self.runner.do(learnt.remember, build_files, **result)
@@ -276,6 +281,11 @@ class ProjectBuilder:
     def _fetch(self, project: Project, facts: ProjectFacts) -> Path:
         """Return the folder to build in: a patched copy, unless the backend writes nothing there."""
         folder = project.folder
+        if self.spec.is_editable and facts.patches:
+            raise SettingError(
+                f"an editable project is never patched, but {facts.patches[0]} is named for it",
+                "Apply the patch yourself and drop it from the settings, or install without -e.",
+            )
         if self.spec.is_editable:
             return folder
         is_safe = isinstance(self.source, FolderSource) and project.uses_scikit_build

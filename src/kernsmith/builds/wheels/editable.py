@@ -29,8 +29,6 @@ def build_in_place(
     if not isinstance(source, FolderSource):
         problem = f"{source.name} is not a local folder, so it can't be editable"
         raise SettingError(problem, "Clone or unpack it, and name the folder.")
-    if options.patch:
-        raise SettingError("an editable project is never patched", "Apply the patch yourself.")
     built = ProjectBuilder(source, plan, options, spec).build()
     assert built.path
     libraries = contents.inspect(built.path)

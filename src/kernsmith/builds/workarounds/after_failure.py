@@ -85,7 +85,9 @@ def older_setuptools(failure: Failure, state: Adjustments) -> str:
 def drop_tool_caps(failure: Failure, state: Adjustments) -> str:
     """Ignore the project's upper bounds on build tools, which this torch's own contradict."""
     capped = [text for text in failure.build_requires if is_capped_tool(text)]
-    if state.drops_tool_caps or not capped or "No solution found" not in failure.all_errors:
+    _, is_unsolvable, reasons = failure.all_errors.partition("No solution found")
+    blames_torch = is_unsolvable and re.search(r"\btorch\b", reasons)
+    if state.drops_tool_caps or not capped or not blames_torch:
         return ""
     state.drops_tool_caps = True
     return f"This torch can't be installed beside {', '.join(capped)}, so that cap is dropped."

@@ -35,7 +35,8 @@ _NVCC_OPTIONS = """
     gpu-code:code generate-code:gencode relocatable-device-code:rdc entries:e ftz:ftz fmad:fmad
     maxrregcount:maxrregcount prec-div:prec-div prec-sqrt:prec-sqrt default-stream:default-stream
     diag-error:diag-error diag-suppress:diag-suppress diag-warn:diag-warn Werror:Werror
-    options-file:optf compress-mode:compress-mode frandom-seed:frandom-seed
+    fdevice-time-trace:fdevice-time-trace options-file:optf
+    compress-mode:compress-mode frandom-seed:frandom-seed
     static-global-template-stub:static-global-template-stub
     device-entity-has-hidden-visibility:device-entity-has-hidden-visibility
 """
@@ -51,7 +52,10 @@ _MAKES_SOMETHING_ELSE = {
     *("-ptx", "-cubin", "-cuda", "-optix-ir", "-ltoir", "-run", "-dryrun"),
 }
 # With these, a compile writes more than its object, so a kept object can't stand in for it.
-_SIDE_OUTPUTS = ("-keep", "-save-temps", "-gsplit-dwarf", "--coverage", "-ftest-coverage")
+_SIDE_OUTPUTS = """
+    -keep -save-temps -gsplit-dwarf --coverage -ftest-coverage -fdevice-time-trace -ftime-trace -time
+    -fstack-usage -fcallgraph-info -fsave-optimization-record -aux-info
+""".split()
 ARCH_OPTIONS = ("-gencode", "-arch", "-code")
 
 
@@ -160,7 +164,8 @@ class CompilerCommand:
     @property
     def has_side_outputs(self) -> bool:
         """Whether it writes other files than its output and its depfile."""
-        return self.has(*_SIDE_OUTPUTS)
+        dumps = any(word.startswith("-fdump-") for word in self.argv)
+        return dumps or self.has(*_SIDE_OUTPUTS)
 
     @property
     def depfile(self) -> str:
