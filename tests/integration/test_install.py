@@ -95,7 +95,7 @@ def test_a_kill_at_each_stage_leaves_the_environment_and_a_rerun_resumes(user, p
     setup_project(user.cwd / "mine")
     write(user.cwd, {"all.txt": f"-f {tmp_path}/links\nks_plain\n./mine"})
     log = tmp_path / "killed.log"
-    for stage in ("Download the wheels", "Ask the backend", "Compile ", "Try the wheels"):
+    for stage in ("Download the wheels", "Ask the backend", "Build the wheel", "Try the wheels"):
         with log.open("w") as output:
             command = [*KERNSMITH, "install", "-r", "all.txt"]
             process = subprocess.Popen(command, cwd=user.cwd, env=user.environment(), stdout=output)

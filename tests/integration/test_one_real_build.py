@@ -190,6 +190,19 @@ def test_a_workaround_for_the_link_compiles_nothing_again(user):
     assert "driver-stub" in built.report["workarounds"] and built.compiled == ["k.cu", "m"]
 
 
+def test_a_second_build_writes_a_compiles_side_files_again(user):
+    before = """
+import sys
+if "bdist_wheel" in sys.argv:
+    output("nvcc --fdevice-time-trace trace -c k.cu -o traced.o", check=True)
+    assert os.path.exists("trace.json")
+"""
+    tree = setup_project(user.cwd / "mine", before=before)
+    build(user, tree).ok()
+    write(tree, {"mine/more.py": ""})
+    build(user, tree).ok()
+
+
 TORCH_EXTENSIONS = """
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension

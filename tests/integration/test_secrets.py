@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from projects import setup_project
-from support import write
+from support import virtualenv, write
 from upstreams import commit, git
 
 SECRET = "hunter2hunter2"
@@ -39,3 +39,11 @@ def test_no_file_that_a_build_writes_holds_a_secret(user):
     assert SECRET.encode() not in content and b'"MAX_TOKEN": "64"' in content
     [copy] = home.rglob("source/mine")
     assert stat.S_IMODE(copy.parent.stat().st_mode) == 0o700
+
+
+def test_a_repair_names_the_setting_whose_secret_it_lacks(user, tmp_path):
+    python = f"--python={virtualenv(tmp_path / 'venv')}"
+    setup_project(user.cwd / "mine")
+    user("install", "./mine", "--arch=8.9", f"-Cpassword={SECRET}", python).ok()
+    next(tmp_path.glob("venv/lib/*/site-packages/mine/_C*.so")).unlink()
+    user("install", "--repair", python).fails("password=***", "isn't recorded")

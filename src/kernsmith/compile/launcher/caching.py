@@ -69,7 +69,9 @@ def compile_source(
 ) -> Findings | None:
     """Compile, and return what the compile read. Return None if it fails."""
     started_ns = spawn.now()
-    cache = settings.cache_kind if step.command.mode != HEADER else "none"
+    # A cache knows gcc's side files, but would hand back nvcc's object without them.
+    has_unknown_outputs = step.command.is_nvcc and step.command.has_side_outputs
+    cache = "none" if step.command.mode == HEADER or has_unknown_outputs else settings.cache_kind
     env = {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"} if recache else {}
     spawn.remove(f"{step.stem}.findings")
     if cache == "ccache":
