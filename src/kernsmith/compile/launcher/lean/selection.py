@@ -24,7 +24,8 @@ from kernsmith.compile.launcher.protocol import UMBRELLAS
 _ALWAYS_IN_SCOPE = {"at", "c10", "torch", "std"}
 _CALLED_BY_TEMPLATES = {"swap", "begin", "end", "hash_value", "format_as"}  # Unqualified.
 _KNOWS_OF_TORCH = re.compile(
-    rb"\b(?:(?:at|c10|torch|caffe2|pybind11)\s*::|(?:PYBIND11|TORCH|C10|Py|PY)_[A-Z]|namespace (?:at|c10|torch)\b)"
+    rb"\b(?:(?:at|c10|torch|caffe2|pybind11)\s*::|(?:PYBIND11|TORCH|C10|Py|PY)_[A-Z]"
+    rb"|namespace (?:at|c10|torch)\b)"
 )
 
 # Each word of a::b::c in turn, with the one before it.
