@@ -14,7 +14,7 @@ _NAMES_AT_ONCE = 500
 
 def enclosing_checkout(folder: Path) -> Path | None:
     """Return the top of the checkout that tracks files in this folder, if any does."""
-    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+    if not git.may_be_in_checkout(folder):
         return None
     top = git.ask(folder, "rev-parse", "--show-toplevel")
     if not top or (Path(top) != folder and not git.ask(folder, "ls-files", ".")):

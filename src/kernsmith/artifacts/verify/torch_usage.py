@@ -38,11 +38,11 @@ def _names_in(statement: ast.stmt) -> Iterator[str]:
 
 def _missing(environment: BuildEnvironment, python: Python, names: list[str]) -> list[str]:
     """Return the names that the build's torch lacks. Asking takes an import, so the answer is kept."""
+    if not names:
+        return []
     memo = Memo(environment.work / "torch-names.memo", environment.identity, names)
     if remembered := memo.recall():
         return list(remembered.result["missing"])
-    if not names:
-        return []
     asked = process.ask(interpreter.script(python.executable, "find_in_torch.py")[names])
     answer = interpreter.parse_answer(asked.out)
     if not answer:

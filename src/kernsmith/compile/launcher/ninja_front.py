@@ -33,9 +33,10 @@ def main(folder: str, ninja: str, *arguments: str) -> int:
             graph.preview(request.targets, settings, os.environ[protocol.PREVIEW])
             return 1
         faulty = graph.faulty_objects(request.targets, settings)
-        status = subprocess.call([*graph.ninja, "-j", str(settings.jobs), *faulty]) if faulty else 0
-        if status:
-            return status
+        if faulty:
+            status = subprocess.call([*graph.ninja, "-j", str(settings.jobs), *faulty])
+            if status:
+                return status
     os.execvp(ninja, [ninja, *arguments])
 
 

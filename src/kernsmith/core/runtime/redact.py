@@ -8,10 +8,10 @@ _USERINFO = re.compile(r"://(?:[^/\s]+|[^/\s:@]+:(?!\d+/)[^\s@]{1,200})@")
 _QUERY_SECRET = re.compile(
     r"([?&][\w-]{0,40}(?:token|key|secret|password|signature)=)[^&\s'\"]+", re.I
 )
-# A short value is a size or a switch, as in -DPER_TOKEN=1.
+_SHORTEST_SECRET = 8  # A shorter value is a size or a switch, as in -DPER_TOKEN=1.
 _SECRET_NAME = r"(?:token|secret|passw(?:or)?d|(?:api|access|secret|private)[_-]?key|credentials?)"
 _ASSIGNED_SECRET = re.compile(
-    rf"({_SECRET_NAME}(?::string)?=['\"]?)[^\s'\"()]{{8,}}(?![^\s'\"])", re.I
+    rf"({_SECRET_NAME}(?::string)?=['\"]?)[^\s'\"()]{{{_SHORTEST_SECRET},}}(?![^\s'\"])", re.I
 )
 HIDDEN = "***"
 
@@ -31,6 +31,6 @@ def redacted(value: Any, key: str = "") -> Any:
         return [redacted(item) for item in value]
     if value is None or isinstance(value, int | float):
         return value
-    if len(str(value)) >= 8 and re.search(f"{_SECRET_NAME}$", key, re.I):
+    if len(str(value)) >= _SHORTEST_SECRET and re.search(f"{_SECRET_NAME}$", key, re.I):
         return HIDDEN
     return redact(str(value))

@@ -15,11 +15,14 @@ def ask(folder: Path, *arguments: str) -> str:
     return answer.out.rstrip("\n") if answer.status == 0 else ""
 
 
+def may_be_in_checkout(folder: Path) -> bool:
+    """Tell whether a .git lies in this folder or above it, which spares starting git if none does."""
+    return any((parent / ".git").exists() for parent in (folder, *folder.parents))
+
+
 def would_list(folder: Path, name: str) -> bool:
     """Tell whether a new file in a folder would show in `git status`."""
-    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
-        return False
-    return not ask(folder, "check-ignore", "--", name)
+    return may_be_in_checkout(folder) and not ask(folder, "check-ignore", "--", name)
 
 
 def warn_if_refused(runner: Runner, folder: Path) -> None:
