@@ -70,7 +70,7 @@ def install(scratch: Path) -> Iterator[Row]:
     steps = json.loads((scratch / "r.json").read_text())["steps"]
     compiles = sum(step["name"].startswith("compile ") for step in steps)
     third = support.virtualenv(scratch / "third")
-    wheels = scratch.glob("store/v1/*/*/*.whl")
+    wheels = scratch.glob("store/v2/*/*/*.whl")
     theirs = seconds(
         scratch, UV, "pip", "install", "--python", third, "torch==2.16.*", "six", "idna", *wheels
     )

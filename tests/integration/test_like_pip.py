@@ -151,19 +151,9 @@ def assert_as_pip_builds(user, tree):
     assert contents(user, ours) == contents(user, wheel_by_pip(user, tree))
 
 
-# Their edit only adds or removes an empty folder, or changes a file's mode.
-STALE_FROM_THE_STORE = {24, 60, 65, 67, 80, 94, 97, 107, 117, 122, 125, 139, 179, 187}
-
-
-def marks_for(seed):
-    marks = [pytest.mark.slow] if seed > 1 else []
-    if seed in STALE_FROM_THE_STORE:
-        reason = "the store's key leaves out empty folders and most of a file's mode"
-        marks.append(pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
-    return marks
-
-
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=marks_for(seed)) for seed in range(200)])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 1)) for seed in range(200)]
+)
 def test_a_generated_project_gets_pips_wheel(user, tmp_path, seed):
     dice = random.Random(seed)
     tree = tmp_path / "home/mine"

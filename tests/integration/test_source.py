@@ -145,8 +145,8 @@ def test_a_copy_gets_edits_and_submodules_and_the_checkout_stays_as_it_is(
     git(tmp_path, "clone", "-q", repo, "mine")
     mine = write(tmp_path / "mine", {"changes": "edited", "new": ""})
     before = snapshot(mine)
-    copy = FolderSource(mine).fetch(runner, work)
+    copy = FolderSource(mine).fetch(runner, work).folder
     assert snapshot(mine) == before
     assert (copy / "changes").read_text() == "edited" and (copy / "third/part/inner.h").exists()
     (mine / "new").unlink()
-    assert not (FolderSource(mine).fetch(runner, work) / "new").exists()
+    assert not (FolderSource(mine).fetch(runner, work).folder / "new").exists()

@@ -9,6 +9,7 @@ from pathlib import Path
 from kernsmith.artifacts.publish.ledger import Ledger
 from kernsmith.artifacts.publish.publisher import Publisher
 from kernsmith.builds.plan import Needs, Plan, Workspace, make_plan
+from kernsmith.compile import database
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.report import Report
 from kernsmith.core.runtime.runner import Runner
@@ -48,6 +49,13 @@ class BuildContext:
     def publisher(self, environment: BuildEnvironment) -> Publisher:
         """Return what checks this environment's files, and copies them to the output folder."""
         return Publisher(environment, self.ledger, self.output_dir)
+
+    def tell_editors(
+        self, environment: BuildEnvironment, folder: Path, compiles: list[database.Compile]
+    ) -> None:
+        """Write a folder's compile_commands.json, and note it for `kernsmith clean`."""
+        if written := database.write(environment, folder, compiles):
+            self.ledger.note(written, storage.sha256(written))
 
     def part(self, name: str, options: Options, unsafe: str = "") -> "BuildContext":
         """Return the context for one kind of step, with the options that it takes.

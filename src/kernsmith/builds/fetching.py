@@ -65,4 +65,4 @@ def fetch(context: BuildContext, source: Source, name: str) -> Path:
         return home  # Never the user's own folder, which the session may go on to write in.
     context.runner.do(storage.kept_for, home, "a copy")  # It may have been a clone last time.
     source.keeps_times = False
-    return source.fetch(context.runner, home)
+    return source.fetch(context.runner, home).folder

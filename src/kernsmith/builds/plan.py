@@ -139,16 +139,13 @@ class Plan:
         With `lends_packages`, the build can also import whatever the target Python has.
         """
         runner = self.runner
-        uv = Uv.of(self.options)
         toolchain, cache = self._provide()
-        contents = self._contents(needs, optional)
+        contents = self.contents(needs, optional)
         if lends_packages:
             sites = [*contents.borrowed_sites, *self.target_python.sites]
             contents = replace(contents, borrowed_sites=list(dict.fromkeys(sites)))
-        venv = Venv.choose(self.workspace.folder, uv, self.python, self.workspace.session)
-        if not venv.is_ours and not venv.is_base and contents.leaves_torch:
-            # What the session holds would hide what is borrowed.
-            venv = Venv.choose(self.workspace.folder, uv, self.python)
+        venv = self.venv_for(contents)
+        contents = replace(contents, releases=runner.do(venv.resolve, contents) or {})
         if isinstance(self.torch, Version):
             runner.say(f"Building against torch {self.torch} from PyPI.")
         for unmet in venv.fill(runner, contents):
@@ -161,6 +158,15 @@ class Plan:
         return BuildEnvironment(
             runner, self.options, work, toolchain, cache, venv, contents, python, torch
         )
+
+    def venv_for(self, contents: Contents) -> Venv:
+        """Return the session's virtualenv if it can hold these contents, or else our own."""
+        uv = Uv.of(self.options)
+        venv = Venv.choose(self.workspace.folder, uv, self.python, self.workspace.session)
+        if not venv.is_ours and not venv.is_base and contents.leaves_torch:
+            # What the session holds would hide what is borrowed.
+            return Venv.choose(self.workspace.folder, uv, self.python)
+        return venv
 
     def prepare_in_place(self) -> BuildEnvironment:
         """Download what was chosen, for commands that run the target Python and fill no virtualenv."""
@@ -195,7 +201,7 @@ class Plan:
         _announce(runner, toolchain)
         return toolchain, cache
 
-    def _contents(self, needs: Sequence[str], optional: Sequence[str]) -> Contents:
+    def contents(self, needs: Sequence[str], optional: Sequence[str]) -> Contents:
         """Decide how the virtualenv gets its torch: installed, by links, or with whole folders."""
         own = self.torch if isinstance(self.torch, Torch) else None
         if own and self.needs.torch_in_place and not self.options.offline:

@@ -76,10 +76,7 @@ def build_wheel(whole: BuildContext, toolbox: Toolbox, request: WheelRequest) ->
         checks_only=options.check,
     )
     with context.runner.reporting_apart():
-        if isinstance(options, ForeignOptions) and not request.as_is:
-            plan = foreign.run(context, options, plan, source, spec)
-        else:
-            plan = job.run(context, options, plan, source, spec)
+        plan = job.run(context, options, plan, source, spec)
         made = [Path(artifact.path) for artifact in context.report.artifacts]
     path = made[0] if made else context.output_dir / f"{source.name}.whl"
     return MadeWheel(path, plan, source.direct_url)

@@ -13,7 +13,7 @@ from kernsmith.compile.launcher.protocol import INSIDE, JournalEntry, Settings, 
 from kernsmith.compile.launcher.spawn import SHOWN_BYTES
 from kernsmith.compile.launcher.step import StepResult
 from kernsmith.core import arch
-from kernsmith.core.fingerprint import Disk, Remembered
+from kernsmith.core.fingerprint import Disk, Inputs, Remembered
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
@@ -78,7 +78,8 @@ class Launcher:
     def _write_script(self, path: Path, *compiler: Path) -> None:
         launched = shlex.join(process.argv_of(self.command()[compiler]))
         direct = shlex.join(map(str, compiler))
-        text = f'#!/bin/sh\n[ -z "${INSIDE}" ] || exec {direct} "$@"\nexec {launched} "$@"\n'
+        text = f'#!/bin/sh\n[ -z "${INSIDE}" ] || exec {direct} "$@"\n'
+        text += f'{protocol.UNTRACED}=1 exec {launched} "$@"\n'
         self.environment.runner.do(storage.write, path, text, 0o755)
 
     @cached_property
@@ -169,6 +170,17 @@ class Launcher:
     def journal(self, start: int = 0) -> list[JournalEntry]:
         """Return each compile and link since the journal was cleared."""
         return self.folder.read_journal(start)
+
+    def inputs(self) -> tuple[Inputs, list[JournalEntry]]:
+        """Return what the journal's commands have read, and those commands that can't tell."""
+        read = Inputs()
+        unsurveyed = []
+        for entry in {entry.stem: entry for entry in self.journal()}.values():
+            if remembered := Remembered.read(f"{entry.stem}.memo"):
+                read.update(remembered.inputs)
+            elif not entry.status:
+                unsurveyed.append(entry)
+        return read, unsurveyed
 
     def failed_outputs(self, last: int = 0) -> list[str]:
         """Return the output of each command that has failed, of all or of the `last` few."""

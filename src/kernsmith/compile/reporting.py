@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from kernsmith.compile.launcher.protocol import CHECKED, FULL, LEAN, JournalEntry
+from kernsmith.compile.launcher.source_fixes import FIXES
 from kernsmith.compile.launcher.spawn import SHOWN_BYTES
 from kernsmith.core.runtime.report import Step
 from kernsmith.core.runtime.runner import Runner
@@ -15,6 +16,12 @@ def tell_of_rewrites(runner: Runner, journal: list[JournalEntry]) -> None:
     notes = Counter(note for notes in by_step.values() for note in notes)
     for note, count in notes.items():
         runner.say(f"Rewritten for {count} file(s): {note}.")
+
+
+def source_fixes(journal: list[JournalEntry]) -> list[tuple[str, str]]:
+    """Return the name and the sentence of each workaround that the launcher has applied itself."""
+    tags = {tag for entry in journal for tag in entry.tags}
+    return [(tag.partition(":")[0], FIXES[tag].sentence) for tag in sorted(tags & FIXES.keys())]
 
 
 def record_steps(runner: Runner, journal: list[JournalEntry]) -> None:

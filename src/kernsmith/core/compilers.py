@@ -6,12 +6,12 @@ The launcher imports this once for each compile, so it imports little of Python 
 import os
 import re
 
-_COMPILERS_READ = """
+COMPILERS_READ = """
     CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH COMPILER_PATH GCC_EXEC_PREFIX SOURCE_DATE_EPOCH SDKROOT
     CCC_OVERRIDE_OPTIONS GNUTARGET NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN INCLUDES
     SYSTEM_INCLUDES CUDAFE_FLAGS NVVM_FLAGS PTXAS_FLAGS HIPCC_COMPILE_FLAGS_APPEND
-"""
-_LINKERS_READ = "LIBRARY_PATH LD_RUN_PATH LDEMULATION LIBRARIES HIPCC_LINK_FLAGS_APPEND"
+""".split()
+LINKERS_READ = "LIBRARY_PATH LD_RUN_PATH LDEMULATION LIBRARIES HIPCC_LINK_FLAGS_APPEND".split()
 
 
 def compiler_variables(*, links: bool = True) -> dict[str, str]:
@@ -19,7 +19,7 @@ def compiler_variables(*, links: bool = True) -> dict[str, str]:
 
     Without `links`, the linker's are left out, so that mending a link compiles nothing again.
     """
-    names = _COMPILERS_READ.split() + (_LINKERS_READ.split() if links else [])
+    names = COMPILERS_READ + (LINKERS_READ if links else [])
     variables = {}
     for name in filter(os.environ.get, names):
         value = re.sub(r"\s*--threads=\d+", "", os.environ[name])

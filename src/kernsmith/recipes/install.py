@@ -10,7 +10,9 @@ from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer import finishing, repairing, summary
 from kernsmith.builds.installer.preparing import Preparation
 from kernsmith.builds.installer.wanted import Wanted
-from kernsmith.builds.wheels import editable, reuse
+from kernsmith.builds.reuse.commands import all_settings
+from kernsmith.builds.reuse.last_build import LastBuild
+from kernsmith.builds.wheels import editable, foreign, job
 from kernsmith.core.errors import CheckError, KernsmithError, SettingError
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import machine
@@ -34,7 +36,8 @@ def install(build: Build[InstallOptions]) -> None:
     wanted.sources += repairs.sources
 
     state = None if options.repair else runner.do(_state_of_sources, context, python, wanted)
-    if state is not None and _memo(context, python, wanted, state).recall():
+    remembered = _memo(context, python, wanted, state).recall() if state is not None else None
+    if remembered and _are_current(context, options, remembered.result["last_builds"]):
         runner.say(f"Nothing to do: {python} has all that is asked for.")
         return
 
@@ -53,11 +56,21 @@ def install(build: Build[InstallOptions]) -> None:
         details = "\n".join(f"{name}: {why}" for name, why in repairs.hopeless.items())
         fix = "Install a release of each that is made for this torch, or name its source."
         raise CheckError(f"{', '.join(repairs.hopeless)} can't be repaired", fix, details=details)
-    if state is not None and "outside_inputs" not in context.report.results:
+    if state is not None:
         patches = list(options.patch)
         for facts in options.project_table.users.values():
             patches += facts.all_patches
-        _memo(context, python, wanted, state).remember(Inputs(patches))
+        named = [package for package in prepared.ready if not package.release]
+        last_builds = [str(package.last_build) for package in named]
+        _memo(context, python, wanted, state).remember(Inputs(patches), last_builds=last_builds)
+
+
+def _are_current(context: BuildContext, options: InstallOptions, last_builds: list[str]) -> bool:
+    """Tell whether each of these builds would still read what it did."""
+    if not last_builds:
+        return True
+    plan = job.plan(context, options, foreign.default_archs())
+    return not any(LastBuild(Path(path), plan).why_outdated() for path in last_builds)
 
 
 def _wanted(options: InstallOptions, python: Python) -> Wanted:
@@ -109,10 +122,9 @@ def _memo(context: BuildContext, python: Python, wanted: Wanted, sources: list[s
         local_path(url) for url in re.findall(r"file:\S+", " ".join(wanted.requirements))
     ]
     return Memo(
-        context.work / "installed.memo",
+        context.work / "request.memo",
         __version__,
-        reuse.shaping_options(context.options),
-        reuse.stable_variables(),
+        all_settings(context.options),
         (
             wanted.summary(),
             sources,

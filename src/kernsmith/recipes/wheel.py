@@ -30,7 +30,7 @@ def wheel(build: Build[AnyWheelOptions]) -> None:
             context, options, plan, options.source, options.base_of("source")
         )
     spec = WheelSpec(is_foreign=True, checks_only=options.check)
-    plan = foreign.run(context, options, plan, source, spec)
+    plan = job.run(context, options, plan, source, spec)
     if options.install and not options.check:
         wheels = [Path(artifact.path) for artifact in build.report.artifacts]
         job.install(context, plan, dict.fromkeys(wheels, source.direct_url))

@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -13,7 +14,7 @@ from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.runtime.redact import redact
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.indexes import local_path
-from kernsmith.sources.base import Identity, Source
+from kernsmith.sources.base import Content, Copy, Identity, Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.tools.uv import Uv
 
@@ -57,21 +58,23 @@ class ArchiveSource(Source):
 
     def identity(self, runner: Runner, work: Path) -> Identity:
         """Return the archive's hash."""
-        return Identity(self.content_digest(runner, work))
+        return Identity(f"{self._unpack(runner, work).name}/{self.subfolder}")
 
-    def content_digest(self, runner: Runner, work: Path) -> str:
-        """Return the archive's hash."""
-        return f"{self._unpack(runner, work).name}/{self.subfolder}"
+    def content(self, runner: Runner, work: Path) -> Content:
+        """Return the archive's hash, which stands for all its files."""
+        top = self._top(runner, work)
+        assert top
+        return Content({"the archive": self.identity(runner, work).state}, str(top.resolve()))
 
     def original(self, runner: Runner, work: Path) -> Path:
         """Return the project's folder in the cache."""
         return (self._top(runner, work) or work / "source" / self.name) / self.subfolder
 
-    def fetch(self, runner: Runner, work: Path) -> Path:
+    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
         """Copy the unpacked archive."""
         source = FolderSource(self.original(runner, work), top=self._top(runner, work))
         source.keeps_times = self.keeps_times
-        return source.fetch(runner, work)
+        return source.fetch(runner, work, needed)
 
     def _top(self, runner: Runner, work: Path) -> Path | None:
         unpacked = runner.do(self._unpack, runner, work)

@@ -1,10 +1,12 @@
 """The one type behind which every kind of source lies."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernsmith.core.fingerprint import Inputs
+from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
 
 
@@ -15,6 +17,32 @@ class Identity:
     state: str  # Changes whenever the source does.
     # Files that were written so lately that only their content would show another edit.
     recent: Inputs = field(default_factory=Inputs)
+
+
+@dataclass(frozen=True)
+class Content:
+    """A project's own files, without the rest of any repository around them."""
+
+    files: dict[str, str]  # A digest for each name. Both are the same on any machine.
+    top: str  # The real path of the tree that holds the project.
+    folder: str = "."  # The project's, from there.
+    unread: Collection[str] = ()  # Large files that git ignores. Their digest is only their size.
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A private copy of a source."""
+
+    folder: Path  # The project's.
+    top: Path | None = None  # The copy of `Content.top`.
+    # Large files that git ignores, by their path from the top. Each has its size, and no content.
+    hollow: Collection[str] = ()
+    private: Sequence[Path] = ()  # What is hidden, or ignored by git, and so may hold a secret.
+
+    def drop_private_files(self) -> None:
+        """Remove those, once the build is over."""
+        for path in self.private:
+            storage.remove(path)
 
 
 class Source(ABC):
@@ -40,16 +68,17 @@ class Source(ABC):
         """Return what it is now, as cheaply as can be. Return None if that can't be told."""
 
     @abstractmethod
-    def content_digest(self, runner: Runner, work: Path) -> str:
-        """Return a digest that is the same for the same source on any machine."""
+    def content(self, runner: Runner, work: Path) -> Content:
+        """Download it if need be, and read its files."""
 
     @abstractmethod
     def original(self, runner: Runner, work: Path) -> Path:
         """Download it if need be, and return the project's folder, which must not be written to."""
 
     @abstractmethod
-    def fetch(self, runner: Runner, work: Path) -> Path:
-        """Make a private copy in `work` equal to the source, and return the project's folder there.
+    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
+        """Make a private copy in `work` equal to the source, whatever an earlier build has left.
 
-        Whatever an earlier build has left in the copy is removed.
+        A caller that can tell which files are read names the large, ignored ones that are `needed`.
+        The others of that kind are left hollow.
         """

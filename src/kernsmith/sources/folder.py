@@ -1,10 +1,11 @@
 """A project in a folder of the user's."""
 
+import bisect
 import os
 import re
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +13,16 @@ from kernsmith.core import fingerprint
 from kernsmith.core.fingerprint import Inputs
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.sources import checkout, git_data
-from kernsmith.sources.base import Identity, Source
+from kernsmith.sources.base import Content, Copy, Identity, Source
 from kernsmith.sources.manifest import Manifest, is_within
 from kernsmith.sources.mirror import Mirror
 from kernsmith.toolchain.tools import compile_commands, git
 
 # What an earlier build has left. setuptools would take it on trust, whatever archs it was made for.
 _LEFTOVERS = r"build/(temp\.|lib\.|lib$|bdist\.)[^/]*|_skbuild|dist/(.*/)?([^/]*\.whl|report\.json)"
+_PRODUCTS = (".o", ".a", ".so")
+_LARGE_BYTES = 1 << 20
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".h", ".hpp", ".cuh", ".py")
 
 
 @dataclass
@@ -68,28 +72,45 @@ class FolderSource(Source):
         state = fingerprint.digest(manifest.root, manifest.state(), history)
         return Identity(state, Inputs(manifest.recent_files()))
 
-    def content_digest(self, runner: Runner, work: Path) -> str:
-        """Return a digest of each file's content, and of the version that git would give."""
+    def content(self, runner: Runner, work: Path) -> Content:
+        """Read the project's folder, and what links lead to outside the tree."""
         manifest = self.manifest()
-        versions = [git_data.version_facts(Path(folder)) for folder in manifest.checkouts]
-        within = os.path.relpath(os.path.realpath(self.folder), manifest.root)
-        return fingerprint.digest(manifest.content_digest(), versions, within)
+        folder = os.path.realpath(self.folder)
+        ignored = _ignored(manifest)
+        large = _large(manifest, ignored)
+        own = manifest.under({folder, *manifest.outside})
+        if folder == manifest.root:
+            own = set(manifest.entries)
+        times = sorted(manifest.entries[path].mtime_ns for path in own)
+        files = {}
+        for path in sorted(own - {folder}):
+            entry = manifest.entries[path]
+            digest = f"{entry.size} bytes" if path in large else manifest.digest_of(path)
+            if stat.S_ISREG(entry.mode) and (path in ignored or path.endswith(_PRODUCTS)):
+                # make trusts what an earlier build has left, unless its sources are newer.
+                digest += f", older than {len(times) - bisect.bisect(times, entry.mtime_ns)}"
+            files[os.path.relpath(path, folder)] = digest
+        unread = [os.path.relpath(path, folder) for path in large & own]
+        return Content(files, manifest.root, os.path.relpath(folder, manifest.root), unread)
 
     def original(self, runner: Runner, work: Path) -> Path:
         """Return the folder itself."""
         return self.folder
 
-    def fetch(self, runner: Runner, work: Path) -> Path:
+    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
         """Copy the tree with its edits, and add the submodules that it hasn't checked out."""
         if self.folder.is_dir():
             git.warn_if_refused(runner, self.folder)
-        return runner.do(self._copy, runner, work) or self.folder
+        return runner.do(self._copy, runner, work, needed) or Copy(self.folder)
 
-    def _copy(self, runner: Runner, work: Path) -> Path:
+    def _copy(self, runner: Runner, work: Path, needed: Collection[str] | None) -> Copy:
         manifest = self.manifest()
+        ignored = _ignored(manifest)
+        large = {os.path.relpath(path, manifest.root) for path in _large(manifest, ignored)}
+        hollow = set() if needed is None else large.difference(needed)
         name = re.sub(r"[^\w.+-]", "_", os.path.basename(manifest.root)) or "root"
         mirror = Mirror(manifest, work / "source" / name, keeps_times=self.keeps_times)
-        mirror.update()
+        mirror.update({os.path.join(manifest.root, name) for name in hollow})
         for target in manifest.left_out:
             runner.warn(
                 f"a link leads to {target}, which is too large to copy, so the build lacks it"
@@ -104,7 +125,25 @@ class FolderSource(Source):
             url = git.submodule_url(self.folder, path)
             checkout.check_out(runner, path, url, commit, clone, offline=self.offline)
             shutil.copytree(clone, copy / path, symlinks=True, dirs_exist_ok=True)
-        return copy
+        hidden = {path for path in manifest.entries if os.path.basename(path).startswith(".")}
+        private = [Path(mirror.place_of(path)) for path in ignored | hidden]
+        return Copy(copy, Path(mirror.copy), hollow, private)
+
+
+def _ignored(manifest: Manifest) -> set[str]:
+    tops = [git_data.ignored_paths(Path(folder)) for folder in manifest.checkouts]
+    return manifest.under(set().union(*tops))
+
+
+def _large(manifest: Manifest, ignored: set[str]) -> set[str]:
+    """Return the ignored files that are too large to copy or hash unless a build reads them."""
+    return {
+        path
+        for path in ignored
+        if manifest.entries[path].size > _LARGE_BYTES
+        and is_within(path, manifest.root)
+        and not path.endswith(_SOURCES)
+    }
 
 
 def _drop_empty(manifest: Manifest, outputs: list[str]) -> None:

@@ -35,6 +35,13 @@ def tracked_paths(top: Path) -> set[str]:
     return {f"{top}/{name}" for name in paths}
 
 
+def ignored_paths(checkout: Path) -> set[str]:
+    """Return the files that git ignores. A folder stands for all that it holds."""
+    flags = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    names = git.ask(checkout, "ls-files", *flags).split("\0")
+    return {f"{checkout}/{name.rstrip('/')}" for name in names if name}
+
+
 def state(checkout: Path) -> list[str]:
     """Return what a tool can learn from git beyond the files: the refs, the branch and the index."""
     return [
@@ -44,9 +51,24 @@ def state(checkout: Path) -> list[str]:
     ]
 
 
-def version_facts(checkout: Path) -> list[str]:
-    """Return what a version is usually made from. It is the same in any clone of one commit."""
-    return [git.ask(checkout, "describe", "--tags", "--long", "--always", "--abbrev=40")]
+def history(checkout: Path) -> list[str]:
+    """Return what a version may be made from. It is the same in any clone of one branch."""
+    if not (checkout / ".git").exists():
+        return []
+    return [
+        git.ask(checkout, "show-ref", "--head", "--tags"),
+        git.ask(checkout, "symbolic-ref", "--quiet", "HEAD"),
+        git.ask(checkout, "rev-parse", "--is-shallow-repository"),
+        git.ask(checkout, "status", "--porcelain"),
+        git.ask(checkout, "diff-index", "--patch", "--no-ext-diff", "HEAD"),
+    ]
+
+
+def remotes(checkout: Path) -> list[str]:
+    """Return every ref and each remote's URL, in which one person's clone differs from the next."""
+    if not (checkout / ".git").exists():
+        return []
+    return [git.ask(checkout, "show-ref"), git.ask(checkout, "remote", "--verbose")]
 
 
 def copy(checkout: Path, place: Path) -> None:

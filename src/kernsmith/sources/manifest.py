@@ -6,7 +6,7 @@ disagree about what counts.
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -119,16 +119,22 @@ class Manifest:
         settled = fingerprint.Disk().settled_before_ns
         return [path for path, entry in self.entries.items() if entry.ctime_ns >= settled]
 
-    def content_digest(self) -> str:
-        """Return a digest of its names, links and contents, which is the same in any place."""
-        lines = []
-        for path, entry in self.entries.items():
-            content = entry.link.removeprefix(self.root)
-            if stat.S_ISREG(entry.mode) and os.access(path, os.R_OK):
-                content = f"{storage.sha256(Path(path))} {entry.mode & stat.S_IXUSR}"
-            if content:  # git keeps no empty folder.
-                lines.append((os.path.relpath(path, self.root), content))
-        return fingerprint.digest(sorted(lines))
+    def under(self, tops: Collection[str]) -> set[str]:
+        """Return its paths that are among `tops`, or lie in a folder that is."""
+        found: set[str] = set()
+        for path in self.entries:
+            if path in tops or os.path.dirname(path) in found:
+                found.add(path)
+        return found
+
+    def digest_of(self, path: str) -> str:
+        """Return a digest of an entry's content and mode, which is the same in any place."""
+        entry = self.entries[path]
+        content = entry.link.removeprefix(self.root)
+        if stat.S_ISREG(entry.mode) and os.access(path, os.R_OK):
+            content = storage.sha256(Path(path))
+        # People's umasks differ in that bit, and git doesn't keep it.
+        return fingerprint.digest(content, entry.mode & ~(stat.S_IWGRP | stat.S_ISGID))
 
 
 def _entry(path: str, status: os.stat_result) -> Entry:

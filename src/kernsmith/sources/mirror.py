@@ -8,6 +8,7 @@ import filecmp
 import os
 import shutil
 import stat
+from collections.abc import Collection
 from pathlib import Path
 
 from kernsmith.core import fingerprint
@@ -36,8 +37,11 @@ class Mirror:
                 return place.rstrip("/")
         return f"{self.home}/.linked{path}".rstrip("/")
 
-    def update(self) -> None:
-        """Remove what the manifest lacks, and copy what has changed on either side."""
+    def update(self, hollow: Collection[str] = ()) -> None:
+        """Remove what the manifest lacks, and copy what has changed on either side.
+
+        The files that are to be `hollow` get their size, mode and time, and take no room.
+        """
         wanted = {self.place_of(path): path for path in self.manifest.entries}
         os.makedirs(self.copy, exist_ok=True)
         # The tree may hold secrets that only the mode of some folder above it protects.
@@ -55,6 +59,8 @@ class Mirror:
             elif entry.link:
                 os.makedirs(os.path.dirname(place), exist_ok=True)
                 os.symlink(self._link_text(path, place, entry), place)
+            elif path in hollow:
+                _make_hollow(place, entry)
             elif os.access(path, os.R_OK):
                 if earlier.get(place) != (tuple(entry), fingerprint.signature(place)):
                     self._copy_file(path, place, entry)
@@ -105,3 +111,11 @@ class Mirror:
         if self.keeps_times:
             # make and setuptools go by these times, to tell whether an old build product is still good.
             os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns))
+
+
+def _make_hollow(place: str, entry: Entry) -> None:
+    Path(place).unlink(missing_ok=True)
+    with open(place, "xb") as file:
+        file.truncate(entry.size)
+    os.chmod(place, stat.S_IMODE(entry.mode))
+    os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -11,8 +12,8 @@ from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import process
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.values import git_ref, location
-from kernsmith.sources import checkout, git_data
-from kernsmith.sources.base import Identity, Source
+from kernsmith.sources import checkout
+from kernsmith.sources.base import Content, Copy, Identity, Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.tools import git
 
@@ -74,11 +75,9 @@ class GitSource(Source):
             state = process.ask(question.with_env(GIT_TERMINAL_PROMPT="0")).out
         return Identity(fingerprint.digest(self.ref, self.subfolder, state)) if state else None
 
-    def content_digest(self, runner: Runner, work: Path) -> str:
-        """Return a digest of the commit, and of the version that its tags give."""
-        self.original(runner, work)
-        facts = git_data.version_facts(self._clone or work / "clone")
-        return fingerprint.digest(facts, self.subfolder)
+    def content(self, runner: Runner, work: Path) -> Content:
+        """Read the project's folder in the clone."""
+        return FolderSource(self.original(runner, work)).content(runner, work)
 
     def original(self, runner: Runner, work: Path) -> Path:
         """Clone it, once in a build."""
@@ -113,9 +112,10 @@ class GitSource(Source):
         repository = self.direct_url.partition("#")[0]
         return repository if within == "." else f"{repository}#subdirectory={within}"
 
-    def fetch(self, runner: Runner, work: Path) -> Path:
+    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
         """Copy the clone."""
-        return FolderSource(self.original(runner, work), offline=self.offline).fetch(runner, work)
+        clone = FolderSource(self.original(runner, work), offline=self.offline)
+        return clone.fetch(runner, work, needed)
 
 
 def split_url(url: str) -> tuple[str, str, str | None]:

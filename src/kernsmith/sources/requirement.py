@@ -1,6 +1,7 @@
 """A project that is named by a requirement, and found as an sdist on the user's package index."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.indexes import Indexes
 from kernsmith.sources import archive
 from kernsmith.sources.archive import ArchiveSource
-from kernsmith.sources.base import Identity, Source
+from kernsmith.sources.base import Content, Copy, Identity, Source
 from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.python.metadata import Metadata
 from kernsmith.toolchain.tools import pylock
@@ -58,9 +59,9 @@ class RequirementSource(Source):
         """Return the hash of the sdist that the requirement means now."""
         return self._find(runner, work).identity(runner, work)
 
-    def content_digest(self, runner: Runner, work: Path) -> str:
-        """Return the same."""
-        return self._find(runner, work).content_digest(runner, work)
+    def content(self, runner: Runner, work: Path) -> Content:
+        """Return that sdist's."""
+        return self._find(runner, work).content(runner, work)
 
     def original(self, runner: Runner, work: Path) -> Path:
         """Return the unpacked sdist, unless it has nothing to compile."""
@@ -72,10 +73,10 @@ class RequirementSource(Source):
             require_native_sources(folder)
         return folder
 
-    def fetch(self, runner: Runner, work: Path) -> Path:
+    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
         """Copy the unpacked sdist."""
         folder = self.original(runner, work)
-        return self._archive.fetch(runner, work) if self._archive else folder
+        return self._archive.fetch(runner, work, needed) if self._archive else Copy(folder)
 
     def _find(self, runner: Runner, work: Path) -> ArchiveSource:
         """Ask the index. An exact version is looked up only once for the same indexes."""

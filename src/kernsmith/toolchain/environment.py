@@ -49,12 +49,17 @@ class BuildEnvironment:
         tools = self.toolchain.completed(self.runner, self.work / name, sites)
         return replace(self, toolchain=tools)
 
-    def install(self, needs: Sequence[str]) -> None:
+    def with_requirements(self, more: Sequence[str]) -> "BuildEnvironment":
         """Add build requirements that have come to light since the virtualenv was filled."""
-        leaves_torch = self.contents.leaves_torch or bool(self.torch)
-        needs = requirements.without_torch(needs)
-        more = replace(self.contents, needs=needs, optional=(), leaves_torch=leaves_torch)
-        self.venv.add(self.runner, more)
+        more = requirements.without_torch(more)
+        if not more:
+            return self
+        contents = replace(self.contents, needs=[*self.contents.needs, *more])
+        contents = replace(contents, releases=self.runner.do(self.venv.resolve, contents) or {})
+        leaves_torch = contents.leaves_torch or bool(self.torch)
+        added = replace(contents, needs=more, optional=(), leaves_torch=leaves_torch)
+        self.venv.add(self.runner, added)
+        return replace(self, contents=contents)
 
     def variables(self) -> dict[str, str]:
         """Return the variables that lead someone else's build to these tools."""

@@ -32,7 +32,8 @@ class Publisher:
     ledger: Ledger
     output_dir: Path
     warnings: list[str] = field(default_factory=list)  # Those about the published files.
-    consulted: set[str] = field(default_factory=set)  # What the checks and repairs have read.
+    consulted: set[str] = field(default_factory=set)  # What the checks have read.
+    bundled: set[str] = field(default_factory=set)  # What auditwheel has read, and may have copied.
 
     def warn(self, text: str) -> None:
         """Give a warning about a published file. A later build that reuses the file repeats it."""
@@ -111,7 +112,7 @@ class Publisher:
             wheel = metadata.amend(environment, path, amendments)
             if manylinux:
                 wheel, bundled = auditwheel.repair(environment, wheel)
-                self.consulted |= bundled
+                self.bundled |= bundled
             wheels.append(wheel)
         verdicts = artifacts.check_wheels(environment, environment.python, wheels, promise, check)
         for wheel, verdict in verdicts.items():

@@ -1,54 +1,38 @@
-"""The store: a folder of checked wheels, which people and machines can share.
+"""The store: checked wheels, which people and machines can share.
 
-An entry is a folder, v1/NAME/KEY, that holds a wheel and its description. It appears by one rename,
-so writers need no lock, and a reader never sees half of one.
+Under v2/KEY/ lie the entries 0/entry.json, 1/entry.json and so on, each of which names a wheel in
+another folder there. So a reader needs no listing, and a writer overwrites nothing and needs no lock.
 """
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from kernsmith.core.runtime import storage
 
-_LAYOUT = "v1"
-_DESCRIPTION = "entry.json"
-_PARTIAL = ".partial-"
+_LAYOUT = "v2"
+_MOST_ENTRIES_READ = 32  # Of one key, the newest.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
-    """The description of one stored wheel. It names no path of the machine that built it."""
+    """The description of one stored wheel."""
 
     file_name: str
     sha256: str
-    variables: list[str]  # Those that the project's build files mention.
-    # The target's own files that it was compiled with, but torch's, by their path in site-packages.
-    borrowed: list[str] = field(default_factory=list)
+    record: dict[str, Any]  # Of its build's inputs.
+    folder: str = field(default_factory=lambda: f"wheel-{os.urandom(8).hex()}")
     torch: str = ""  # The version that it was built against.
     codes: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     workarounds: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, folder: Path) -> "Entry | None":
-        """Return the description in an entry's folder, or None if it is damaged."""
-        try:
-            entry = cls(**storage.read_json(folder / _DESCRIPTION))
-            return entry if os.path.basename(entry.file_name) == entry.file_name else None
-        except TypeError:
-            return None
-
-    def is_whole(self, folder: Path) -> bool:
-        """Tell whether the wheel in its folder is still the one that was stored."""
-        try:
-            return storage.sha256(folder / self.file_name) == self.sha256
-        except OSError:
-            return False
 
 
 @dataclass(frozen=True)
@@ -62,35 +46,73 @@ class Store:
         """Return the user's own."""
         return cls(storage.user_cache() / "store")
 
-    def entries(self, key_prefix: str = "") -> Iterator[Path]:
-        """Yield the folder of each entry whose key starts so."""
-        for folder in sorted(self.folder.glob(f"{_LAYOUT}/*/{key_prefix}*")):
-            if not key_prefix or not folder.name.startswith(_PARTIAL):
-                yield folder
+    def _place(self, key: str, number: int) -> Path:
+        return self.folder / _LAYOUT / key / str(number) / "entry.json"
 
-    def add(self, name: str, key: str, wheel: Path, entry: Entry) -> None:
-        """Store a wheel. If another writer has been quicker, its entry stays."""
-        place = self.folder / _LAYOUT / name / key
-        partial = place.with_name(_PARTIAL + os.urandom(8).hex())
+    def _count(self, key: str) -> int:
+        """Return a key's first free number, by doubling and halving."""
+        taken, free = -1, 0
+        while os.path.exists(self._place(key, free)):
+            taken, free = free, 2 * free + 1
+        while free - taken > 1:
+            middle = (taken + free) // 2
+            if os.path.exists(self._place(key, middle)):
+                taken = middle
+            else:
+                free = middle
+        return free
+
+    def entries(self, key: str) -> Iterator[Entry | None]:
+        """Yield a key's entries, the newest first. None stands for a damaged one."""
+        for number in reversed(range(self._count(key))[-_MOST_ENTRIES_READ:]):
+            try:
+                entry = Entry(**storage.read_json(self._place(key, number)))
+                is_inside = {"/", "."}.isdisjoint(entry.folder) and "/" not in entry.file_name
+            except TypeError:
+                is_inside = False
+            yield entry if is_inside else None
+
+    def wheel_of(self, key: str, entry: Entry) -> Path | None:
+        """Return an entry's wheel, or None if it is no longer the one that was stored."""
+        wheel = self.folder / _LAYOUT / key / entry.folder / entry.file_name
+        try:
+            is_whole = storage.sha256(wheel) == entry.sha256
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(wheel.parents[1])  # So that it isn't cleaned as unused.
+        return wheel if is_whole else None
+
+    def add(self, key: str, entry: Entry, wheel: Path) -> None:
+        """Store a wheel. Its entry appears last and by one rename, so nobody sees half of it."""
+        home = self.folder / _LAYOUT / key / entry.folder
+        partial = home / "partial"
         try:
             partial.mkdir(parents=True)
-            shutil.copyfile(wheel, partial / entry.file_name)
-            storage.write_json(partial / _DESCRIPTION, asdict(entry))
-            try:
-                partial.rename(place)
-            except OSError:
-                if not place.is_dir():
-                    raise
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+            shutil.copyfile(wheel, home / entry.file_name)
+            (partial / "entry.json").write_text(json.dumps(asdict(entry)))
+            number = self._count(key)
+            while not _moved(partial, self._place(key, number).parent):
+                number += 1
+        except OSError:
+            shutil.rmtree(home, ignore_errors=True)
+            raise
 
-    def discard(self, folder: Path) -> None:
-        """Take an entry out, if the store can be written to."""
-        with suppress(OSError):
-            doomed = folder.rename(folder.with_name(_PARTIAL + os.urandom(8).hex()))
-            storage.remove(doomed)
+    def folders(self) -> Iterator[tuple[Path, str]]:
+        """Yield each folder that can be deleted by itself, with its project's name, in any layout."""
+        for folder in sorted(self.folder.glob("v1/*/*")):
+            yield folder, folder.parent.name
+        for folder in sorted(self.folder.glob(f"{_LAYOUT}/*")):
+            wheels = (wheel.name.partition("-")[0] for wheel in folder.glob("*/*.whl"))
+            yield folder, next(wheels, "unfinished")
 
-    def note_use(self, folder: Path) -> None:
-        """Keep an entry from being cleaned as unused."""
-        with suppress(OSError):
-            os.utime(folder)
+
+def _moved(folder: Path, place: Path) -> bool:
+    """Rename a folder, unless another writer has taken that name."""
+    try:
+        folder.rename(place)
+    except OSError:
+        if place.exists():
+            return False
+        raise
+    return True

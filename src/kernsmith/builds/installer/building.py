@@ -8,6 +8,7 @@ from kernsmith.builds import context as contexts
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.packages import Package
 from kernsmith.builds.plan import Plan
+from kernsmith.builds.reuse.last_build import LastBuild
 from kernsmith.builds.wheels import editable, foreign, job
 from kernsmith.builds.wheels.builder import WheelSpec
 from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS, ForeignOptions
@@ -118,7 +119,8 @@ class PackageBuilder:
         if wanted.is_editable and not self.checks_only:
             editable.build_in_place(context, options, plan, source, spec)
         else:
-            foreign.run(context, options, plan, source, spec)
+            job.run(context, options, plan, source, spec)
+            package.last_build = LastBuild.path_for(context)
         package.outcome = "checked"
         for artifact in context.report.artifacts:
             package.wheel = Path(artifact.path)
@@ -147,8 +149,6 @@ class PackageBuilder:
                 key: whole.cache.get(key, 0) + report.cache[key] for key in ("hits", "misses")
             }
             whole.cache = report.cache | counts
-        if "outside_inputs" in report.results:
-            whole.results["outside_inputs"] = report.results["outside_inputs"]
 
 
 def _source_of(

@@ -23,6 +23,7 @@ class Package:
     url: str = ""  # What to record as its origin.
     error: KernsmithError | None = None
     log: str | None = None
+    last_build: Path | None = None  # The file with its record.
 
     @property
     def name(self) -> str:

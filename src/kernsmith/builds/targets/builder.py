@@ -1,6 +1,7 @@
 """Compile declared targets in one graph, and then check and publish each one that built."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,21 +14,21 @@ from kernsmith.builds.targets.commands import TargetCommands, TorchUse, built_fi
 from kernsmith.builds.targets.declarations import TORCH_EXTENSION, Target, with_dependencies
 from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.builds.targets.precompiling import Precompiler
-from kernsmith.builds.workarounds import header_packages
+from kernsmith.builds.targets.supplies import Supplies
+from kernsmith.builds.workarounds import attempts
+from kernsmith.builds.workarounds.after_failure import SuppliedHeaders
+from kernsmith.builds.workarounds.attempts import AttemptFailed
 from kernsmith.builds.workarounds.header_packages import Supplied
-from kernsmith.builds.workarounds.state import announce
 from kernsmith.compile import database, jobs
 from kernsmith.compile.graph import Graph
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.core.errors import CheckError, KernsmithError
-from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter, requirements
-from kernsmith.toolchain.tools.uv import Uv
 
 Failures = dict[str, KernsmithError]  # By the target's name.
 
@@ -56,12 +57,11 @@ def build_targets(context: BuildContext, options: TargetOptions, wanted: Selecti
         environment = environment.completed()
 
     checks_inputs = not (options.dry_run and wanted.follows_other_steps)
-    builder, failures = _compile(
+    builder = _compile(
         environment, options, targets, context.output_dir, checks_inputs=checks_inputs
     )
-    compiles = builder.compiles
-    if written := context.runner.do(database.write, environment, options.root, compiles):
-        context.ledger.note(written, storage.sha256(written))
+    failures = builder.failures
+    context.runner.do(context.tell_editors, environment, options.root, builder.compiles)
     publisher = context.publisher(environment)
     for commands in builder.commands:
         name = commands.target.name
@@ -86,31 +86,23 @@ def _compile(
     output_dir: Path,
     *,
     checks_inputs: bool,
-) -> tuple["_GraphBuilder", Failures]:
+) -> "_GraphBuilder":
     """Compile the targets, and again if they have missed a header that kernsmith can supply."""
-    runner = environment.runner
-    memo = Memo(environment.work / "headers.memo", options.workarounds)
-    remembered = memo.recall()
-    supplied: dict[str, list[str]] = remembered.result["supplied"] if remembered else {}
-    while True:
-        packages: dict[str, list[Supplied]] = {}
-        for target in targets:
-            for name in supplied.get(target.name, []):
-                announce(runner, "header-packages", header_packages.reason(name))
-                package = header_packages.provide(runner, Uv.of(options), name)
-                packages.setdefault(target.name, []).append(package)
-        builder = _GraphBuilder(environment, options, targets, output_dir, packages)
-        failures = builder.compile(checks_inputs=checks_inputs)
-        missed = builder.missed_header_packages() if failures and options.workarounds else set()
-        new = sorted(
-            (target, name) for target, name in missed if name not in supplied.get(target, [])
-        )
-        if not new:
-            return builder, failures
-        for target_name, name in new:
-            supplied.setdefault(target_name, []).append(name)
-        memo.remember(supplied=supplied)
-        runner.report.mark_failed_steps("restarted")
+    supplies = Supplies(environment, targets)
+    builders: list[_GraphBuilder] = []
+
+    def attempt() -> None:
+        builder = _GraphBuilder(environment, options, targets, output_dir, supplies.packages())
+        builders.append(builder)
+        builder.compile(checks_inputs=checks_inputs)
+        if builder.failures:
+            raise AttemptFailed(supplies.failures_in(builder.graph))
+
+    kinds = [SuppliedHeaders] if options.workarounds else []
+    with suppress(AttemptFailed):  # The targets that have built are still published.
+        attempts.run(environment.runner, attempt, kinds, supplies.in_force)
+    environment.runner.do(supplies.remember, builders[-1].graph)
+    return builders[-1]
 
 
 def _plan(
@@ -163,6 +155,7 @@ class _GraphBuilder:
         self.precompiler = Precompiler(self.graph, options.pch)
         self.commands: list[TargetCommands] = []
         self.compiles: list[database.Compile] = []  # As editors should see them.
+        self.failures: Failures = {}
         torch = self._torch_use()
         folder_of = partial(selection.folder_of, environment, options)
         located = {target.name: target.located(folder_of) for target in targets}
@@ -199,9 +192,9 @@ class _GraphBuilder:
         defines = interpreter.abi_defines(environment.runner, python, torch, environment.work)
         return TorchUse(torch, defines, includes)
 
-    def compile(self, *, checks_inputs: bool) -> Failures:
-        """Bring each target's file up to date, and return the error of each that fails."""
-        failures: Failures = {}
+    def compile(self, *, checks_inputs: bool) -> None:
+        """Bring each target's file up to date, and put the error of any other in `failures`."""
+        failures = self.failures
         for commands in self.commands:
             name = commands.target.name
             broken = _failed_dependency(commands, failures)
@@ -212,17 +205,7 @@ class _GraphBuilder:
                 self.environment.runner.warn(f"{name} can't be built: {problem}")
             else:
                 self._add(commands)
-        return failures | self._run()
-
-    def missed_header_packages(self) -> set[tuple[str, str]]:
-        """Return each target whose compile has missed a well-known header, with its package."""
-        missed = set()
-        for node in self.graph.nodes.values():
-            log = Path(node.step.log)
-            if log.exists() and not Path(node.step.output).exists():
-                names = header_packages.missing_in(log.read_text(errors="replace"))
-                missed |= {(node.target, name) for name in names}
-        return missed
+        failures |= self._run()
 
     def _identity(self, commands: TargetCommands) -> str:
         """Return the identity of only those tools that a target uses."""

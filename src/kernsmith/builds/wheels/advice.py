@@ -2,11 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels.project import Project
-from kernsmith.builds.workarounds.after_failure import is_too_old_for_cccl
-from kernsmith.builds.workarounds.state import Adjustments
+from kernsmith.builds.workarounds.after_failure import OlderCccl, is_too_old_for_cccl
+from kernsmith.builds.workarounds.base import Workaround
 from kernsmith.core.arch import Version
 from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.toolchain.python import torch_releases
@@ -16,7 +17,11 @@ _IN_CCCL = re.compile(r"\b(cub|thrust)(::|/)|\bcuda(::|/)std\b|namespace .(cub|t
 
 
 def improve(
-    error: CommandError, project: Project, plan: Plan, state: Adjustments, torch_bounds: str
+    error: CommandError,
+    project: Project,
+    plan: Plan,
+    in_force: Sequence[Workaround],
+    torch_bounds: str,
 ) -> None:
     """Change the error's cause and fix, where more is known than its text says."""
     empty = [
@@ -28,7 +33,7 @@ def improve(
     if empty and ("No such file" in error.details or "CMake Error" in error.details):
         error.cause = f"The submodule {', '.join(empty)} is empty, as in a ZIP from a forge."
         error.fix = "Build the repository itself, as git+URL@REF, which fetches its submodules."
-    elif cuda and cuda.major > 12 and _is_cccls_fault(error, state):
+    elif cuda and cuda.major > 12 and _is_cccls_fault(error, in_force):
         error.cause = (
             f"The source is older than CUDA {cuda}, whose CUB and Thrust lack what it uses."
         )
@@ -37,9 +42,9 @@ def improve(
         )
 
 
-def _is_cccls_fault(error: CommandError, state: Adjustments) -> bool:
+def _is_cccls_fault(error: CommandError, in_force: Sequence[Workaround]) -> bool:
     """Tell whether CCCL lacks what the source uses, or the older CCCL that it was given fails too."""
-    if state.uses_older_cccl:
+    if any(isinstance(workaround, OlderCccl) for workaround in in_force):
         return bool(_IN_CCCL.search(error.details))
     return is_too_old_for_cccl(error.details)
 

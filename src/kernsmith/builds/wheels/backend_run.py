@@ -84,8 +84,6 @@ def _with_previews(backend: Backend, settings: Settings, *, checks_only: bool) -
 def build_side_by_side(backend: Backend, settings: Settings) -> Path:
     """Run the backend once. Its compiles are previewed first, and its extensions compile together."""
     environment = backend.environment
-    if environment.options.dry_run:
-        return build_wheel(backend, settings)
     # Nobody reads the warnings in someone else's published code.
     is_sdist = bool(backend.project.sdist_version)
     backend = _with_previews(backend, settings, checks_only=False)
@@ -97,9 +95,6 @@ def build_side_by_side(backend: Backend, settings: Settings) -> Path:
 def check(backend: Backend, settings: Settings) -> Path | None:
     """Run the backend, and compile nothing. Return its wheel if it had nothing to compile."""
     environment = backend.environment
-    if environment.options.dry_run:
-        build_wheel(backend, settings)
-        return None
     wheel = None
     with previews.checking(environment):
         backend = _with_previews(backend, settings, checks_only=True)

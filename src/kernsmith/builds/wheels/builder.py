@@ -1,37 +1,47 @@
-"""Build the wheel of one project. The caller checks it and publishes it."""
+"""Build the wheel of one project. The caller checks it and publishes it.
+
+An attempt runs setup.py, or another backend, up to three times: for its build requirements, for its
+metadata if no standard file has that, and to build. It starts again after a failure that has a
+workaround, and on learning that the project needs torch, or its name and so its entry in the table.
+"""
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from kernsmith.artifacts.verify import torch_usage
+from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.wheels import adjusting, advice, backend_run, checking, variables
+from kernsmith.builds.wheels import advice, backend_run, checking, variables
 from kernsmith.builds.wheels.backend import Backend, RunHook
 from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.builds.wheels.project import Project
-from kernsmith.builds.workarounds import after_failure
+from kernsmith.builds.workarounds import after_failure, attempts, gpu_answers
+from kernsmith.builds.workarounds.attempts import AttemptFailed, StartAgain
+from kernsmith.builds.workarounds.base import Failure, Setup, Workaround, announce
 from kernsmith.builds.workarounds.header_packages import Supplied
-from kernsmith.builds.workarounds.state import Adjustments, announce
+from kernsmith.compile import reporting
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.core.errors import SettingError
+from kernsmith.compile.tracing import Trace, Tracer, tracing
+from kernsmith.core.errors import KernsmithError, SettingError
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.settings.projects import ProjectFacts
 from kernsmith.sources import patches
-from kernsmith.sources.base import Source
+from kernsmith.sources.base import Copy, Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.cuda import archs
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import requirements, torch_releases
 from kernsmith.toolchain.python.metadata import Metadata
 from kernsmith.toolchain.tools import cmake, git
+from kernsmith.toolchain.tools.uv import Uv
 
 Answer = TypeVar("Answer")
 
@@ -61,201 +71,234 @@ class BuiltWheel:
     plan: Plan
     environment: BuildEnvironment
     supplied: Sequence[Supplied]  # The packages that a workaround has given it.
+    copy: Copy
+    trace: Trace | None  # An editable project has none, since its wheel is never reused.
 
 
 @dataclass
-class Lessons:
+class _Discovered:
     """What a project's backend has revealed, and its standard files didn't say."""
 
     wants_torch: bool = False
     metadata: bytes = b""
     extra_requirements: list[str] | None = None
+    large_files: list[str] = field(default_factory=list)  # Those of `Copy.hollow` that it reads.
 
 
-class ProjectBuilder:
-    """Takes a source to its wheel.
+@contextmanager
+def building(
+    source: Source, plan: Plan, options: WheelOptions, spec: WheelSpec
+) -> Iterator[BuiltWheel]:
+    """Build a source's wheel. Its copy is whole, and its trace can be read, until the block ends."""
+    with ExitStack() as held:
+        is_traced = not (spec.is_editable or options.dry_run)
+        tracer = held.enter_context(tracing(plan.workspace.folder)) if is_traced else None
+        builder = _Builder(source, plan, options, spec, tracer)
+        held.callback(builder.drop_private_files)
+        yield builder.build()
 
-    What a project needs comes to light as its backend runs: that it imports torch, or its name and
-    with that its entry in the table. Each time, the attempt starts again with what was learnt.
+
+class _Builder:
+    """The attempts at one wheel.
+
+    Each build starts with no workaround, as a clean one does: anything may have mended its cause.
     """
 
-    def __init__(self, source: Source, plan: Plan, options: WheelOptions, spec: WheelSpec) -> None:
+    def __init__(
+        self,
+        source: Source,
+        plan: Plan,
+        options: WheelOptions,
+        spec: WheelSpec,
+        tracer: Tracer | None,
+    ) -> None:
         self.source = source
         self.plan = plan
         self.options = options
         self.spec = spec
+        self.tracer = tracer
         self.runner = plan.runner
         self.work = plan.workspace.folder
         self.table = options.project_table
-        self.lessons = Lessons()
-        self.adjustments = Adjustments()
-        self._project: Project | None = None  # Of the current attempt, as are the next.
+        self.original = source.original(self.runner, self.work)
+        self.discovered = _Discovered(wants_torch=_imports_torch(self.original / "setup.py"))
+        self.workarounds: list[Workaround] = []
+        # As far as the current attempt has got.
+        self._copy = Copy(self.original)
+        self._project: Project | None = None
         self._environment: BuildEnvironment | None = None
 
-    def build(self) -> BuiltWheel:
-        """Build the wheel."""
-        original = self.source.original(self.runner, self.work)
-        content = self.runner.do(self.source.content_digest, self.runner, self.work)
-        settled = (
-            self.plan.toolchain.identity,
-            self.plan.python,
-            self.options.torch,
-            self.options.workarounds,
-        )
-        learnt = Memo(
-            self.work / "learnt.memo",
-            original,
-            settled,
-            self.options.own_facts,
-            self.options.pyproject,
-        )
-        if remembered := learnt.recall():
-            # Any edit may have mended what a workaround was for, and a clean build would then get none.
-            if remembered.result.get("content") == content:
-                self.lessons.wants_torch = remembered.result["wants_torch"]
-                self.adjustments = Adjustments(**remembered.result["adjustments"])
-            if self.spec.is_editable:  # Each question to the backend may cost an import of torch.
-                self.lessons.wants_torch = remembered.result["wants_torch"]
-                self.lessons.extra_requirements = remembered.result["extra_requirements"]
-                self.lessons.metadata = os.fsencode(remembered.result["metadata"])
-        for name, reason in self.adjustments.reasons.items():
-            announce(self.runner, name, reason)
+    def drop_private_files(self) -> None:
+        self._copy.drop_private_files()
 
-        built = None
-        while not built:
-            try:
-                built = self._attempt(original)
-            except CommandError as error:
-                if not self._learn_from(error):
-                    raise
-                self.runner.report.mark_failed_steps("restarted")
-        build_files = Inputs(
-            original / name for name in ("setup.py", "pyproject.toml", "CMakeLists.txt")
+    def build(self) -> BuiltWheel:
+        # An editable project is built after each edit, and each question may cost an import of torch.
+        memo = Memo(
+            self.work / "discovered.memo",
+            (self.original, self.plan.python, self.options.own_facts, self.options.pyproject),
         )
-        result = asdict(self.lessons) | {
-            "metadata": os.fsdecode(self.lessons.metadata),
-            "content": content,
-            "adjustments": asdict(self.adjustments),
-        }
-        self.runner.do(learnt.remember, build_files, **result)
+        if self.spec.is_editable and (remembered := memo.recall()):
+            self.discovered = _Discovered(**remembered.result)
+        kinds = after_failure.FOR_WHEELS if self.options.workarounds else ()
+        try:
+            built = attempts.run(self.runner, self._attempt, kinds, self.workarounds)
+        except AttemptFailed as failed:
+            error = failed.__cause__
+            assert isinstance(error, CommandError) and self._project
+            bounds = self._torch_bounds(self._project)
+            advice.improve(error, self._project, self.plan, self.workarounds, bounds)
+            raise error from None
+        if self.spec.is_editable:
+            names = ("setup.py", "pyproject.toml", "CMakeLists.txt")
+            build_files = Inputs(self.original / name for name in names)
+            self.runner.do(memo.remember, build_files, **vars(self.discovered))
         return built
 
-    def _learn_from(self, error: CommandError) -> bool:
-        """Tell whether another attempt may go further than the one that has ended with this error."""
-        if not self.lessons.wants_torch and (self.work / "notes/wants-torch").exists():
-            self.runner.say("The project's build imports torch, so it starts again with one.")
-            self.lessons.wants_torch = True
-            return True
-        if not self.lessons.wants_torch and re.search(
-            r'provided by "Torch"|FindTorch\.cmake', error.details
-        ):
-            self.lessons.wants_torch = True
-            return True
-        if not self._project or error.is_machines_fault:
-            return False
+    def _attempt(self) -> BuiltWheel:
+        self.runner.do(storage.emptied, self.work / "notes")
+        self._environment = None
+        try:
+            built = self._run_backend()
+        except KernsmithError as error:
+            self._fill_hollow_files()
+            if not isinstance(error, CommandError) or error.is_machines_fault or not self._project:
+                raise
+            self._notice_need_for_torch(error)
+            raise AttemptFailed([self._failure(error, self._project)]) from error
+        self._fill_hollow_files()
+        return built
+
+    def _notice_need_for_torch(self, error: CommandError) -> None:
+        is_imported = (self.work / "notes/wants-torch").exists()
+        is_sought = re.search(r'provided by "Torch"|FindTorch\.cmake', error.details)
+        if not self.discovered.wants_torch and (is_imported or is_sought):
+            self.runner.say("The project's build needs torch, so it starts again with one.")
+            self.discovered.wants_torch = True
+            raise StartAgain
+
+    def _fill_hollow_files(self) -> None:
+        """Throw the attempt away, whatever its end, if it has read a file that the copy left hollow."""
+        copy = self._copy
+        if not (copy.hollow and copy.top and self.tracer and self._environment):
+            return
+        trace = self.tracer.trace()
+        opened = set(Launcher(self._environment).inputs()[0].files)
+        for program in trace.programs:
+            if program.name != "git":  # It may compare any file with its index.
+                opened |= program.read | program.started
+        names = {os.path.relpath(os.path.realpath(path), copy.top.resolve()) for path in opened}
+        is_unknown = not trace.programs or trace.untraced()
+        needed = sorted(copy.hollow if is_unknown else names.intersection(copy.hollow))
+        if needed:
+            self.runner.say(f"The build reads {needed[0]}, so it starts again with a copy of that.")
+            self.discovered = _Discovered(
+                self.discovered.wants_torch, large_files=self.discovered.large_files + needed
+            )
+            raise StartAgain
+
+    def _failure(self, error: CommandError, project: Project) -> Failure:
         logs = [error.details, error.findings.tail]
         if self._environment:
             logs += Launcher(self._environment).failed_outputs()
-        failure = after_failure.Failure(
+        return Failure(
             error=error.details,
             all_errors="\n".join(logs),
             python=self.plan.target_python,
             cuda=(self._environment or self.plan).toolchain.cuda,
-            build_requires=self._project.build_requires,
+            build_requires=project.build_requires,
         )
-        if self.options.workarounds and after_failure.apply(self.runner, failure, self.adjustments):
-            return True
-        advice.improve(
-            error, self._project, self.plan, self.adjustments, self._torch_bounds(self._project)
-        )
-        return False
 
-    def _attempt(self, original: Path) -> BuiltWheel | None:
-        """Build the wheel, or return None on learning something that changes how to."""
-        self.runner.do(storage.emptied, self.work / "notes")
-        self._environment = None
-        project = self._read(original)
-        project.check_has_sources()
-        facts = self._facts(project)
-        reset_tree = partial(self._fetch, project, facts)
-        project = self._project = self._read(reset_tree())
+    def _run_backend(self) -> BuiltWheel:
+        stated = self._read(self.original)
+        stated.check_has_sources()
+        facts = self._facts(stated)
+
+        def reset_tree() -> None:
+            self._copy = self._fetch(stated, facts)
+
+        reset_tree()
+        project = self._project = self._read(self._copy.folder)
         plan = self._plan_for(project, facts)
-        backend, settings = self._prepare(project, facts, plan)
-        environment = backend.environment
+        needs = requirements.without_torch([*project.build_requires, *facts.requires])
+        setup = Setup(self.runner, Uv.of(self.options), needs)
+        for workaround in self.workarounds:
+            workaround.apply(setup)
+        backend, settings = self._prepare(project, facts, plan, setup)
 
         with self.runner.console.mode(hushed=not self.options.verbose):
-            project = self._project = self._ask(backend, settings, reset_tree)
+            backend = self._ask(backend, settings, reset_tree)
+        environment = self._environment = backend.environment
+        project = self._project = backend.project
         if self._facts(project) != facts or self._plan_for(project, facts).torch != plan.torch:
-            return None
+            raise StartAgain
         for warning in self.table.mistakes(project.name):
             self.runner.warn(warning)
         self._warn_of_torch_bounds(project, environment)
 
-        backend = replace(backend, project=project)
         self.runner.do(torch_usage.warn_of_removed_names, environment, project.folder)
         path = None
-        if self.spec.checks_only:
-            checking.check(backend, settings, facts, may_be_pure=self.spec.may_be_pure)
-        elif self.spec.is_editable:  # Its build folder is kept, and knows what is up to date.
+        if self.options.dry_run or (self.spec.is_editable and not self.spec.checks_only):
             path = backend_run.build_wheel(backend, settings)
+        elif self.spec.checks_only:
+            checking.check(backend, settings, facts, may_be_pure=self.spec.may_be_pure)
         else:
             path = backend_run.build_side_by_side(backend, settings)
-        self.runner.do(adjusting.report_silent_ones, environment, backend.notes)
-        supplied = adjusting.supplied(self.adjustments, environment)
-        return BuiltWheel(path, project, facts, plan, environment, supplied)
+        self.runner.do(_tell_of_silent_workarounds, backend)
+        trace = self.tracer.trace() if self.tracer else None
+        return BuiltWheel(
+            path, project, facts, plan, environment, setup.supplied, self._copy, trace
+        )
 
     def _prepare(
-        self, project: Project, facts: ProjectFacts, plan: Plan
+        self, project: Project, facts: ProjectFacts, plan: Plan, setup: Setup
     ) -> tuple[Backend, Settings]:
         """Set up the virtualenv, the toolkit and the launcher for the project's backend."""
-        state = self.adjustments
-        needs = adjusting.build_requirements(state, [*project.build_requires, *facts.requires])
         environment = plan.prepare(
-            needs, project.undeclared_requirements, lends_packages=state.lends_target_packages
+            setup.requirements,
+            project.undeclared_requirements,
+            lends_packages=setup.lends_target_packages,
         )
-        environment = self._environment = adjusting.with_libraries(state, environment)
-        usual, config_settings = variables.for_backend(
-            environment, project, facts, self.spec.defines
-        )
+        environment = self._environment = setup.completed(environment)
+        env, config_settings = variables.for_backend(environment, project, facts, self.spec.defines)
+        env |= setup.variables(environment)
         if self.spec.is_foreign:
-            usual |= variables.for_replaced_archs(usual)
-        kind = "wheel"
+            env |= variables.for_replaced_archs(env)
+        if self.options.workarounds:
+            env |= gpu_answers.variables(environment, env)
+        if self.tracer:
+            env |= self.tracer.variables(environment, env["PATH"])
         if self.spec.is_editable:
-            kind = "editable"
-            usual |= variables.for_editable(environment)
-        backend = Backend(
-            environment,
-            project,
-            adjusting.variables(state, environment, usual),
-            config_settings,
-            kind,
-        )
-        settings = backend_run.launcher_settings(backend, sets_archs=self.spec.is_foreign)
-        adjusting.configure_launcher(state, environment, settings)
-        # The backend starts afresh, so nothing stale survives. The launcher has kept the objects.
-        if not self.spec.is_editable:
+            env |= variables.for_editable(environment)
+        else:
+            # The backend starts afresh, so nothing stale survives. The launcher has kept the objects.
             self.runner.do(storage.emptied, self.work / "cmake")
+        kind = "editable" if self.spec.is_editable else "wheel"
+        backend = Backend(environment, project, env, config_settings, kind)
+        settings = backend_run.launcher_settings(backend, sets_archs=self.spec.is_foreign)
+        settings.fixes_sources = self.options.workarounds
+        setup.configure(settings)
         return backend, settings
 
-    def _ask(self, backend: Backend, settings: Settings, reset_tree: Callable[[], Path]) -> Project:
+    def _ask(self, backend: Backend, settings: Settings, reset_tree: Callable[[], None]) -> Backend:
         """Ask the backend for its other requirements, and for what the standard files don't say."""
-        lessons = self.lessons
-        project = backend.project
+        discovered = self.discovered
 
         def ask(hook: Callable[[RunHook], Answer], title: str) -> Answer:
             answer = hook(backend_run.hook_runner(backend, settings, title))
             if Launcher(backend.environment).journal():
+                self._fill_hollow_files()
                 reset_tree()  # So that the build makes those files again, and is seen to.
             return answer
 
-        if lessons.extra_requirements is None:
+        if discovered.extra_requirements is None:
             title = "Ask the backend what it needs"
-            lessons.extra_requirements = ask(backend.extra_requirements, title)
-        backend.environment.install(lessons.extra_requirements)
-        if project.dependencies is None and not lessons.metadata:
+            discovered.extra_requirements = ask(backend.extra_requirements, title)
+        environment = backend.environment.with_requirements(discovered.extra_requirements)
+        if backend.project.dependencies is None and not discovered.metadata:
             metadata = ask(backend.metadata, "Ask the backend for the project's metadata")
-            lessons.metadata = metadata.text if metadata else b"\n"
-        return project.described_by(Metadata(lessons.metadata))
+            discovered.metadata = metadata.text if metadata else b"\n"
+        project = backend.project.described_by(Metadata(discovered.metadata))
+        return replace(backend, environment=environment, project=project)
 
     def _read(self, folder: Path) -> Project:
         if self.options.dry_run and not folder.exists():
@@ -263,7 +306,7 @@ class ProjectBuilder:
                 "a dry run fetches nothing, so it can't know the project's backend and requirements"
             )
             return Project.unfetched(folder)
-        project = Project.read(folder).described_by(Metadata(self.lessons.metadata))
+        project = Project.read(folder).described_by(Metadata(self.discovered.metadata))
         if self.options.dry_run and project.dependencies is None:
             self.runner.warn(
                 "a dry run runs no project code, so it can't know the project's name, "
@@ -278,8 +321,8 @@ class ProjectBuilder:
         for_sdist = known.sdist_patches.get(project.sdist_version, ())
         return self.options.own_facts.over(replace(known, patches=for_sdist + known.patches))
 
-    def _fetch(self, project: Project, facts: ProjectFacts) -> Path:
-        """Return the folder to build in: a patched copy, unless the backend writes nothing there."""
+    def _fetch(self, project: Project, facts: ProjectFacts) -> Copy:
+        """Return the tree to build in: a patched copy, unless the backend writes nothing there."""
         folder = project.folder
         if self.spec.is_editable and facts.patches:
             raise SettingError(
@@ -287,18 +330,19 @@ class ProjectBuilder:
                 "Apply the patch yourself and drop it from the settings, or install without -e.",
             )
         if self.spec.is_editable:
-            return folder
+            return Copy(folder)
         is_safe = isinstance(self.source, FolderSource) and project.uses_scikit_build
         is_safe = is_safe and not self.spec.is_foreign and not facts.patches
         if is_safe and cmake.can_take(folder) and not git.missing_submodules(folder):
             git.warn_if_refused(self.runner, folder)
-            return folder
-        copy = self.source.fetch(self.runner, self.work)
-        self.runner.do(patches.apply, self.runner, facts.patches, copy, self.work / "source")
+            return Copy(folder)
+        copy = self.source.fetch(self.runner, self.work, self.discovered.large_files)
+        self._copy = copy
+        self.runner.do(patches.apply, self.runner, facts.patches, copy.folder, self.work / "source")
         return copy
 
     def _torch_bounds(self, project: Project) -> str:
-        stated = [*project.build_requires, *(self.lessons.extra_requirements or ())]
+        stated = [*project.build_requires, *(self.discovered.extra_requirements or ())]
         stated += project.dependencies or ()
         return requirements.torch_bounds(stated, self.plan.target_python.full_version)
 
@@ -310,8 +354,12 @@ class ProjectBuilder:
         if facts.min_arch:
             name = project.name or self.source.name
             archs.require_at_least(tools.archs, tools.arch_source, facts.min_arch, name)
-        needs = [*project.build_requires, *facts.requires, *(self.lessons.extra_requirements or ())]
-        if self.lessons.wants_torch or any(map(requirements.is_torch, needs)):
+        needs = [
+            *project.build_requires,
+            *facts.requires,
+            *(self.discovered.extra_requirements or ()),
+        ]
+        if self.discovered.wants_torch or any(map(requirements.is_torch, needs)):
             return plan.with_torch(bounds=self._torch_bounds(project))
         return replace(plan, torch=None)
 
@@ -323,3 +371,19 @@ class ProjectBuilder:
                 f"{project.name} asks for torch{bounds}, but is built against {torch}. "
                 "The wheel will require that torch"
             )
+
+
+def _imports_torch(script: Path) -> bool:
+    """Tell whether a setup.py is sure to import torch, which spares the attempt that would show it."""
+    if not script.is_file():
+        return False
+    imported = PythonCode([script.name], lambda _: script.read_bytes()).certain_imports()
+    return "torch" in imported
+
+
+def _tell_of_silent_workarounds(backend: Backend) -> None:
+    """Tell of those that the backend's Python and the launcher have applied themselves."""
+    environment = backend.environment
+    gpu_answers.report(environment, backend.notes)
+    for name, sentence in reporting.source_fixes(Launcher(environment).journal()):
+        announce(environment.runner, name, sentence)

@@ -18,8 +18,6 @@ def check(backend: Backend, settings: Settings, facts: ProjectFacts, *, may_be_p
     """Raise an error for any fault in sight, and put what wasn't reached in the report."""
     environment = backend.environment
     wheel = backend_run.check(backend, settings)
-    if environment.options.dry_run:
-        return
     project = backend.project
     journal = Launcher(environment).journal()
     needs_gpu_code = provenance.should_have_gpu_code(project, facts)

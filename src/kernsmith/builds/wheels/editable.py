@@ -12,7 +12,7 @@ from kernsmith.artifacts.verify.checks import Verdict
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import provenance
-from kernsmith.builds.wheels.builder import ProjectBuilder, WheelSpec
+from kernsmith.builds.wheels.builder import BuiltWheel, WheelSpec, building
 from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.compile import database
 from kernsmith.compile.launcher_setup import Launcher
@@ -29,7 +29,11 @@ def build_in_place(
     if not isinstance(source, FolderSource):
         problem = f"{source.name} is not a local folder, so it can't be editable"
         raise SettingError(problem, "Clone or unpack it, and name the folder.")
-    built = ProjectBuilder(source, plan, options, spec).build()
+    with building(source, plan, options, spec) as built:
+        _publish(context, source, built)
+
+
+def _publish(context: BuildContext, source: FolderSource, built: BuiltWheel) -> None:
     assert built.path
     libraries = contents.inspect(built.path)
     for path in _libraries(source.folder):
@@ -42,9 +46,7 @@ def build_in_place(
         checks.require_codes(built.project.name, held, built.environment.toolchain.codes)
     place = context.output_dir / built.path.name
     context.report.artifacts.append(context.ledger.publish(built.path, place, Verdict(codes=held)))
-    compiles = database.journalled(built.environment)
-    if written := database.write(built.environment, source.folder, compiles):
-        context.ledger.note(written, storage.sha256(written))
+    context.tell_editors(built.environment, source.folder, database.journalled(built.environment))
 
 
 @contextmanager

@@ -1,13 +1,11 @@
-"""Build anybody's project, from the text that names it: from the store if it is there."""
+"""Anybody's project, from the text that names it."""
 
 from pathlib import Path
 
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import job
-from kernsmith.builds.wheels.builder import WheelSpec
 from kernsmith.builds.wheels.options import ForeignOptions
-from kernsmith.builds.wheels.stored import StoredWheel
 from kernsmith.core import arch
 from kernsmith.core.runtime import storage
 from kernsmith.sources import naming
@@ -46,11 +44,3 @@ def source_named(
         source.name = name
     context.runner.do(storage.write, context.work / NAME_FILE, source.name)
     return source
-
-
-def run(
-    context: BuildContext, options: ForeignOptions, plan: Plan, source: Source, spec: WheelSpec
-) -> Plan:
-    """Do as `job.run` does, through the store if there is one."""
-    stored = StoredWheel(context, options, plan, source, spec) if options.chosen_store else None
-    return job.run(context, options, plan, source, spec, stored)

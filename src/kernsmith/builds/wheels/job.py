@@ -16,10 +16,9 @@ from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Needs, Plan
 from kernsmith.builds.wheels import provenance
-from kernsmith.builds.wheels.builder import BuiltWheel, ProjectBuilder, WheelSpec
+from kernsmith.builds.wheels.builder import BuiltWheel, WheelSpec, building
 from kernsmith.builds.wheels.options import WheelOptions
-from kernsmith.builds.wheels.reuse import LastBuild
-from kernsmith.builds.wheels.stored import StoredWheel
+from kernsmith.builds.wheels.reusing import WheelReuse
 from kernsmith.builds.workarounds.in_the_wheel import WheelFixes
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core import arch
@@ -77,28 +76,23 @@ def run(
     plan: Plan,
     source: Source,
     spec: WheelSpec,
-    stored: StoredWheel | None = None,
 ) -> Plan:
     """Bring a source's wheel in the output folder up to date, or check the source if that is all.
 
     Return the plan with the torch that the project has turned out to need.
     """
     if options.dry_run or spec.checks_only:
-        plan = ProjectBuilder(source, plan, options, spec).build().plan
-        if not options.dry_run:
-            context.runner.outcome = "checked"
+        with building(source, plan, options, spec) as built:
+            if not options.dry_run:
+                context.runner.outcome = "checked"
+            return built.plan
+    reuse = WheelReuse(context, options, plan, source, spec)
+    if reuse.restore():
         return plan
-    last_build = LastBuild(context, plan, source, spec)
-    # A shared store must get the wheel, even if this machine has built it before.
-    is_reused = not (stored and stored.is_shared) and last_build.restore()
-    if is_reused or (stored and stored.restore()):
-        return plan
-    built = ProjectBuilder(source, plan, options, spec).build()
-    publisher = context.publisher(built.environment)
-    publish(publisher, options, source, built, spec)
-    if stored:
-        stored.add(built, publisher, context.report.artifacts[-1])
-    last_build.remember(publisher, built.facts.patches)
+    with building(source, plan, options, spec) as built:
+        publisher = context.publisher(built.environment)
+        publish(publisher, options, source, built, spec)
+        reuse.remember(built, publisher)
     return built.plan
 
 

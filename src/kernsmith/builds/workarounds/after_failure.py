@@ -1,18 +1,16 @@
-"""The workarounds that a failed attempt at a wheel calls for. The build then starts again."""
+"""The workarounds that a failed attempt calls for. The build then starts again."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernsmith.builds.workarounds import cuda_libraries, header_packages
-from kernsmith.builds.workarounds.state import Adjustments, announce
+from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
 from kernsmith.core.arch import Version
-from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.python import interpreter, requirements
-from kernsmith.toolchain.python.interpreter import Python
 
-BUILD_TOOLS = ("setuptools", "wheel", "packaging", "numpy", "cmake", "ninja")
 LAST_WITH_PKG_RESOURCES = "setuptools<81"
+_BUILD_TOOLS = ("setuptools", "wheel", "packaging", "numpy", "cmake", "ninja")
 _REMOVED_FROM_CCCL = (
     r"error.*\b(cub|thrust)(::\w+)*\W* has no member|error.*no instance of .*\b(cub|thrust)::"
     r"|error.*is not a member of .(cub|thrust)|(cub|thrust)/\S+: No such file"
@@ -20,116 +18,192 @@ _REMOVED_FROM_CCCL = (
 
 
 @dataclass(frozen=True)
-class Failure:
-    """What went wrong in one attempt."""
+class _CudaLibrary(Workaround):
+    name = "cuda-libraries"
+    library: str
+    cuda: Version
 
-    error: str  # The one that ended it.
-    all_errors: str  # With the output of each compile and link that failed, a probe's too.
-    python: Python
-    cuda: Version | None
-    build_requires: tuple[str, ...]
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if failure.cuda:
+            for library in cuda_libraries.missing_in(failure.all_errors):
+                yield cls(library, failure.cuda)
 
+    def apply(self, setup: Setup) -> None:
+        site = cuda_libraries.provide(setup.runner, setup.uv, self.cuda, self.library)
+        setup.library_sites.append(site)
+        setup.links_from_toolkit = True
 
-# Each one changes the adjustments and returns its reason, or returns "" if it doesn't apply.
-Workaround = Callable[[Failure, Adjustments], str]
-
-
-def supply_cuda_libraries(failure: Failure, state: Adjustments) -> str:
-    """Add NVIDIA's libraries to the private toolkit."""
-    new = [
-        name
-        for name in cuda_libraries.missing_in(failure.all_errors)
-        if name not in state.cuda_libraries
-    ]
-    if not new or not failure.cuda:
-        return ""
-    state.cuda_libraries += new
-    return f"The toolkit lacks {', '.join(new)}, so NVIDIA's wheel for CUDA {failure.cuda} supplies it."
+    def sentence(self) -> str:
+        return (
+            f"The toolkit lacks {self.library}, so NVIDIA's wheel for CUDA {self.cuda} supplies it."
+        )
 
 
-def link_driver_stub(failure: Failure, state: Adjustments) -> str:
-    """Put the stub of libcuda on the link path."""
-    if state.links_driver_stub or not re.search(r"cannot find -lcuda\b", failure.all_errors):
-        return ""
-    state.links_driver_stub = True
-    return "The project links the driver's libcuda, so its stub is put on the link path."
+@dataclass(frozen=True)
+class _DriverStub(Workaround):
+    name = "driver-stub"
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if re.search(r"cannot find -lcuda\b", failure.all_errors):
+            yield cls()
+
+    def apply(self, setup: Setup) -> None:
+        setup.links_from_toolkit = True
+
+    def sentence(self) -> str:
+        return "The project links the driver's libcuda, so its stub is put on the link path."
 
 
-def supply_headers(failure: Failure, state: Adjustments) -> str:
-    """Add a package of headers to the end of the include path."""
-    new = [
-        name
-        for name in header_packages.missing_in(failure.error)
-        if name not in state.header_packages
-    ]
-    state.header_packages += new
-    return " ".join(map(header_packages.reason, new))
+@dataclass(frozen=True)
+class SuppliedHeaders(Workaround):
+    """A well-known package of headers, at the end of the include path."""
+
+    name = "header-packages"
+    package: str
+    target: str  # Among declared targets, only this one gets it.
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        """Yield one for each package of which a header is missing."""
+        for package in header_packages.missing_in(failure.error):
+            yield cls(package, failure.target)
+
+    def apply(self, setup: Setup) -> None:
+        """Download the package."""
+        setup.supplied.append(header_packages.provide(setup.runner, setup.uv, self.package))
+
+    def sentence(self) -> str:
+        """Say where it comes from."""
+        package = header_packages.PACKAGES[self.package]
+        origin = "PyPI" if package.is_on_pypi else "conda-forge"
+        what = "its headers and its library" if package.libraries else "its headers"
+        return (
+            f"The source includes {self.package}, which isn't there, so {what} come from {origin}."
+        )
 
 
-def older_setuptools(failure: Failure, state: Adjustments) -> str:
-    """Give setup.py a setuptools that still has what it imports."""
-    if "No module named 'pkg_resources'" in failure.error:
-        what = "pkg_resources"
-        requirement = LAST_WITH_PKG_RESOURCES
-    elif re.search(r"No module named '(distutils\.\w+|numpy\.distutils)", failure.error):
-        what = "parts of distutils"
-        requirement = "setuptools<74"
-    else:
-        return ""
-    if requirement in state.requires:
-        return ""
-    state.requires.append(requirement)
-    return f"setup.py imports {what}, which today's setuptools lacks, so it gets {requirement}."
+@dataclass(frozen=True)
+class _OlderSetuptools(Workaround):
+    name = "older-setuptools"
+    imported: str
+    requirement: str
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if "No module named 'pkg_resources'" in failure.error:
+            yield cls("pkg_resources", LAST_WITH_PKG_RESOURCES)
+        elif re.search(r"No module named '(distutils\.\w+|numpy\.distutils)", failure.error):
+            yield cls("parts of distutils", "setuptools<74")
+
+    def apply(self, setup: Setup) -> None:
+        setup.requirements.append(self.requirement)
+
+    def sentence(self) -> str:
+        return (
+            f"setup.py imports {self.imported}, which today's setuptools lacks, "
+            f"so it gets {self.requirement}."
+        )
 
 
-def drop_tool_caps(failure: Failure, state: Adjustments) -> str:
-    """Ignore the project's upper bounds on build tools, which this torch's own contradict."""
-    capped = [text for text in failure.build_requires if is_capped_tool(text)]
-    _, is_unsolvable, reasons = failure.all_errors.partition("No solution found")
-    blames_torch = is_unsolvable and re.search(r"\btorch\b", reasons)
-    if state.drops_tool_caps or not capped or not blames_torch:
-        return ""
-    state.drops_tool_caps = True
-    return f"This torch can't be installed beside {', '.join(capped)}, so that cap is dropped."
+@dataclass(frozen=True)
+class _ToolCaps(Workaround):
+    name = "tool-caps"
+    capped: tuple[str, ...]
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        capped = tuple(
+            text
+            for text in failure.build_requires
+            if requirements.name_of(text) in _BUILD_TOOLS and re.search("<|==|~=", text)
+        )
+        _, is_unsolvable, reasons = failure.all_errors.partition("No solution found")
+        if capped and is_unsolvable and re.search(r"\btorch\b", reasons):
+            yield cls(capped)
+
+    def apply(self, setup: Setup) -> None:
+        setup.requirements = [
+            requirements.name_of(text) if text in self.capped else text
+            for text in setup.requirements
+        ]
+
+    def sentence(self) -> str:
+        capped = ", ".join(self.capped)
+        return f"This torch can't be installed beside {capped}, so that cap is dropped."
 
 
-def is_capped_tool(requirement: str) -> bool:
-    """Tell whether a requirement holds a build tool below some version."""
-    return requirements.name_of(requirement) in BUILD_TOOLS and bool(
-        re.search("<|==|~=", requirement)
-    )
+@dataclass(frozen=True)
+class _TargetPackages(Workaround):
+    name = "target-packages"
+    module: str
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        missing = re.search(r"No module named '(\w+)", failure.error)
+        if missing and failure.python and interpreter.can_import(failure.python, missing[1]):
+            yield cls(missing[1])
+
+    def apply(self, setup: Setup) -> None:
+        setup.lends_target_packages = True
+
+    def sentence(self) -> str:
+        return (
+            f"The build imports {self.module} undeclared, "
+            "so it may use the target Python's packages."
+        )
 
 
-def lend_target_packages(failure: Failure, state: Adjustments) -> str:
-    """Let the build import what the target Python has, as --no-build-isolation would."""
-    missing = re.search(r"No module named '(\w+)", failure.error)
-    if state.lends_target_packages or not missing:
-        return ""
-    if not interpreter.can_import(failure.python, missing[1]):
-        return ""
-    state.lends_target_packages = True
-    return f"The build imports {missing[1]} undeclared, so it may use the target Python's packages."
+@dataclass(frozen=True)
+class _SharedTemplateStubs(Workaround):
+    """Lets a kernel template be launched in one file and instantiated in another, as before CUDA 13."""
 
-
-def shared_template_stubs(failure: Failure, state: Adjustments) -> str:
-    """Let a kernel template be launched in one file and instantiated in another, as before CUDA 13."""
+    name = "template-stubs"
     flag = "-static-global-template-stub=false"
-    is_hidden = re.search(
-        r"(hidden|internal) symbol .*isn't defined|undefined hidden symbol", failure.all_errors
-    )
-    if flag in state.nvcc_flags or not is_hidden or not failure.cuda or failure.cuda.major < 13:
-        return ""
-    state.nvcc_flags.append(flag)
-    return f"A kernel template is launched in another file than its own, so nvcc gets {flag}."
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        is_hidden = re.search(
+            r"(hidden|internal) symbol .*isn't defined|undefined hidden symbol", failure.all_errors
+        )
+        if is_hidden and failure.cuda and failure.cuda.major >= 13:
+            yield cls()
+
+    def apply(self, setup: Setup) -> None:
+        setup.nvcc_flags.append(self.flag)
+
+    def sentence(self) -> str:
+        return (
+            f"A kernel template is launched in another file than its own, so nvcc gets {self.flag}."
+        )
 
 
-def older_cccl(failure: Failure, state: Adjustments) -> str:
-    """Put an older CUB and Thrust first on the include path."""
-    has_older = failure.cuda and failure.cuda.major in cuda_libraries.OLDER_CCCL
-    if state.uses_older_cccl or not has_older or not is_too_old_for_cccl(failure.error):
-        return ""
-    state.uses_older_cccl = True
-    return "The source uses parts of CUB or Thrust that this toolkit has dropped, so it gets an older CCCL."
+@dataclass(frozen=True)
+class OlderCccl(Workaround):
+    """An older CUB and Thrust, first on the include path."""
+
+    name = "older-cccl"
+    cuda: Version
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        """Yield one if there is an older CCCL for this toolkit."""
+        cuda = failure.cuda
+        if cuda and cuda.major in cuda_libraries.OLDER_CCCL and is_too_old_for_cccl(failure.error):
+            yield cls(cuda)
+
+    def apply(self, setup: Setup) -> None:
+        """Download it."""
+        include = cuda_libraries.provide_older_cccl(setup.runner, setup.uv, self.cuda)
+        setup.flags_first.append(f"-I{include}")
+
+    def sentence(self) -> str:
+        """Say why."""
+        return (
+            "The source uses parts of CUB or Thrust that this toolkit has dropped, "
+            "so it gets an older CCCL."
+        )
 
 
 def is_too_old_for_cccl(error: str) -> bool:
@@ -137,24 +211,13 @@ def is_too_old_for_cccl(error: str) -> bool:
     return bool(re.search(_REMOVED_FROM_CCCL, error))
 
 
-WORKAROUNDS: dict[str, Workaround] = {
-    "cuda-libraries": supply_cuda_libraries,
-    "driver-stub": link_driver_stub,
-    "header-packages": supply_headers,
-    "older-setuptools": older_setuptools,
-    "tool-caps": drop_tool_caps,
-    "target-packages": lend_target_packages,
-    "template-stubs": shared_template_stubs,
-    "older-cccl": older_cccl,
-}
-
-
-def apply(runner: Runner, failure: Failure, state: Adjustments) -> bool:
-    """Apply each workaround that fits a failure, and tell whether there was any."""
-    applied = False
-    for name, workaround in WORKAROUNDS.items():
-        if reason := workaround(failure, state):
-            announce(runner, name, reason)
-            state.reasons[name] = runner.report.workarounds[name]
-            applied = True
-    return applied
+FOR_WHEELS = (
+    _CudaLibrary,
+    _DriverStub,
+    SuppliedHeaders,
+    _OlderSetuptools,
+    _ToolCaps,
+    _TargetPackages,
+    _SharedTemplateStubs,
+    OlderCccl,
+)

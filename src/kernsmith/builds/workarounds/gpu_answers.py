@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kernsmith import probes
-from kernsmith.builds.workarounds.state import announce
+from kernsmith.builds.workarounds.base import announce
 from kernsmith.core.runtime import machine, storage
 from kernsmith.toolchain.environment import BuildEnvironment
 

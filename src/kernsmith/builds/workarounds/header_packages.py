@@ -70,14 +70,6 @@ def missing_in(errors: str) -> list[str]:
     ]
 
 
-def reason(name: str) -> str:
-    """Say what supplying a package means."""
-    package = PACKAGES[name]
-    origin = "PyPI" if package.is_on_pypi else "conda-forge"
-    what = "its headers and its library" if package.libraries else "its headers"
-    return f"The source includes {name}, which isn't there, so {what} come from {origin}."
-
-
 @dataclass(frozen=True)
 class Supplied:
     """A package that has been downloaded, in folders that hold nothing else."""

@@ -12,8 +12,8 @@ from kernsmith.artifacts.binaries.wheelfile import Wheel
 from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.workarounds import cuda_libraries, header_packages
 from kernsmith.builds.workarounds.after_failure import LAST_WITH_PKG_RESOURCES
+from kernsmith.builds.workarounds.base import announce
 from kernsmith.builds.workarounds.header_packages import Supplied
-from kernsmith.builds.workarounds.state import announce
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.python.virtualenv import Contents, Venv

@@ -16,6 +16,7 @@ from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.settings import config
 from kernsmith.core.settings.options import Options
+from kernsmith.core.settings.projects import normal_name
 from kernsmith.core.settings.resolving import Request, resolve
 from kernsmith.recipes import OPTIONS_BY_NAME
 
@@ -136,7 +137,7 @@ def main(flags: Namespace) -> None:
             for work in folders
             if work.name != "kept" and Kept.work_folder(work).is_chosen(*choice)
         ]
-        stored = [Kept(entry, (entry.parent.name,)) for entry in Store.local().entries()]
+        stored = [Kept(path, (normal_name(name),)) for path, name in Store.local().folders()]
         stored = [entry for entry in stored if entry.is_chosen(*choice)]
     cleaner = _Cleaner(root, folders, keeps_artifacts, flags.dry_run, Console().say)
     for work in folders:

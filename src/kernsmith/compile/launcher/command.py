@@ -72,6 +72,12 @@ class Argument:
         self.value = value
         self.words = list(words)  # As it was written.
 
+    def response_files(self) -> list[str]:
+        """Return the files of more arguments that it names."""
+        if self.name == "-optf":
+            return self.value.split(",")
+        return [self.value[1:]] if not self.name and self.value.startswith("@") else []
+
 
 def _split(words: Sequence[str], *, is_nvcc: bool) -> Iterator[Argument]:
     if is_nvcc:
@@ -185,7 +191,7 @@ class CompilerCommand:
         lists_by_itself = any(word.startswith("-Wp,-M") for word in self.argv)
         if not self.inputs or to_stream or from_stream or lists_by_itself:
             return OTHER
-        if self.has(*_MAKES_SOMETHING_ELSE) or self._hides_mode_in_a_file():
+        if self.has(*_MAKES_SOMETHING_ELSE) or any(map(self._is_decisive, self.response_files())):
             return OTHER
         if self.language.endswith("-header"):
             return HEADER
@@ -206,16 +212,27 @@ class CompilerCommand:
 
     def response_files(self) -> list[str]:
         """Return the files that hold more of its arguments."""
-        named = [path[1:] for path in self.inputs if path.startswith("@")]
-        return named + [path for listing in self.values("-optf") for path in listing.split(",")]
+        return [path for argument in self.arguments for path in argument.response_files()]
 
-    def _hides_mode_in_a_file(self) -> bool:
-        for path in filter(os.path.isfile, self.response_files()):
-            inner = _split(read_response_file(path), is_nvcc=self.is_nvcc)
-            decisive = {"-o", "-MF", *ARCH_OPTIONS, *_MAKES_OBJECTS, *_MAKES_SOMETHING_ELSE}
-            if any(argument.name in decisive for argument in inner):
-                return True
-        return False
+    def with_decisive_files_opened(self) -> "CompilerCommand":
+        """Return it with the words of its response files, if those give its mode or its archs."""
+        if not any(map(self._is_decisive, self.response_files())):
+            return self
+        argv = [self.program]
+        for argument in self.arguments:
+            paths = argument.response_files()
+            if paths and all(map(os.path.isfile, paths)):
+                argv += [word for path in paths for word in read_response_file(path)]
+            else:
+                argv += argument.words
+        return CompilerCommand(argv)
+
+    def _is_decisive(self, response_file: str) -> bool:
+        if not os.path.isfile(response_file):
+            return False
+        inner = _split(read_response_file(response_file), is_nvcc=self.is_nvcc)
+        decisive = {"-o", "-MF", *ARCH_OPTIONS, *_MAKES_OBJECTS, *_MAKES_SOMETHING_ELSE}
+        return any(argument.name in decisive for argument in inner)
 
     def _default_output(self) -> str:
         if self.mode == OBJECT:

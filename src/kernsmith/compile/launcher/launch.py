@@ -38,6 +38,8 @@ def main(*arguments: str) -> int:
 
     command = CompilerCommand(argv)
     notes: list[str] = []
+    if not target:
+        command = command.with_decisive_files_opened()
     if not target and command.mode != OTHER:
         command, notes = rewrite(command, settings)
     step = Step(folder, identity, command, os.getcwd())
@@ -46,6 +48,7 @@ def main(*arguments: str) -> int:
     is_query = may_be_query and not any(map(os.path.isfile, command.sources))
     is_cmakes = any(re.search(_CMAKES_OWN_SOURCE, source) for source in command.sources)
     if is_query or is_cmakes or re.search(protocol.PROBE_FOLDER, step.output):
+        os.environ.pop(protocol.UNTRACED, None)
         os.execvp(command.program, command.argv)
 
     entry = JournalEntry(
@@ -82,7 +85,7 @@ def _execute(step: Step, settings: Settings, entry: JournalEntry, stop_file: str
         return
     if command.mode in (OTHER, BATCH) or not command.output:
         entry.verb = "run"
-        entry.status, entry.peak = spawn.spawn(command.argv, {})
+        entry.status, entry.peak = spawn.spawn(command.argv, protocol.TRACED)
         return
     step.memo.forget()
     spawn.remove(step.output, step.log)
@@ -146,6 +149,10 @@ def _run(step: Step, settings: Settings, entry: JournalEntry, stop_file: str) ->
         entry.how = "stopped"
         return
     sys.stderr.buffer.write(caching.without_stamp(output))
+    if not findings and step.command.compiles and "KERNSMITH_TRACE" in os.environ:
+        # A build may go on without this file. Only the tracer can tell what would mend it.
+        listing = [*step.command.for_preprocessing(), "-M", "-MF", os.devnull]
+        spawn.spawn(listing, protocol.TRACED, os.devnull)
     if findings:
         entry.edited = findings.edited
         entry.status = _finish(step, findings, entry)
@@ -170,11 +177,11 @@ def _attempt(
 def _link(step: Step) -> tuple[int, int]:
     command = step.command
     if command.is_nvcc or command.sources:
-        return spawn.spawn(command.argv, {}, step.log)
+        return spawn.spawn(command.argv, protocol.TRACED, step.log)
     listing = ["-Xlinker", f"--dependency-file={step.depfile}"]
-    status, peak = spawn.spawn([*command.argv, *listing], {}, step.log)
+    status, peak = spawn.spawn([*command.argv, *listing], protocol.TRACED, step.log)
     if status and b"dependency-file" in spawn.excerpt(step.log):  # Before binutils 2.35.
-        return spawn.spawn(command.argv, {}, step.log)
+        return spawn.spawn(command.argv, protocol.TRACED, step.log)
     return status, peak
 
 

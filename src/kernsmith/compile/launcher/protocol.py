@@ -22,13 +22,11 @@ else:
 
 
 INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one in its turn.
+UNTRACED = "KERNSMITH_UNTRACED"  # Pauses the tracer. Each wrapper sets it for the launcher.
+TRACED = {UNTRACED: ""}  # For a command whose inputs only the tracer can tell.
 # The tags of a compile that includes torch's umbrella headers.
 LEAN = "lean"
 FULL = "full"
-# The tags of a compile that has had one of source_fixes.py's fixes.
-TYPE_DISPATCH = "type-dispatch"
-STANDARD_HEADERS = "standard-headers"
-OWN_LERP = "own-lerp"
 CHECKED = "checked"  # How a compile ended that --check has only preprocessed.
 # Where CMake and Meson try the compiler out. What is made there is no part of the build.
 PROBE_FOLDER = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)|/meson-private/"

@@ -6,6 +6,7 @@ check or the wheel. What it learns, it tells by leaving a file in the folder KER
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.machinery
 import importlib.util
@@ -13,6 +14,8 @@ import os
 import sys
 from collections.abc import Callable
 from typing import Any
+
+import _kernsmith_variables  # type: ignore[import-not-found]
 
 
 def note(name: str) -> None:
@@ -71,8 +74,9 @@ def only_for_the_project(
 
 def answer_for_the_builds_gpus(torch: Any) -> None:
     """Have torch.cuda tell of the GPUs that the build is for."""
-    numbers = [int(number) for number in os.environ["KERNSMITH_GPUS"].split()]
-    answer_for_gpus(getattr(torch, "cuda", None), numbers)
+    numbers = [int(number) for number in os.environ.get("KERNSMITH_GPUS", "").split()]
+    if numbers:
+        answer_for_gpus(getattr(torch, "cuda", None), numbers)
 
 
 def compile_extensions_together(build_ext: Any) -> None:
@@ -90,7 +94,7 @@ def lead_to_our_ninja(ninja: Any) -> None:
 
 # What follows the import of a module, and the variable that asks for it.
 AFTER_IMPORT: dict[str, tuple[Callable[[Any], None], str]] = {
-    "torch": (answer_for_the_builds_gpus, "KERNSMITH_GPUS"),
+    "torch": (answer_for_the_builds_gpus, "KERNSMITH_HAS_TORCH"),
     "setuptools.command.build_ext": (compile_extensions_together, "KERNSMITH_EXTENSIONS"),
     "ninja": (lead_to_our_ninja, "KERNSMITH_NINJA"),
 }
@@ -115,7 +119,9 @@ class ImportWatcher:
         execute = spec.loader.exec_module
 
         def execute_and_adjust(module: Any) -> None:
-            execute(module)
+            # torch reads hundreds of files and variables as it starts. Its version stands for those.
+            with _kernsmith_variables.untraced() if name == "torch" else contextlib.nullcontext():
+                execute(module)
             AFTER_IMPORT[name][0](module)
 
         spec.loader.exec_module = execute_and_adjust
@@ -147,6 +153,8 @@ def run_the_one_that_this_hides() -> None:
 
 if "KERNSMITH_NOTES" in os.environ:
     sys.meta_path.insert(0, ImportWatcher())
+if "KERNSMITH_TRACE" in os.environ:
+    _kernsmith_variables.watch()
 if "KERNSMITH_OBJECTS" in os.environ:
     keep_objects_in(os.environ["KERNSMITH_OBJECTS"])
 run_the_one_that_this_hides()

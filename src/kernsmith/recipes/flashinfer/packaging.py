@@ -14,6 +14,7 @@ from kernsmith.compile.launcher.protocol import INSIDE
 from kernsmith.core.runtime import process, storage
 from kernsmith.recipes.flashinfer.aot import Aot, Op
 from kernsmith.recipes.flashinfer.tree import stage_jit_cache
+from kernsmith.sources import git_data
 from kernsmith.sources.base import Source
 
 _SHARED_FIELDS = ("Author", "License-Expression", "Project-URL", "Requires-Python")
@@ -53,7 +54,8 @@ def _shared_python_wheel(aot: Aot, source: Source) -> Path:
     backend = sorted(
         name for name in aot.environment.venv.installed() if name.startswith("setuptools")
     )
-    key = storage.digest(source.content_digest(aot.runner, aot.work), variables, backend)
+    content = source.content(aot.runner, aot.work)
+    key = storage.digest(content.files, git_data.history(Path(content.top)), variables, backend)
     kept = storage.user_cache() / "wheels" / key
     if storage.is_complete(kept):
         return Path(shutil.copy(next(kept.glob("*.whl")), aot.work / "dist"))

@@ -3,7 +3,7 @@
 from functools import partial
 
 from kernsmith.builds.build import Build
-from kernsmith.builds.wheels.reuse import LastBuild
+from kernsmith.builds.reuse.commands import CommandsReuse
 from kernsmith.recipes.flashinfer import packaging, tree
 from kernsmith.recipes.flashinfer.aot import Aot
 from kernsmith.recipes.options import FlashInferOptions
@@ -22,7 +22,7 @@ def flashinfer_wheel(build: Build[FlashInferOptions]) -> None:
     )
     source = tree.source_of(build)
 
-    last_build = LastBuild(build.context, build.toolbox.plan, source)
+    last_build = CommandsReuse(build.context, build.toolbox.plan, source)
     if not last_build.restore():
         # Clone it, and install what its build imports beside a torch that fits the toolkit.
         flashinfer = tree.read(build, build.fetch(source, name="flashinfer"))

@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.toolchain.python import clean_site, requirements
+from kernsmith.core.settings.projects import normal_name
+from kernsmith.toolchain.python import clean_site, releases, requirements
 from kernsmith.toolchain.python.interpreter import Python
 from kernsmith.toolchain.tools.uv import Uv
 
@@ -32,6 +33,8 @@ class Contents:
     borrowed_sites: Sequence[str] = ()  # Another Python's folders, used whole and where they lie.
     borrows_torch: bool = False  # Only the base Python's torch and what that needs, by links.
     leaves_torch: bool = False  # No requirement may bring a torch.
+    # What `Venv.resolve` has found. Without it, the releases of the first day stay for good.
+    releases: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -39,6 +42,7 @@ class _Additions:
     """The packages that kernsmith has installed in a virtualenv, and so may remove."""
 
     added: list[str] = field(default_factory=list)
+    releases: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,37 @@ class Venv:
         interpreter = self.base.executable if self.base else sys.executable
         runner.run("Create the virtualenv", create[interpreter, self.path])
 
+    def resolve(self, contents: Contents) -> dict[str, str]:
+        """Return the release of each package that it would hold, if it were made and filled today.
+
+        What a user has put in it stays. If uv can't tell, the answer is what it holds now.
+        """
+        needs = list(contents.needs)
+        optional = list(contents.optional)
+        borrowed = {}
+        if self.uv.offline:
+            for need in map(requirements.parse, [*needs, *optional]):
+                if package := requirements.find_installed(need, contents.borrowed_sites):
+                    borrowed[normal_name(need.name)] = package.version
+            needs = _absent(needs, contents.borrowed_sites)
+            optional = _absent(optional, contents.borrowed_sites)
+        # Which ninja runs a command makes no difference, and asking would slow every no-op.
+        if {*needs, *optional} <= {"ninja"}:
+            return borrowed
+        python = self.base.executable if self.base else sys.executable
+        compile = self.uv.pip("compile")["--python", python]
+        if contents.leaves_torch:
+            compile = compile[LEAVE_TORCH]
+        found = releases.resolve(compile, [*needs, *optional])
+        if found is None and optional:
+            found = releases.resolve(compile, needs)
+        if found is None:
+            return self._additions().releases
+        users = dict(package.rsplit("-", 1) for package in self.installed() - self._added())
+        kept = {normal_name(name): version for name, version in users.items()}
+        found = {name: kept.get(name, found[name]) for name in found if name != "ninja"}
+        return borrowed | found
+
     def fill(self, runner: Runner, contents: Contents) -> list[str]:
         """Make it hold these contents in place of the last ones. Return the optional that fail."""
         torch = self.base.torch if self.base and contents.borrows_torch else None
@@ -117,13 +152,19 @@ class Venv:
     def add(self, runner: Runner, contents: Contents) -> None:
         """Install more, beside what `fill` has put in, until the next change of that."""
         memo = Memo(self.path / ".kernsmith-more" / storage.digest(contents.needs), contents)
-        if contents.needs and not memo.recall():
+        if not memo.recall():
             self._install(runner, contents)
             runner.do(memo.remember)
 
-    def _added(self) -> set[str]:
+    def _additions(self) -> _Additions:
         stored = storage.read_json(self.path / storage.COMPLETE)
-        return set(_Additions(stored.get("added", [])).added)
+        return _Additions(stored.get("added", []), stored.get("releases", {}))
+
+    def _added(self) -> set[str]:
+        return set(self._additions().added)
+
+    def _has_added(self, name: str) -> bool:
+        return any(normal_name(package.rpartition("-")[0]) == name for package in self._added())
 
     def _create_or_empty(self, runner: Runner) -> None:
         if not self.python.exists():
@@ -157,11 +198,17 @@ class Venv:
         granted = runner.do(_those_that_resolve, install["--dry-run", "--", needs], optional)
         granted = optional if granted is None else granted
 
+        earlier = self._additions().releases
+        for name, release in contents.releases.items():
+            if earlier.get(name, release) != release and self._has_added(name):
+                install = install["--upgrade-package", name, "--reinstall-package", name]
         before = self.installed()
         if needs or granted:
             runner.run("Install the build requirements", install["--", needs, granted])
         after = self.installed()
-        additions = _Additions(sorted((self._added() & after) | (after - before)))
+        additions = _Additions(
+            sorted((self._added() & after) | (after - before)), earlier | dict(contents.releases)
+        )
         runner.do(storage.write_json, self.path / storage.COMPLETE, asdict(additions))
         return [text for text in optional if text not in granted]
 

@@ -1,6 +1,5 @@
 """Render command objects into a ninja file, safely."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -41,13 +40,6 @@ def write(path: Path, edges: Iterable[Edge]) -> None:
         lines.append(f"  line = {_escaped(shlex.join(process.describe(edge.command)[0]))}")
         lines.append(f"  description = {_escaped(edge.description)}")
     storage.write(path, "\n".join(lines) + "\n")
-
-
-def named_inputs(ninja_file: Path) -> list[str]:
-    """Return the absolute paths in a ninja file's edges, such as those that CMake itself read."""
-    edges = re.findall(rb"^build .*", ninja_file.read_bytes(), re.M)
-    paths = {path for edge in edges for path in re.findall(rb"(?<= )/(?:\$.|[^ $\n])+", edge)}
-    return [os.fsdecode(re.sub(rb"\$(.)", rb"\1", path)) for path in paths]
 
 
 def count_objects(ninja_file: Path) -> int:

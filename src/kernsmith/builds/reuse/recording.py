@@ -1,0 +1,316 @@
+"""Make a build's record, from what the launcher has surveyed and what the tracer has seen."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith.artifacts.binaries import elf
+from kernsmith.builds.plan import Plan
+from kernsmith.builds.reuse import git_use, variables
+from kernsmith.builds.reuse.answers import PREFIXES_ON_PATH, Answers, KnownFiles
+from kernsmith.builds.reuse.paths import VIRTUALENV, Origins, is_ours
+from kernsmith.builds.reuse.places import SITE, TOOLKIT, TREE
+from kernsmith.builds.reuse.record import Input, Kind, Record, word_digest
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.compile.tracing import Program, Trace
+from kernsmith.core import fingerprint
+from kernsmith.core.runtime.redact import redact
+from kernsmith.sources.base import Content, Copy
+from kernsmith.sources.manifest import is_within
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python import direct_url, requirements
+
+# Which release of these a machine has doesn't shape a wheel.
+_PLAIN_TOOLS = frozenset(
+    """
+    sh bash dash make gmake ninja git env cat cp mv rm ln ls mkdir rmdir touch chmod echo printf test
+    true false sed grep egrep awk gawk mawk cut tr sort uniq head tail wc expr find xargs basename
+    dirname readlink realpath mktemp install uname which nproc tee cmp diff patch tar gzip pkg-config
+    pkgconf ccache sccache nvidia-smi
+    """.split()
+)
+_LINKERS = re.compile(r"(.*-)?(ld(\.\w+)?|lld|mold|nvlink)")
+_SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+# Where CMake looks for packages and libraries. It lists any other folder for a file(GLOB).
+_CMAKE_SEARCHES = re.compile(
+    r"(/(lib\w*|share|[cC][mM]ake|usr|local|opt|s?bin|\w+-linux-gnu)|^\{\w+\}|^/)$"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What there is to go by after a build."""
+
+    plan: Plan
+    environment: BuildEnvironment
+    content: Content
+    copy: Copy | None = None
+    trace: Trace | None = None  # Without one, the caller's key must cover all but the compiles.
+    more_files: Iterable[str] = ()
+    more_inputs: Iterable[Input] = ()
+
+
+def record(evidence: Evidence, known: KnownFiles) -> Record:
+    """Return a build's record. `known` is as for `Answers`."""
+    recorder = _Recorder(evidence, known)
+    recorder.add_steps()
+    if evidence.trace:
+        recorder.add_trace(evidence.trace)
+    return recorder.finish()
+
+
+class _Recorder:
+    def __init__(self, evidence: Evidence, known: KnownFiles) -> None:
+        self._evidence = evidence
+        environment = self._environment = evidence.environment
+        contents = environment.contents
+        self._record = Record(
+            cuda=str(environment.toolchain.cuda or ""),
+            # A URL with a login is left out, and so is trusted to give the same each time.
+            needs=[need for need in contents.needs if redact(need) == need],
+            optional=list(contents.optional),
+            leaves_torch=contents.leaves_torch,
+            borrows=bool(contents.borrowed_sites),
+        )
+        self._answers = Answers(evidence.plan, evidence.content.top, self._record, known)
+        own = [evidence.trace.temporary] if evidence.trace else []
+        self._origins = Origins(environment, self._answers.places, own)
+        if evidence.copy and evidence.copy.top:
+            self._origins.add(evidence.copy.top, TREE)
+        self._inputs = {Input(Kind.COMPILERS), *evidence.more_inputs}
+        self._sought_names: dict[str, set[str]] = {}  # By folder.
+        self._used_packages: set[str] = set()  # The top-level names in the virtualenv.
+        self._products: set[str] = set()
+        self._path = {os.path.normpath(folder) for folder in os.get_exec_path()}
+        self._own_files = {
+            os.path.normpath(f"{TREE}/{evidence.content.folder}/{name}")
+            for name in evidence.content.files.keys() - evidence.content.unread
+        }
+
+    def add_steps(self) -> None:
+        """Add what the launcher knows of the compiles and links."""
+        launcher = Launcher(self._environment)
+        journal = launcher.journal()
+        programs = self._evidence.trace.programs if self._evidence.trace else []
+        products = [os.path.join(entry.cwd, entry.output) for entry in journal]
+        for program in programs:
+            products += [*program.written, *program.made_folders]
+        self._products = set(map(self._origins.real, products))
+
+        read, unsurveyed = launcher.inputs()
+        if unsurveyed and not self._evidence.trace:
+            self._record.unknown.append(
+                f"made {unsurveyed[0].output} from files that can't be told"
+            )
+        for path in read.files:
+            self._add_path(Kind.LIBRARY if _SHARED_LIBRARY.search(path) else Kind.FILE, path)
+        for folder, (sought, _) in read.folders.items():
+            self._add_path(Kind.NAMES, folder + "/.", sought)
+        for entry in journal:
+            self._add_started(entry.argv[0])
+            self._record.unknown += [f"read {path} while it changed" for path in entry.edited]
+            if any(re.search(r"-m(arch|cpu|tune)=native", word) for word in entry.argv):
+                self._inputs.add(Input(Kind.PROCESSOR))
+
+    def add_trace(self, trace: Trace) -> None:
+        """Add what the backend, and each program that it started, has read."""
+        if not trace.programs:
+            self._record.unknown.append("couldn't be traced")
+        copy = self._evidence.copy
+        tree = os.path.realpath(copy.top if copy and copy.top else self._evidence.content.top)
+        own = [tree, os.path.realpath(self._environment.work), str(trace.temporary)]
+        inputs, unknown = git_use.inputs_of(trace.programs, own)
+        programs = [each for each in trace.programs if not (git_use.is_git(each) or is_ours(each))]
+        self._inputs |= inputs | variables.read_by(programs, tree)
+        self._record.unknown += unknown
+        self._record.unknown += [f"ran {name}, which can't be traced" for name in trace.untraced()]
+        for program in programs:
+            self._add_program(program)
+        self._add_cmake_names(
+            {path for each in programs if each.name == "cmake" for path in each.read}
+        )
+
+    def _add_program(self, program: Program) -> None:
+        if program.connections:
+            self._record.unknown.append(f"used the network, in {program.name}")
+        for path in program.started:
+            self._add_started(path)
+        if program.name == "ninja":
+            return  # It only compares the times of files that its commands read.
+        is_cmake = program.name == "cmake"
+        if "/proc/cpuinfo" in program.read and not is_cmake:
+            self._inputs.add(Input(Kind.PROCESSOR))
+        for path in program.read - program.listed:
+            # pyproject-hooks hands each hook its arguments in a temporary file of this name.
+            if not (path.endswith("/input.json") and not os.path.exists(path)):
+                self._add_read(path, is_linker=bool(_LINKERS.fullmatch(program.name)))
+        for path in program.sought - program.read - program.listed:
+            # CMake asks for a folder only so as to look inside it.
+            if not self._origins.is_on_the_way(path) and not (is_cmake and os.path.isdir(path)):
+                self._add_path(Kind.PRESENCE, path)
+        for folder in program.listed:
+            self._add_listing(folder, is_cmakes=is_cmake)
+
+    def _add_listing(self, folder: str, *, is_cmakes: bool) -> None:
+        spelled = self._origins.spell(f"{folder}/.")
+        if is_cmakes and (_CMAKE_SEARCHES.search(spelled) or self._is_a_prefix(folder)):
+            self._add_path(Kind.CMAKE_SEARCH, f"{folder}/.")
+        elif spelled != SITE:  # Python lists that to import, and then asks for each name.
+            self._add_path(Kind.LISTING, f"{folder}/.")
+
+    def _is_a_prefix(self, folder: str) -> bool:
+        prefixes = [*self._path, *os.environ.get("CMAKE_PREFIX_PATH", "").split(os.pathsep)]
+        return any(is_within(prefix, folder) for prefix in prefixes)
+
+    def _add_read(self, path: str, *, is_linker: bool) -> None:
+        path = re.sub(r"/__pycache__/([^/.]*)\.[^/]*$", r"/\1.py", path)
+        if os.path.isdir(path):
+            if not self._origins.is_on_the_way(path):
+                self._add_path(Kind.LISTING, f"{path}/.")
+        else:
+            is_library = is_linker and _SHARED_LIBRARY.search(path)
+            self._add_path(Kind.LIBRARY if is_library else Kind.FILE, path)
+
+    def _add_started(self, path: str) -> None:
+        """Add a program, which may have only its name."""
+        tools = self._environment.toolchain
+        if os.path.basename(path) == "ldconfig":  # It is static, and this is all that it reads.
+            self._inputs.add(Input(Kind.FILE, "/etc/ld.so.cache"))
+        if "/" not in path:
+            trace = self._evidence.trace
+            found = shutil.which(path, path=trace.search_path if trace else None)
+            path = found or os.path.join(min(self._path), path)
+        if path not in (str(tools.cc.path), str(tools.cxx.path)):
+            self._add_path(Kind.FILE, path)
+
+    def _add_cmake_names(self, paths: set[str]) -> None:
+        packages: set[str] = set()
+        words: set[str] = set()
+        for path in paths:
+            if path.endswith((".cmake", "CMakeLists.txt")):
+                text = variables.text_of(path).decode(errors="replace").lower()
+                text = re.sub(r"(?s)#\[(=*)\[.*?\]\1\]|#[^\n]*", "", text)
+                packages.update(re.findall(r"find_(?:package|dependency)\s*\(\s*([\w.+-]+)", text))
+                if "find_library" in text or "/Modules/" not in path:
+                    words.update(re.findall(r"[\w.+-]+", text))
+        if packages:
+            self._inputs.add(Input(Kind.CMAKE_SEARCH, PREFIXES_ON_PATH))
+        self._record.cmake_packages = sorted(packages)
+        self._record.cmake_words = sorted(map(word_digest, words))
+
+    def _add_path(self, kind: Kind, path: str, names: Iterable[str] = ()) -> None:
+        spelled = self._origins.spell(path)
+        if not spelled or self._origins.real(path) in self._products:
+            return
+        if spelled.startswith(VIRTUALENV):
+            if kind in (Kind.FILE, Kind.LIBRARY) and os.path.exists(path):
+                self._used_packages.add(spelled.split("/")[1])
+        elif spelled.startswith(TREE):
+            self._add_in_tree(kind, spelled, names, is_copy=self._origins.is_in_work(path))
+        elif spelled.startswith(TOOLKIT):
+            # Toolkits of one release differ in which libraries they have, and we add the others.
+            if kind in (Kind.FILE, Kind.LIBRARY) and os.path.exists(self._locate(spelled)):
+                self._inputs.add(Input(kind, spelled))
+        elif kind in (Kind.FILE, Kind.PRESENCE) and self._is_lookup_on_path(path):
+            self._add_on_path(kind, os.path.basename(path))
+        else:
+            self._add(kind, spelled, names)
+
+    def _locate(self, spelled: str) -> str:
+        return self._answers.places.locate(spelled)
+
+    def _add_in_tree(
+        self, kind: Kind, spelled: str, names: Iterable[str], *, is_copy: bool
+    ) -> None:
+        """Add what lies around the project, or is left out of the key."""
+        project = os.path.normpath(f"{TREE}/{self._evidence.content.folder}")
+        is_unread = os.path.relpath(spelled, project) in self._evidence.content.unread
+        if "/.git/" in spelled:
+            self._inputs.add(git_use.HISTORY)
+        elif is_unread and kind != Kind.PRESENCE:
+            self._add(Kind.FILE, spelled, ())
+        elif not is_within(spelled, project) or spelled.endswith("/.git"):
+            self._add(kind, spelled, names)
+        elif not is_copy and kind in (Kind.FILE, Kind.LIBRARY) and spelled not in self._own_files:
+            self._add(kind, spelled, names)  # Such as a file in a virtualenv there.
+
+    def _is_lookup_on_path(self, path: str) -> bool:
+        if os.path.normpath(os.path.dirname(path)) not in self._path:
+            return False
+        name = os.path.basename(path)
+        is_plain = name in _PLAIN_TOOLS and is_within(os.path.realpath(path), "/usr")
+        return is_plain or not os.path.exists(path) or shutil.which(name) == path
+
+    def _add_on_path(self, kind: Kind, name: str) -> None:
+        found = os.path.realpath(shutil.which(name) or "/usr")
+        if name in _PLAIN_TOOLS and found.startswith(("/usr", "/bin")):
+            return
+        is_read = kind == Kind.FILE and (name not in _PLAIN_TOOLS or not elf.is_elf(Path(found)))
+        self._inputs.add(Input(Kind.PROGRAM if is_read else Kind.ON_PATH, name))
+
+    def _add(self, kind: Kind, spelled: str, names: Iterable[str]) -> None:
+        if kind == Kind.NAMES:
+            self._sought_names.setdefault(spelled, set()).update(names)
+        else:
+            self._inputs.add(Input(kind, spelled))
+
+    def finish(self) -> Record:
+        """Answer each input, and return the record."""
+        for path in self._evidence.more_files:
+            self._add_path(Kind.FILE, path)
+        for folder, names in self._sought_names.items():
+            self._inputs.add(Input(Kind.NAMES, folder, tuple(sorted(names))))
+        if self._environment.torch:
+            self._inputs.add(Input(Kind.TORCH))
+        order = list(Kind)
+        for question in sorted(self._inputs, key=lambda each: (order.index(each.kind), each)):
+            self._record.answers[question] = self._answers.to(question)
+        for name, release in self._used_releases().items():
+            self._record.answers[Input(Kind.REQUIREMENT, name)] = release
+        if self._evidence.trace:
+            changed = fingerprint.changed_since(self._paths(), self._evidence.trace.started_ns)
+            self._record.unknown += [f"read {path} while it changed" for path in changed]
+        self._record.unknown = list(dict.fromkeys(self._record.unknown))
+        return self._record
+
+    def _paths(self) -> list[str]:
+        """Return the files that the answers rest on. A toolkit may have been downloaded meanwhile."""
+        paths = []
+        for question in self._inputs:
+            if question.kind in (Kind.FILE, Kind.LIBRARY, Kind.PRESENCE, Kind.NAMES):
+                path = (
+                    "" if question.subject.startswith(TOOLKIT) else self._locate(question.subject)
+                )
+                found = set(question.names).intersection(_listing(path)) if question.names else ()
+                paths += [path, *(f"{path}/{name}" for name in found)]
+        return [path for path in paths if path not in self._products]
+
+    def _used_releases(self) -> dict[str, str]:
+        """Return the release of each package in the virtualenv that the build has read from."""
+        environment = self._environment
+        releases = dict(environment.contents.releases)
+        if not self._evidence.trace or environment.venv.is_base:
+            return releases
+        installed = direct_url.installed_packages(environment.venv.packages)
+        stated = set(map(requirements.name_of, environment.contents.needs))
+        return {
+            name: release
+            for name, release in releases.items()
+            if (
+                _top_level_names(installed[name]) & self._used_packages
+                if name in installed
+                else name in stated
+            )
+        }
+
+
+def _listing(folder: str) -> Sequence[str]:
+    return os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ()
+
+
+def _top_level_names(info: Path) -> set[str]:
+    lines = (info / "RECORD").read_text().splitlines()
+    return {re.split("[/,]", line, maxsplit=1)[0] for line in lines}

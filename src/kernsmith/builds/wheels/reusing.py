@@ -1,0 +1,212 @@
+"""Take a project's wheel from the last build or from the store, or else put the new one there."""
+
+import platform
+from dataclasses import asdict
+from pathlib import Path
+
+from kernsmith import __version__
+from kernsmith.artifacts.publish.publisher import Publisher, warn_if_other_archs
+from kernsmith.artifacts.publish.store import Entry, Store
+from kernsmith.artifacts.verify.checks import Verdict
+from kernsmith.artifacts.verify.packages import Target
+from kernsmith.builds.context import BuildContext
+from kernsmith.builds.plan import Plan
+from kernsmith.builds.reuse.answers import Answers, described
+from kernsmith.builds.reuse.last_build import LastBuild, Outcome
+from kernsmith.builds.reuse.record import Input, Key, Kind, Record
+from kernsmith.builds.wheels.builder import BuiltWheel, WheelSpec
+from kernsmith.builds.wheels.options import ForeignOptions, WheelOptions
+from kernsmith.core.fingerprint import Memo
+from kernsmith.sources.base import Content, Source
+
+_SWITCHES = ("headers", "workarounds", "compress", "manylinux", "local_version", "provided")
+_FLAG_FOR_FACT = {
+    "patches": "--patch",
+    "cmake_args": "--cmake-args",
+    "config_settings": "--config-setting",
+    "setup_args": "--setup-args",
+}
+
+
+class WheelReuse:
+    """The reuse of one project's wheel. Making one reads the source, as it is before the build."""
+
+    def __init__(
+        self,
+        context: BuildContext,
+        options: WheelOptions,
+        plan: Plan,
+        source: Source,
+        spec: WheelSpec,
+    ) -> None:
+        self._context = context
+        self._runner = context.runner
+        self._plan = plan
+        self._source = source
+        self._spec = spec
+        self._store: Store | None = None
+        self._is_shared = False
+        if isinstance(options, ForeignOptions) and spec.is_foreign:
+            self._store = options.chosen_store
+            self._is_shared = isinstance(options.store, Path)
+        self._last = LastBuild(LastBuild.path_for(context), plan)
+        self._content = self._read_source()
+        settings = _settings(options, plan, spec) | {"the project's folder": self._content.folder}
+        self._key = Key.of(settings, self._content.files)
+
+    def _read_source(self) -> Content:
+        """Return the source's content, which is read again only if the source may have changed."""
+        work = self._context.work
+        identity = self._source.identity(self._runner, work)
+        memo = Memo(work / "content.memo", identity and identity.state)
+        remembered = memo.recall() if identity else None
+        if remembered and Path(remembered.result["top"]).is_dir():
+            return Content(**remembered.result)
+        content = self._source.content(self._runner, work)
+        memo.remember(identity.recent if identity else None, **asdict(content))
+        return content
+
+    def restore(self) -> bool:
+        """Publish an earlier wheel, and return True, if a new build would give the same."""
+        # A shared store comes first, so that it gets the wheel if it lacks it.
+        if self._is_shared and self._restore_from_store():
+            return True
+        reason = self._last.why_outdated(self._key) or self._last.why_unchecked()
+        if not reason:
+            self._last.restore()
+            if self._is_shared and self._last.record:
+                self._add_to_store(self._last.record, self._last.outcome)
+            return True
+        if not self._is_shared and self._restore_from_store():
+            return True
+        self._last.tell_why(reason)
+        return False
+
+    def remember(self, built: BuiltWheel, publisher: Publisher) -> None:
+        """Record the wheel that has just been published, and store it if all its inputs are known."""
+        from kernsmith.builds.reuse import recording
+
+        table_entry = Input(Kind.TABLE, built.project.name, (self._source.name,))
+        evidence = recording.Evidence(
+            plan=built.plan,
+            environment=built.environment,
+            content=self._content,
+            copy=built.copy,
+            trace=built.trace,
+            more_files=publisher.bundled,
+            more_inputs=[] if self._spec.facts else [table_entry],
+        )
+        record = recording.record(evidence, self._last.known_files)
+        if self._read_source().files != self._content.files:
+            record.unknown.append("read its source while that changed")
+        outcome = Outcome(
+            artifacts=self._context.report.artifacts[-1:],
+            warnings=publisher.warnings,
+            consulted=publisher.consulted,
+        )
+        self._last.remember(self._key, self._content.top, record, outcome)
+        if record.unknown:
+            self._runner.say(f"The wheel won't be reused: its build {record.unknown[0]}.")
+        else:
+            self._add_to_store(record, outcome)
+
+    def _add_to_store(self, record: Record, outcome: Outcome) -> None:
+        if not self._store:
+            return
+        [artifact] = outcome.artifacts
+        report = self._runner.report
+        entry = Entry(
+            file_name=Path(artifact.path).name,
+            sha256=artifact.sha256,
+            record=record.as_plain(),
+            torch=report.toolchain.get("torch", "") if Input(Kind.TORCH) in record.answers else "",
+            codes=artifact.archs,
+            checks=artifact.checks,
+            unchecked=artifact.unchecked,
+            warnings=list(outcome.warnings),
+            workarounds=report.workarounds,
+        )
+        try:
+            self._store.add(self._key.digest, entry, Path(artifact.path))
+        except OSError as error:
+            self._runner.warn(f"the wheel isn't stored in {self._store.folder}: {error.strerror}")
+
+    def _restore_from_store(self) -> bool:
+        if not self._store:
+            return False
+        damaged = f"an entry of {self._store.folder} is damaged, so the wheel is built again"
+        nearest = ""
+        has_damage = False
+        for entry in self._store.entries(self._key.digest):
+            record = entry and _record_in(entry)
+            if not entry or not record:
+                has_damage = True
+                continue
+            answers = Answers(self._plan, self._content.top, record, self._last.known_files)
+            if change := next(answers.changes(), ""):
+                nearest = nearest or change
+            elif not (wheel := self._store.wheel_of(self._key.digest, entry)):
+                has_damage = True
+            elif problem := self._problem(wheel, entry):
+                self._runner.warn(f"the stored {entry.file_name} won't load here: {problem}")
+            else:
+                self._publish(wheel, entry, record)
+                return True
+        if has_damage:
+            self._runner.warn(damaged)
+        elif nearest and not self._last.record:
+            self._runner.say(f"The store has a wheel of this source, but {nearest} differs here.")
+        return False
+
+    def _problem(self, wheel: Path, entry: Entry) -> str:
+        python = self._plan.target_python
+        kinds = {"python", "platform"}
+        # Otherwise the wheel has yet to bring the libraries that it needs.
+        has_its_torch = not entry.torch or (python.torch and python.torch.version == entry.torch)
+        if has_its_torch and "runtime-libraries" not in entry.workarounds:
+            kinds |= {"torch", "symbol", "library"}
+        verdict = Target(python, gpus=()).judge_wheel(wheel)
+        return next((fault.problem for _, fault in verdict.faults if fault.kind in kinds), "")
+
+    def _publish(self, wheel: Path, entry: Entry, record: Record) -> None:
+        assert self._store
+        report = self._runner.report
+        verdict = Verdict(codes=entry.codes, checks=entry.checks, unchecked=entry.unchecked)
+        place = self._context.output_dir / entry.file_name
+        warn_if_other_archs(self._runner, place, entry.codes)
+        artifact = self._context.ledger.publish(wheel, place, verdict)
+        report.artifacts.append(artifact)
+        report.workarounds |= entry.workarounds
+        report.results["reused"] = "store"
+        if entry.torch:
+            report.toolchain["torch"] = entry.torch
+        self._runner.say(f"Nothing to build: {entry.file_name} is in {self._store.folder}.")
+        for warning in entry.warnings:
+            self._runner.warn(warning)
+        outcome = Outcome(artifacts=[artifact], warnings=entry.warnings)
+        self._last.remember(self._key, self._content.top, record, outcome)
+
+
+def _record_in(entry: Entry) -> Record | None:
+    try:
+        return Record.from_plain(entry.record)
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _settings(options: WheelOptions, plan: Plan, spec: WheelSpec) -> dict[str, object]:
+    """Return what shapes the wheel and is known beforehand, by its name. None of it is a path."""
+    python = plan.target_python
+    tools = plan.toolchain
+    facts = described(spec.facts or options.own_facts)
+    return {
+        "kernsmith's version": __version__,
+        "the Python": (python.full_version, python.suffixes[0], python.compile_flags),
+        "the C library": platform.libc_ver(),
+        "the toolkit": (tools.kind, tools.cuda),
+        "the list of archs": (tools.arch_names, tools.codes),
+        **{f"--{name.replace('_', '-')}": getattr(options, name) for name in _SWITCHES},
+        **{_FLAG_FOR_FACT.get(name, f"the project's {name}"): facts[name] for name in facts},
+        "a wheel that it is built with": spec.built_with,
+        "the session's call": (dict(spec.defines), spec.undeclared_imports, spec.is_foreign),
+    }

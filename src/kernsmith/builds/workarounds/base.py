@@ -1,0 +1,92 @@
+"""What a workaround is: the failure that calls for it, what it changes, and its sentence."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar
+
+from kernsmith.builds.workarounds.header_packages import Supplied
+from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.core.arch import Version
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python.interpreter import Python
+from kernsmith.toolchain.tools.uv import Uv
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """What went wrong in one attempt at a wheel, or at one declared target."""
+
+    error: str  # The one that ended it.
+    all_errors: str = ""  # With the output of each compile and link that failed, a probe's too.
+    target: str = ""
+    python: Python | None = None
+    cuda: Version | None = None
+    build_requires: Sequence[str] = ()
+
+
+@dataclass
+class Setup:
+    """What the workarounds of one attempt may change."""
+
+    runner: Runner
+    uv: Uv
+    requirements: list[str] = field(default_factory=list)
+    lends_target_packages: bool = False
+    library_sites: list[Path] = field(default_factory=list)  # With more of NVIDIA's wheels.
+    links_from_toolkit: bool = False
+    supplied: list[Supplied] = field(default_factory=list)
+    flags_first: list[str] = field(default_factory=list)
+    nvcc_flags: list[str] = field(default_factory=list)
+
+    def completed(self, environment: BuildEnvironment) -> BuildEnvironment:
+        """Return the environment with a complete private toolkit, the supplied libraries included."""
+        return replace(environment, library_sites=self.library_sites).completed()
+
+    def variables(self, environment: BuildEnvironment) -> dict[str, str]:
+        """Return the variable that leads a linker to the supplied libraries."""
+        folders = [str(package.lib) for package in self.supplied if package.libraries]
+        private = environment.toolchain.private
+        if private and self.links_from_toolkit:
+            folders += [f"{private}/lib64", f"{private}/lib64/stubs"]
+        if not folders:
+            return {}
+        inherited = os.environ.get("LIBRARY_PATH")
+        return {"LIBRARY_PATH": os.pathsep.join(filter(None, [inherited, *folders]))}
+
+    def configure(self, settings: Settings) -> None:
+        """Add the workarounds' flags to the launcher's settings."""
+        settings.nvcc_flags = [*settings.nvcc_flags, *self.nvcc_flags]
+        settings.flags_first = self.flags_first
+        includes = [str(package.include) for package in self.supplied]
+        settings.flags_last = [word for folder in includes for word in ("-isystem", folder)]
+
+
+class Workaround(ABC):
+    """One way around one failure. Each kind is a frozen dataclass, so equal ones count as one."""
+
+    name: ClassVar[str]  # In the console and the report.
+
+    @classmethod
+    @abstractmethod
+    def matches(cls, failure: Failure) -> Iterable["Workaround"]:
+        """Yield those of this kind that the failure calls for."""
+
+    @abstractmethod
+    def apply(self, setup: Setup) -> None:
+        """Download what it needs, and change the next attempt."""
+
+    @abstractmethod
+    def sentence(self) -> str:
+        """Say what is wrong, and what is done about it."""
+
+
+def announce(runner: Runner, name: str, sentence: str) -> None:
+    """Print and report a workaround, once."""
+    earlier = runner.report.workarounds.get(name, "")
+    if sentence not in earlier:
+        runner.report.workarounds[name] = f"{earlier} {sentence}".lstrip()
+        runner.say(f"Workaround ({name}): {sentence}")

@@ -1,0 +1,56 @@
+"""Ask uv which releases a new virtualenv would get today."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernsmith.core import fingerprint
+from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.process import Command
+from kernsmith.core.settings.indexes import local_path
+from kernsmith.toolchain.tools import pylock
+from kernsmith.toolchain.tools.pylock import LockedPackage
+
+
+def resolve(compile: Command, needs: Sequence[str]) -> dict[str, str] | None:
+    """Return each package's release by its name, or None if the needs can't be met.
+
+    `compile` is `uv pip compile`. A release is a version and, for a local file or a URL, a digest.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        listing = Path(folder, "needs.txt")
+        lock = Path(folder, "pylock.toml")
+        listing.write_text("\n".join(needs))
+        command = compile[listing.as_uri(), "--quiet", "--output-file", lock]
+        # An index that is down must not hold up a build that has all it needs.
+        for attempt in (command.with_env(UV_HTTP_RETRIES="0"), command.with_env(UV_OFFLINE="1")):
+            if not process.ask(attempt).status:
+                return {package.name: _release(package) for package in pylock.read(lock)}
+    return None
+
+
+def _release(package: LockedPackage) -> str:
+    files = [*package.wheels, *filter(None, [package.sdist])]
+    urls = [package.direct_url] if package.direct_url else [file.url for file in files]
+    digests = [
+        _digest(local_path(url.partition("#")[0])) for url in urls if url.startswith("file:")
+    ]
+    if not digests and package.direct_url:
+        digests.append(package.direct_url)
+    return f"{package.version} {fingerprint.digest(digests)}" if digests else package.version
+
+
+def _digest(path: Path) -> str:
+    """Digest a file, or a project's folder without what building it leaves there."""
+    if path.is_file():
+        return storage.sha256(path)
+    digests = []
+    for parent, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if not _is_left_by_a_build(name)]
+        digests += [fingerprint.read_and_digest(f"{parent}/{name}")[1] for name in names]
+    return fingerprint.digest(sorted(digests))
+
+
+def _is_left_by_a_build(name: str) -> bool:
+    return name in ("build", "__pycache__") or name.startswith(".") or name.endswith(".egg-info")
