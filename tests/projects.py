@@ -202,3 +202,32 @@ def shared_library(folder, name, source, *flags):
     command = ["gcc", "-shared", "-fPIC", f"-I{include}", "source.c", "-o", name, "-L.", *flags]
     subprocess.run(command, cwd=folder, check=True)
     return (folder / name).read_bytes()
+
+
+def c_project(folder, before="", files=None, keywords=""):
+    """A setup.py project with no GPU code, whose `entry` returns VALUE. It builds in a second."""
+    script = f"""
+import os, pathlib, subprocess
+from setuptools import Extension, setup
+
+def output(command):
+    return subprocess.run(command, shell=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+flags = []
+{before}
+setup(name={folder.name!r}, version="1.0", packages=[{folder.name!r}], {keywords}
+      ext_modules=[Extension("{folder.name}._C", ["m.c"], extra_compile_args=flags)])
+"""
+    entry = '#include "value.h"\n    int entry(void) { return VALUE; }'
+    own = {
+        "m.c": module("_C", declare=entry),
+        "value.h": "#ifndef VALUE\n#define VALUE 0\n#endif\n",
+    }
+    return write(
+        folder, {"setup.py": script, f"{folder.name}/__init__.py": "", **own, **(files or {})}
+    )
+
+
+def value_in(user, wheel, pattern="*/_C*.so"):
+    """What `entry` returns, in a library of a wheel."""
+    return answer(user, next(unpacked(wheel, user.cwd.parent / "unpacked").glob(pattern)))

@@ -182,6 +182,19 @@ def test_too_little_disk_is_found_before_compiling(user, tree, in_mount_namespac
     in_mount_namespace(small).fails("GiB free", "--work-dir")
 
 
+@needs("unshare")
+def test_a_disk_that_fills_during_a_compile_is_named(user, in_mount_namespace):
+    declare(user.cwd, {"a.c": "char large[90 << 20] = {1};"}, kind="c-library")
+    small = "mkdir w; mount -t tmpfs -o size=60m none w; kernsmith build --work-dir w"
+    in_mount_namespace(small).fails("No space left")
+
+
+@needs("ccache")
+def test_a_root_with_a_dollar_sign_goes_through_ccache(user):
+    root = declare(user.cwd / "$UNSET", {"a.c": "int a;"}, kind="c-library")
+    assert user("build", cwd=root).ok().report["cache"]["misses"] == 1
+
+
 @pytest.mark.parametrize("name", ["a b", 'it\'s "so"', "$HOME:é,[1]#;"])
 @pytest.mark.slow
 def test_awkward_roots_work(user, name):

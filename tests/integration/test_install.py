@@ -124,15 +124,17 @@ def test_two_writers_share_a_store_and_a_damaged_entry_is_rebuilt(user, python, 
         for name in ("one", "two")
     ]
     assert [writer.wait() for writer in writers] == [0, 0]
-    [wheel] = tmp_path.glob("store/v1/mine/*/*.whl")
     assert user(*command, UNRELATED="1").ok().report["results"]["reused"] == "store"
 
-    wheel.write_bytes(wheel.read_bytes()[:-1])
+    wheels = list(tmp_path.glob("store/v2/*/*/*.whl"))
+    for wheel in wheels:
+        wheel.write_bytes(wheel.read_bytes()[:-1])
+    shutil.rmtree(user.cwd / "dist")
     assert "is damaged" in user(*command).ok().text
     assert user(*command).ok().report["results"]["reused"] == "store"
     assert "reused" not in user(*command, MINE_FAST="1").ok().report["results"]
     assert "is replaced by one for sm_90" in user(*command, "--arch=9.0").ok().text
-    assert len([*tmp_path.glob("store/v1/mine/*/*.whl")]) == 3
+    assert len([*tmp_path.glob("store/v2/*/*/*.whl")]) == len(wheels) + 3
 
 
 @pytest.mark.slow
@@ -210,6 +212,17 @@ def test_an_editable_install_recompiles_one_file_and_survives_a_failure(user, py
 
 
 @pytest.mark.slow
+def test_an_editable_project_that_links_a_supplied_library_outlives_clean(user, python):
+    calls = "#include <nvrtc.h>\nint version(int* a) { return nvrtcVersion(a, a); }\n" + KERNEL
+    rpath = "os.environ['LDFLAGS'] = '-Wl,-rpath,%s/lib64' % os.environ['CUDA_HOME']"
+    setup_project(user.cwd / "mine", {"k.cu": calls}, libraries=["nvrtc"], before=rpath)
+    user.env["KERNSMITH_WORK_DIR"] = None
+    assert "cuda-libraries" in user("install", "-e", "mine").ok().report["workarounds"]
+    assert "(mine, " in user("clean", "--unused-days=0").ok().out
+    user.run(python, "-Ic", "import mine", LD_LIBRARY_PATH=None).ok()
+
+
+@pytest.mark.slow
 def test_clean_lists_by_name_and_takes_one_project_from_any_tree(user, python, tmp_path):
     home = {"KERNSMITH_HOME": tmp_path / "home", "KERNSMITH_WORK_DIR": None}
     store = f"--store={tmp_path}/home/store"
@@ -218,4 +231,4 @@ def test_clean_lists_by_name_and_takes_one_project_from_any_tree(user, python, t
     assert "Nothing to remove" in user("clean", "--unused-days=1", **home).ok().out
     assert "Nothing to remove" in user("clean", "other", **home).ok().out
     user("clean", "mine", cwd=tmp_path / "venv", **home).ok()
-    assert not [*tmp_path.glob("home/work/*/wheel-*"), *tmp_path.glob("home/store/v1/*/*")]
+    assert not [*tmp_path.glob("home/work/*/wheel-*"), *tmp_path.glob("home/store/v2/*")]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from projects import KERNEL, pure_wheel, setup_project
+from projects import KERNEL, c_project, pure_wheel, setup_project
 from support import declare, virtualenv, write
 from upstreams import commit, git
 
@@ -81,3 +81,14 @@ def test_no_page_of_an_index_links_to_a_deleted_wheel(user):
     pages = [page.read_text() for page in user.cwd.glob("site/**/index.html")]
     assert any(wheels[0].name in page for page in pages)
     assert not any("gone" in page for page in pages)
+
+
+def test_a_folder_that_imports_only_in_the_repository_gets_a_warning(user):
+    stray = {"modules/__init__.py": "from ..functions import attention\n"}
+    tree = c_project(user.cwd / "mine", files=stray)
+    script = (tree / "setup.py").read_text()
+    write(tree, {"setup.py": script.replace("['mine']", "['mine', 'modules']")})
+    [warning] = user("wheel", "mine", "--arch=8.9").ok().report["warnings"]
+    assert "import modules" in warning
+    write(tree, {"mine/__init__.py": stray["modules/__init__.py"]})
+    user("wheel", "mine", "--arch=8.9").fails("import mine")

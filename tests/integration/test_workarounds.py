@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from projects import KERNEL, cmake_project, pure_wheel, setup_project
-from support import virtualenv, write
+from support import declare, virtualenv, write
 from upstreams import UV
 
 STUB = "template <class T> __global__ void shared(T*)"
@@ -105,11 +105,45 @@ def test_a_pin_that_cant_be_had_is_not_blamed_on_torch(user):
     assert failed.report["workarounds"] == {}
 
 
-def test_a_workaround_ends_with_its_cause(user):
-    tree = setup_project(user.cwd / "mine", **CASES["older-cccl"])
-    assert "older-cccl" in user("wheel", "mine", "--arch=8.9").ok().report["workarounds"]
-    write(tree, {"k.cu": KERNEL})
+@pytest.mark.parametrize(
+    "name", ["older-cccl", pytest.param("driver-stub", marks=pytest.mark.slow)]
+)
+def test_a_workaround_ends_with_its_cause(user, name):
+    setup_project(user.cwd / "mine", **CASES[name])
+    assert name in user("wheel", "mine", "--arch=8.9").ok().report["workarounds"]
+    setup_project(user.cwd / "mine")
     assert user("wheel", "mine", "--arch=8.9").ok().report["workarounds"] == {}
+
+
+@pytest.mark.parametrize(
+    "command", [["build"], pytest.param(["wheel", "mine"], marks=pytest.mark.slow)]
+)
+def test_a_supplied_header_gives_way_to_one_that_is_installed(user, tmp_path, command):
+    user.env |= {"CPLUS_INCLUDE_PATH": tmp_path, "TORCH_CUDA_ARCH_LIST": "8.9"}
+    files = CASES["header-packages"]["files"]
+    setup_project(user.cwd / "mine", files)
+    declare(user.cwd, files)
+    assert "header-packages" in user(*command).ok().report["workarounds"]
+    assert user(*command).ok().report["steps"] == []
+    write(tmp_path, {"glm/vec2.hpp": ""})
+    assert user(*command).ok().report["workarounds"] == {}
+
+
+def test_a_targets_supplied_header_lasts_as_long_as_the_file_that_lacked_it(user):
+    files = {"a.cpp": "#include <glm/vec2.hpp>\n", "b.cpp": "int b;"}
+    declare(user.cwd, files, kind="c-library")
+    user("build").ok()
+    write(user.cwd, {"b.cpp": "int edited;"})
+    edited = user("build").ok()
+    assert edited.compiled == ["b.cpp"] and "FAILED" not in edited.text
+    write(user.cwd, {"a.cpp": "int mended;"})
+    assert user("build").ok().report["workarounds"] == {}
+
+
+def test_archs_in_an_options_file_are_replaced(user):
+    files = {"flags.txt": "-gencode arch=compute_35,code=sm_35\n"}
+    setup_project(user.cwd / "mine", files, flags=["--options-file", "flags.txt"])
+    assert list(user("wheel", "mine", "--arch=8.9").ok().archs.values()) == [["sm_89"]]
 
 
 def test_cmakes_native_means_the_builds_archs(user):

@@ -1,6 +1,7 @@
 """What every part of one running build shares: its runner, its options and its folders."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from kernsmith.artifacts.publish.ledger import Ledger
 from kernsmith.artifacts.publish.publisher import Publisher
+from kernsmith.builds import scrubbing
 from kernsmith.builds.plan import Needs, Plan, Workspace, make_plan
 from kernsmith.compile import database
 from kernsmith.core.runtime import storage
@@ -16,6 +18,8 @@ from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.fields import declared
 from kernsmith.core.settings.options import Options
 from kernsmith.toolchain.environment import BuildEnvironment
+
+_CLOCK_TICK_NS = 10**7  # A file's time stamp lags by up to this.
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class BuildContext:
     options: Options
     workspace: Workspace
     ledger: Ledger
+    own_folders: list[Path]  # The work folders of this build that no session writes in.
 
     @property
     def work(self) -> Path:
@@ -68,6 +73,7 @@ class BuildContext:
             folder = usable_folder(self.work / f".{name}", options.root, unsafe)
             session = workspace.session if _can_take(workspace.session, unsafe) else None
             self.runner.do(storage.claim, folder)
+            self.own_folders.append(folder)
             workspace = replace(workspace, folder=folder, session=session)
         return replace(self, options=options, workspace=workspace)
 
@@ -116,6 +122,13 @@ def opened(
             held.enter_context(runner.lock(session, "another session"))
         ledger = Ledger(work, options.root)
         held.callback(runner.do, ledger.save)
-        yield BuildContext(
-            runner, options, Workspace(work, output_dir, session, only_prepares), ledger
-        )
+        own_folders = [work] if options.command_name else []
+        started_ns = time.time_ns() - _CLOCK_TICK_NS
+
+        @held.callback
+        def scrub() -> None:
+            if runner.report.steps:
+                runner.do(scrubbing.scrub, own_folders, runner.report, started_ns)
+
+        workspace = Workspace(work, output_dir, session, only_prepares)
+        yield BuildContext(runner, options, workspace, ledger, own_folders)

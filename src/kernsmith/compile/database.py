@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.core.runtime.redact import redact
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.tools import compile_commands, git
 from kernsmith.toolchain.tools.compile_commands import CompileCommand
@@ -66,7 +67,7 @@ def _parser_flags(command: CompilerCommand, locate: Callable[[str], str]) -> lis
     for flag in ("-I", "-isystem", "-iquote"):
         flags += [flag + locate(path) for path in command.values(flag)]
     for flag in ("-D", "-U"):
-        flags += [flag + value for value in command.values(flag)]
+        flags += [redact(flag + value) for value in command.values(flag)]
     for header in command.values("-include"):
         flags += ["-include", locate(header) if os.path.exists(locate(header)) else header]
     if standard := command.value("-std"):

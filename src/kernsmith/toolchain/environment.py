@@ -43,10 +43,10 @@ class BuildEnvironment:
         beside_torch = [self.torch.folder.parent] if self.torch else []
         return list(dict.fromkeys([*beside_torch, self.venv.packages]))
 
-    def completed(self, name: str = "cuda") -> "BuildEnvironment":
+    def completed(self, folder: Path | None = None) -> "BuildEnvironment":
         """Return it with a private toolkit, which has all that torch and CMake look for."""
         sites = [*self.sites, *self.library_sites]
-        tools = self.toolchain.completed(self.runner, self.work / name, sites)
+        tools = self.toolchain.completed(self.runner, folder or self.work / "cuda", sites)
         return replace(self, toolchain=tools)
 
     def with_requirements(self, more: Sequence[str]) -> "BuildEnvironment":

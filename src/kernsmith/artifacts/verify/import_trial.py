@@ -198,9 +198,28 @@ class ImportTrial:
             verdict.checks.append(f"import {name}")
             return
         excuse = self._excuse(result, provided)
-        if not excuse:
-            raise result.as_error(f"`import {name}` fails with only the wheel's dependencies")
-        verdict.unchecked.append(f"import {name}: {excuse}; its symbols were resolved instead")
+        error = result.as_error(f"`import {name}` fails with only the wheel's dependencies")
+        if excuse:
+            verdict.unchecked.append(f"import {name}: {excuse}; its symbols were resolved instead")
+        elif self._is_packed_by_accident(name):
+            verdict.unchecked.append(f"import {name}: it seems no part of the package")
+            verdict.warnings.append(
+                f"{error.message}. It is pure Python, and seems packed by accident"
+            )
+        else:
+            raise error
+
+    def _is_packed_by_accident(self, name: str) -> bool:
+        """Tell whether a name holds no library, while another bears the project's name."""
+        tops = {
+            re.split(r"[/.]", binary.installed_name(path))[0]
+            for wheel in self.wheels
+            for path in wheel.files
+            if path.endswith((".py", ".so"))
+        }
+        own = {top for top in tops if any(_may_provide(wheel.name, top) for wheel in self.wheels)}
+        native = {re.split(r"[/.]", library.name)[0] for library in self.libraries}
+        return bool(own & native) and name in tops - own - native
 
     def _excuse(self, result: ImportResult, provided: Sequence[str]) -> str:
         """Say why a failed import tells nothing against the wheel, or return ""."""

@@ -51,7 +51,9 @@ def build_targets(context: BuildContext, options: TargetOptions, wanted: Selecti
     """
     targets = selection.select(options, wanted.known, wanted.candidates)
     plan = _plan(context, options, targets, wanted.arch_policy or selection.arch_policy(targets))
-    targets = selection.within_archs(context.runner, targets, plan.toolchain, options.target)
+    targets = selection.within_archs(
+        context.runner, targets, plan.toolchain, options.target, context.output_dir
+    )
     environment = plan.prepare(["ninja", *(need for target in targets for need in target.requires)])
     if any(map(_needs_whole_toolkit, targets)):
         environment = environment.completed()

@@ -135,7 +135,11 @@ def _check_own_archs(target: Target, tools: nvcc.Nvcc) -> None:
 
 
 def within_archs(
-    runner: Runner, targets: list[Target], tools: Toolchain, named: Collection[str]
+    runner: Runner,
+    targets: list[Target],
+    tools: Toolchain,
+    named: Collection[str],
+    output_dir: Path,
 ) -> list[Target]:
     """Leave out the targets that are for none of the build's archs, and those that need them."""
     skipped: dict[str, str] = {}
@@ -147,8 +151,10 @@ def within_archs(
             )
         for name in skipped.keys() & target.depends:
             skipped[target.name] = f"{target.name} depends on {name}, and {skipped[name]}"
+    outputs = {target.name: output_dir / target.output for target in targets}
     for name, problem in skipped.items():
         if name in named or len(skipped) == len(targets):
             raise SettingError(problem, "Add one of its archs to --arch.")
-        runner.warn(f"skipped: {problem}")
+        leftover = f". {outputs[name]} is from an earlier build, and may be stale"
+        runner.warn(f"skipped: {problem}{leftover if outputs[name].exists() else ''}")
     return [target for target in targets if target.name not in skipped]

@@ -258,7 +258,8 @@ class _Builder:
             project.undeclared_requirements,
             lends_packages=setup.lends_target_packages,
         )
-        environment = self._environment = setup.completed(environment)
+        environment = replace(environment, library_sites=setup.library_sites)
+        environment = self._environment = environment.completed(self._toolkit_folder())
         env, config_settings = variables.for_backend(environment, project, facts, self.spec.defines)
         env |= setup.variables(environment)
         if self.spec.is_foreign:
@@ -278,6 +279,14 @@ class _Builder:
         settings.fixes_sources = self.options.workarounds
         setup.configure(settings)
         return backend, settings
+
+    def _toolkit_folder(self) -> Path:
+        """An editable project goes on loading libraries from there, so that outlives the work folder."""
+        if not self.spec.is_editable:
+            return self.work / "cuda"
+        holder = storage.user_cache() / "editable-toolkits"
+        self.runner.do(storage.claim, holder)
+        return holder / storage.digest(self.work)
 
     def _ask(self, backend: Backend, settings: Settings, reset_tree: Callable[[], None]) -> Backend:
         """Ask the backend for its other requirements, and for what the standard files don't say."""

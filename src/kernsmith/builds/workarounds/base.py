@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -41,10 +41,6 @@ class Setup:
     supplied: list[Supplied] = field(default_factory=list)
     flags_first: list[str] = field(default_factory=list)
     nvcc_flags: list[str] = field(default_factory=list)
-
-    def completed(self, environment: BuildEnvironment) -> BuildEnvironment:
-        """Return the environment with a complete private toolkit, the supplied libraries included."""
-        return replace(environment, library_sites=self.library_sites).completed()
 
     def variables(self, environment: BuildEnvironment) -> dict[str, str]:
         """Return the variable that leads a linker to the supplied libraries."""

@@ -184,7 +184,11 @@ def _through_ccache(
         **settings.cache_env,
         **env,
         "CCACHE_COMPILERCHECK": f"string:{_compiler_key(step, settings)}",
-        "CCACHE_STATSLOG": f"{step.stem}.stats",
+        # ccache expands each $ in these two paths, but only once.
+        "CCACHE_BASEDIR": "$KERNSMITH_BASE",
+        "CCACHE_STATSLOG": "$KERNSMITH_STATISTICS",
+        "KERNSMITH_BASE": settings.cache_env["CCACHE_BASEDIR"],
+        "KERNSMITH_STATISTICS": f"{step.stem}.stats",
         "CCACHE_PREFIX": f"kernsmith-on-miss {os.environ.get('CCACHE_PREFIX', '')}".strip(),
         "PATH": f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(__file__)}/bin",
         "KERNSMITH_PYTHON": sys.executable,

@@ -8,6 +8,7 @@ import time
 # ninja holds a command's whole output in memory, so it is shown only this much, and the end.
 SHOWN_BYTES = 1 << 20
 _CLOCK_REALTIME_COARSE = 5
+_RESERVED_BYTES = 4096  # So that a compiler which fills the disk has room to say so.
 
 
 def spawn(
@@ -20,8 +21,9 @@ def spawn(
     variables = {name: value for name, value in (os.environ | env).items() if env.get(name) != ""}
     redirects: list[tuple[object, ...]] = []
     if log:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        redirects = [(os.POSIX_SPAWN_OPEN, 1, log, flags, 0o666), (os.POSIX_SPAWN_DUP2, 1, 2)]
+        with open(log, "wb") as file:
+            file.write(bytes(_RESERVED_BYTES if log != os.devnull else 0))
+        redirects = [(os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY, 0), (os.POSIX_SPAWN_DUP2, 1, 2)]
     own_group = {"setpgroup": 0} if stop_file else {}
     child = os.posix_spawnp(
         argv[0],
@@ -43,6 +45,8 @@ def spawn(
         _signal.setitimer(_signal.ITIMER_REAL, 1, 0.5)
     _, wait_status, usage = os.wait4(child, 0)
     _signal.setitimer(_signal.ITIMER_REAL, 0)
+    if log and os.path.getsize(log) == _RESERVED_BYTES:
+        os.truncate(log, len(read(log).rstrip(b"\0")))
     status = os.waitstatus_to_exitcode(wait_status)
     if status < 0:
         status = 128 - status  # As a shell reports a signal.

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from kernsmith.compile.launcher import computed_includes
 from kernsmith.compile.launcher.command import CompilerCommand, read_response_file
 from kernsmith.core import fingerprint
 from kernsmith.core.fingerprint import Disk, Inputs
@@ -29,7 +30,7 @@ def survey_command(
     cwd = os.getcwd()
     read = [os.path.join(cwd, path) for path in read]
     if command.compiles:
-        return Survey(read, named)
+        return Survey(read, named, defines=command.values("-D"))
     libraries = set()
     for name in (word[2:] for word in words if word.startswith("-l")):
         libraries |= {name[1:]} if name.startswith(":") else {f"lib{name}.so", f"lib{name}.a"}
@@ -63,11 +64,16 @@ def _pieces(words: Sequence[str], opened: set[str]) -> Iterator[str]:
 class Survey:
     """The inputs of a step that `read` some files by its own account, and `named` other paths.
 
-    A link also gives the file names of the `libraries` that it looks for.
+    A link also gives the file names of the `libraries` that it looks for, and a compile its
+    `defines`.
     """
 
     def __init__(
-        self, read: list[str], named: list[str], libraries: set[str] | None = None
+        self,
+        read: list[str],
+        named: list[str],
+        libraries: set[str] | None = None,
+        defines: Sequence[str] = (),
     ) -> None:
         self.inputs = Inputs()
         self.read = read
@@ -78,10 +84,11 @@ class Survey:
         self._sought_beside: dict[str, set[str]] = {}  # By the folder of an #include "name".
         self._unlisted = [path for path in named if not os.path.isdir(path)]
 
-        for path in read:
-            content = self._add(path)
-            if libraries is None:
+        contents = {path: self._add(path) for path in dict.fromkeys(read)}
+        if libraries is None:
+            for path, content in contents.items():
                 self._note_includes(path, content)
+            self._note_computed_includes(contents, defines)
         self._search([os.path.abspath(path) for path in named if os.path.isdir(path)])
         if (
             not read
@@ -112,6 +119,14 @@ class Survey:
                 self._unlisted.append(os.path.abspath(name))
             elif quote == b'"':
                 self._sought_beside.setdefault(os.path.dirname(path), set()).add(name)
+
+    def _note_computed_includes(self, contents: dict[str, bytes], defines: Sequence[str]) -> None:
+        asking = [path for path, text in contents.items() if computed_includes.is_used_in(text)]
+        names = computed_includes.sought(list(contents.values()), defines) if asking else set()
+        self._sought |= names
+        # A name in quotes is sought beside the file that asks, which may have a macro do that.
+        for path in [*asking, *self.read[:1]] if names else ():
+            self._sought_beside.setdefault(os.path.dirname(path), set()).update(names)
 
     def _search(self, folders: list[str]) -> None:
         """Look for each sought name in each folder, and note the files that were not read."""

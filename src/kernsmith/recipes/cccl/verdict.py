@@ -87,7 +87,8 @@ class NinjaFolder:
         if not compiles:
             return {}
         home = str(self.environment.toolchain.private)
-        baseline = str(self.environment.completed("cuda-baseline").toolchain.private)
+        folder = self.environment.work / "cuda-baseline"
+        baseline = str(self.environment.completed(folder).toolchain.private)
         names = {f"baseline/{storage.digest(target)}.o": target for target in compiles}
         swapped = {}
         for output, target in names.items():

@@ -41,7 +41,7 @@ def _add_libraries(source: Path, lib: Path) -> None:
     for entry in sorted(source.glob("lib*")):
         for name in (entry.name, re.sub(r"\.so(\.\d+)+$", ".so", entry.name)):
             if not os.path.lexists(lib / name):
-                (lib / name).symlink_to(entry)
+                (lib / name).symlink_to(source.resolve() / entry.name)
 
 
 def assemble(toolkit: Toolkit, home: Path, extras: Sequence[Path] = ()) -> None:
