@@ -1,9 +1,7 @@
 """A wheel is reused only if its build would read the same again, and a rebuild says what has changed."""
 
-import http.server
 import shutil
 import subprocess
-import threading
 from pathlib import Path
 
 import pytest
@@ -199,21 +197,6 @@ def test_a_file_in_the_home_folder_is_each_persons_own(user, tmp_path, shared):
     assert build(user, HOME=homes / "three").report["results"]["reused"] == "store"
 
 
-@pytest.fixture
-def server(tmp_path):
-    class Quiet(http.server.SimpleHTTPRequestHandler):
-        def __init__(self, *arguments):
-            super().__init__(*arguments, directory=tmp_path)
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Quiet) as serving:
-        threading.Thread(target=serving.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{serving.server_port}"
-        serving.shutdown()
-
-
 @pytest.mark.parametrize(
     "why",
     [
@@ -287,7 +270,9 @@ def test_a_header_that_a_macro_has_named(user, asking):
 
 
 def test_a_skipped_target_that_has_an_old_library_is_named(user):
-    hopper = '[tool.kernsmith.targets.hopper]\nkind = "cuda-library"\nsources = "a.cu"\nonly-archs = "9.0"'
+    hopper = (
+        '[tool.kernsmith.targets.hopper]\nkind = "cuda-library"\nsources = "a.cu"\narch = "9.0"'
+    )
     declare(user.cwd, {"a.cu": KERNEL}, more=hopper)
     user("build", "--arch=9.0", "--target=hopper").ok()
     [warning] = user("build", "--arch=8.0").ok().report["warnings"]

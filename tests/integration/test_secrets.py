@@ -44,11 +44,11 @@ def files_holding(folders, secrets):
     return found
 
 
-def test_no_file_that_a_build_writes_holds_a_secret(user, tmp_path):
+def test_no_file_that_a_build_writes_holds_a_secret(user, tmp_path, server):
     helper = pure_wheel(tmp_path / "links", "ks_helper")
     settings = f"""
         env = {{ HF_TOKEN = "{secret("table_env")}", MIRROR = "{url("table_url")}", MAX_TOKEN = "64" }}
-        requires = ["ks_helper @ {helper.as_uri()}?token={secret("table_requires")}"]
+        requires = ["ks_helper @ {server}/links/{helper.name}?token={secret("table_requires")}"]
         cmake-args = ["-DAPI_KEY={secret("table_cmake")}"]
     """
     target = f"""

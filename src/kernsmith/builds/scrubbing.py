@@ -12,7 +12,10 @@ from kernsmith.core.runtime.redact import secrets_in
 from kernsmith.core.runtime.report import Report
 
 # What a work folder has of commands, of settings and of the source.
-_SCRUBBED = ("launcher", "cmake", "source", "metadata", "build.ninja", "discovered.memo")
+_SCRUBBED = (
+    *("launcher", "cmake", "source", "metadata", "lookup", "build.ninja", "discovered.memo"),
+    *("*.txt", "*/lib/*/site-packages/*.dist-info/direct_url.json"),
+)
 # What the user has had compiled in is in the result too, and deleting it would only slow a build.
 _COMPILED = (b"\x7fELF", b"!<ar", b"gpch")
 _LARGEST_BYTES = 64 << 20
@@ -22,11 +25,14 @@ def scrub(folders: Sequence[Path], report: Report, since_ns: int) -> None:
     """Go through what has been written since then in kernsmith's own work folders."""
     journals = [protocol.Folder(work / "launcher").read_journal() for work in folders]
     commands = [entry.argv for journal in journals for entry in journal]
+    requirements = [path.read_text() for work in folders for path in work.glob("*.txt")]
     steps = [[step.argv, step.env] for step in report.steps]
-    secrets = secrets_in([dict(os.environ), report.settings, steps, commands])
+    secrets = secrets_in([dict(os.environ), report.settings, steps, commands, requirements])
+    if not secrets:
+        return
     spellings = [os.fsencode(secret) for secret in secrets]
     spellings += [secret.hex().encode() for secret in spellings]  # As in the journal.
-    tops = [work / name for work in folders for name in _SCRUBBED] if secrets else []
+    tops = [top for work in folders for name in _SCRUBBED for top in work.glob(name)]
     for path in (path for top in tops for path in _files(top)):
         status = os.stat(path)
         if status.st_ctime_ns < since_ns or status.st_size > _LARGEST_BYTES:
