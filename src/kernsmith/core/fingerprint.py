@@ -66,7 +66,9 @@ def read_and_digest(path: str) -> tuple[bytes, str]:
         if not stat.S_ISREG(status.st_mode):
             return b"", "folder"
         if status.st_size > _LARGE_BYTES:
-            return b"", digest(status.st_size, status.st_ino, _last_change(status))
+            # A ctime shows any edit, but would have torch's libraries change with each uv install.
+            changed = _last_change(status) if ".so" in path[-12:] else status.st_ctime_ns
+            return b"", digest(status.st_size, status.st_ino, changed)
         with open(path, "rb") as file:
             content = file.read()
     except OSError:
