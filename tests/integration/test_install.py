@@ -131,7 +131,11 @@ def test_two_writers_share_a_store_and_a_damaged_entry_is_rebuilt(user, python, 
         wheel.write_bytes(wheel.read_bytes()[:-1])
     shutil.rmtree(user.cwd / "dist")
     assert "is damaged" in user(*command).ok().text
+    shutil.rmtree(user.cwd / "dist")
     assert user(*command).ok().report["results"]["reused"] == "store"
+    user(*command, f"--store={tmp_path}/other").ok()
+    user(*command, f"--store={tmp_path}/other").ok()
+    assert len([*tmp_path.glob("other/v2/*/*/*.whl")]) == 1
     assert "reused" not in user(*command, MINE_FAST="1").ok().report["results"]
     assert "is replaced by one for sm_90" in user(*command, "--arch=9.0").ok().text
     assert len([*tmp_path.glob("store/v2/*/*/*.whl")]) == len(wheels) + 3

@@ -62,10 +62,13 @@ def read_by(programs: Sequence[Program], tree: str) -> set[Input]:
     names = {*COMPILERS_READ, *LINKERS_READ}
     scripts: set[str] = set()
     python_files: set[str] = set()
+    quoted: set[str] = set()
     for program in programs:
         if is_python(program):
             names |= program.python_variables
             python_files |= _python_files_to_search(program, tree)
+            if "-c" in program.arguments:
+                quoted |= _found(_IN_PYTHON, os.fsencode(" ".join(program.arguments)))
         else:
             names |= program.variables
         if _SCRIPT_READERS.fullmatch(program.name):
@@ -75,7 +78,8 @@ def read_by(programs: Sequence[Program], tree: str) -> set[Input]:
             names.update(_MAKES_OWN)
     for path in scripts:
         names |= _found(_IN_A_SCRIPT, text_of(path))
-    quoted = set().union(*(_found(_IN_PYTHON, text_of(path)) for path in python_files))
+    for path in python_files:
+        quoted |= _found(_IN_PYTHON, text_of(path))
     names |= quoted
     # Backends read this to format their output, and a store is often filled where it is set.
     if "CI" in names and not _is_named_in(tree, programs, "CI"):

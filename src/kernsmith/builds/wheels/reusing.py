@@ -68,16 +68,12 @@ class WheelReuse:
 
     def restore(self) -> bool:
         """Publish an earlier wheel, and return True, if a new build would give the same."""
-        # A shared store comes first, so that it gets the wheel if it lacks it.
-        if self._is_shared and self._restore_from_store():
-            return True
         reason = self._last.why_outdated(self._key) or self._last.why_unchecked()
         if not reason:
             self._last.restore()
-            if self._is_shared and self._last.record:
-                self._add_to_store(self._last.record, self._last.outcome)
+            self._share_last_build()
             return True
-        if not self._is_shared and self._restore_from_store():
+        if self._restore_from_store():
             return True
         self._last.tell_why(reason)
         return False
@@ -109,6 +105,14 @@ class WheelReuse:
             self._runner.say(f"The wheel won't be reused: its build {record.unknown[0]}.")
         else:
             self._add_to_store(record, outcome)
+
+    def _share_last_build(self) -> None:
+        """A shared store must get the wheel, even if this machine has built it before."""
+        record = self._last.record
+        if self._store and self._is_shared and record:
+            stored = map(_record_in, filter(None, self._store.entries(self._key.digest)))
+            if all(not other or other.answers != record.answers for other in stored):
+                self._add_to_store(record, self._last.outcome)
 
     def _add_to_store(self, record: Record, outcome: Outcome) -> None:
         if not self._store:

@@ -65,7 +65,8 @@ def only_for_the_project(
     @functools.wraps(real)
     def choose(*args: Any, **kwargs: Any) -> Any:
         if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "torch":
-            return real(*args, **kwargs)
+            with _kernsmith_variables.untraced():  # What the driver reads as it starts is no input.
+                return real(*args, **kwargs)
         note("asked-about-gpu")
         return answer(*args, **kwargs)
 
