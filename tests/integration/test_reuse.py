@@ -5,7 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from projects import KERNEL, answer, c_project, cmake_project, pure_wheel, value_in
+from projects import (
+    KERNEL,
+    answer,
+    c_project,
+    cmake_project,
+    members,
+    pure_wheel,
+    shared_library,
+    value_in,
+)
 from support import clean_env, declare, needs, release, script, write
 from upstreams import commit, git
 
@@ -135,14 +144,21 @@ def test_a_header_that_a_failed_probe_lacked(user, tmp_path):
         "dict(os.environ).get('MINE_VALUE', 0)",
         "sum(int(v) for k, v in os.environ.items() if k.startswith('MINE_'))",
         "output('echo $MINE_VALUE') or 0",
+        "output('echo $((MINE_VALUE + 0))')",
+        "output('env | grep ^MINE_')[-1:] or 0",
+        "output('perl generator.pl') or 0",
         """output('python -I -c "import os; print(os.getenv(\\\\"MINE_VALUE\\\\", 0))"')""",
     ],
 )
 def test_each_way_to_read_a_variable(user, reading):
-    c_project(user.cwd / "mine", f"flags.append('-DVALUE=%s' % ({reading}))")
+    c_project(
+        user.cwd / "mine",
+        f"flags.append('-DVALUE=%s' % ({reading}))",
+        {"generator.pl": "print $ENV{MINE_VALUE};"},
+    )
     build(user)
-    assert build(user, UNRELATED=1).report["results"]["reused"] == "last build"
-    rebuilt(user, 2, "MINE_", MINE_VALUE=2)
+    assert ("reused" in build(user, UNRELATED=1).report["results"]) != ("env |" in reading)
+    rebuilt(user, 2, "$MINE_VALUE", MINE_VALUE=2)
 
 
 @pytest.mark.slow
@@ -228,7 +244,8 @@ def test_a_clone_at_a_commit_is_accounted_for(user, tmp_path):
     commit(dependency)
     pin = git(dependency, "rev-parse", "HEAD").strip()
     c_project(
-        user.cwd / "mine", f"output('rm -rf d; git clone {dependency} d; git -C d checkout {pin}')"
+        user.cwd / "mine",
+        f"output('rm -rf d; git clone {dependency.as_uri()} d; git -C d checkout {pin}')",
     )
     build(user)
     assert build(user).report["results"]["reused"] == "last build"
@@ -299,3 +316,76 @@ def test_clean_finds_the_store_of_0_3_0(user):
     assert "reused" not in build(user).report["results"]
     user("clean", "mine").ok()
     assert not entry.exists() and not list(entry.parents[2].glob("v2/*"))
+
+
+def library_that_returns(folder, value):
+    shared_library(folder, "libks.so", f"int get(void) {{ return {value}; }}")
+
+
+def link_to_version(folder, value):
+    write(folder, {f"sdk-{value}/x": ""})
+    (folder / "sdk").unlink(missing_ok=True)
+    (folder / "sdk").symlink_to(f"sdk-{value}")
+
+
+def file_that_says(folder, value):
+    write(folder, {"value": str(value) * value})
+
+
+READINGS = {
+    "a generator's library": (
+        "output('$CC main.c -L$OUT -lks -Wl,-rpath,$OUT -o $TMPDIR/main; $TMPDIR/main; echo $?')",
+        library_that_returns,
+    ),
+    "ctypes": ("__import__('ctypes').CDLL(OUT + '/libks.so').get()", library_that_returns),
+    "a link's target": ("os.path.realpath(OUT + '/sdk')[-1]", link_to_version),
+    "readlink": ("output('readlink $OUT/sdk')[-1]", link_to_version),
+    "a file that is open for writing too": ("open(OUT + '/value', 'r+').read(1)", file_that_says),
+    "a file's size": ("os.path.getsize(OUT + '/value')", file_that_says),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", READINGS)
+def test_each_way_to_read_a_file(user, tmp_path, name):
+    reading, change = READINGS[name]
+    outside = user.env["OUT"] = tmp_path / "outside"
+    before = f"OUT = os.environ['OUT']\nflags.append('-DVALUE=%s' % {reading})"
+    c_project(user.cwd / "mine", before, {"main.c": "int get(void); int main() { return get(); }"})
+    change(outside, 1)
+    build(user)
+    change(outside, 2)
+    rebuilt(user, 2, outside)
+
+
+@pytest.mark.slow
+def test_a_wheel_that_holds_a_path_under_home_is_each_persons_own(user, tmp_path, shared):
+    c_project(
+        user.cwd / "mine", "pathlib.Path('mine/sdk.py').write_text(repr(output('echo ~/sdk')))"
+    )
+    user.env["UV_CACHE_DIR"] = user.run("uv", "cache", "dir").ok().out.strip()
+    build(user, HOME=tmp_path / "one")
+    assert b"two/sdk" in members(build(user, HOME=tmp_path / "two").wheel)["mine/sdk.py"]
+
+
+@pytest.mark.slow
+def test_a_fresh_clone_of_a_setuptools_scm_project_compiles_nothing(user, tmp_path, shared):
+    system = '[build-system]\nrequires = ["setuptools", "setuptools-scm"]\n[tool.setuptools_scm]\n'
+    tree = c_project(user.cwd / "mine", files={"pyproject.toml": system})
+    write(tree, {"setup.py": (tree / "setup.py").read_text().replace('version="1.0",', "")})
+    commit(tree, "v1.2")
+    build(user)
+    git(tmp_path, "clone", "--quiet", tree, "clone/mine")
+    theirs = build(user, cwd=tmp_path / "clone", GIT_PAGER="cat")
+    assert theirs.report["results"]["reused"] == "store" and "1.2" in theirs.wheel.name
+
+
+@pytest.mark.slow
+def test_a_search_up_to_the_root_is_no_input(user, tmp_path):
+    search = (
+        "[[path.is_dir() for path in folder.iterdir()] for folder in pathlib.Path.cwd().parents]"
+    )
+    c_project(user.cwd / "mine", search)
+    build(user)
+    write(tmp_path, {"unrelated": ""})
+    assert build(user).report["results"]["reused"] == "last build"

@@ -86,6 +86,7 @@ def test_a_key_names_what_differs():
         (["--version"], set(), True),
         (["-c a=b describe --tags"], {"history"}, True),
         (["rev-list origin/main..HEAD"], {"history", "remotes"}, True),
+        (["config --get remote.origin.url"], {"history", "remote.origin.url"}, True),
         (["-C ../elsewhere describe"], {"history"}, False),
         (["clone URL", "checkout v1"], {"history"}, False),
         (["clone URL", f"checkout {'a' * 40}"], {"history"}, True),

@@ -35,6 +35,8 @@ class Program:
     made_folders: set[str] = field(default_factory=set)
     started: set[str] = field(default_factory=set)  # A path, or a name to find on PATH.
     escaped: set[str] = field(default_factory=set)  # Those started with another LD_PRELOAD.
+    libraries: set[str] = field(default_factory=set)  # The shared ones that it has loaded.
+    called: set[str] = field(default_factory=set)  # The names of those that ctypes has opened.
     connections: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)  # Those that it has asked the C library for.
     python_variables: set[str] = field(default_factory=set)
@@ -55,6 +57,8 @@ _SETS = {
     "m": "made_folders",
     "p": "started",
     "u": "escaped",
+    "o": "libraries",
+    "k": "called",
     "n": "connections",
     "v": "variables",
     "e": "python_variables",

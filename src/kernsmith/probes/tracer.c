@@ -8,6 +8,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <linux/fcntl.h>
 #include <stdarg.h>
 #include <string.h>
@@ -80,6 +81,14 @@ static void note_path(char kind, int base, const char *path) {
     errno = error;
 }
 
+static int note_library(struct dl_phdr_info *library, size_t size, void *unused) {
+    note_path('o', AT_FDCWD, library->dlpi_name);
+    return 0;
+}
+
+/* The loader opens libraries unseen, so they are listed at the start and again at the end. */
+__attribute__((destructor)) static void note_libraries(void) { dl_iterate_phdr(note_library, NULL); }
+
 __attribute__((constructor)) static void announce(int count, char **arguments) {
     char program[LONGEST_PATH + 1] = "";
     process = syscall(SYS_getpid);
@@ -88,6 +97,7 @@ __attribute__((constructor)) static void announce(int count, char **arguments) {
     note('x', program);
     note_path('c', AT_FDCWD, ".");
     for (int index = 0; index < count; index++) note('a', arguments[index]);
+    note_libraries();
 }
 
 char *getenv(const char *name) {
@@ -108,7 +118,8 @@ char *getenv(const char *name) {
 
 static int open_in(int base, const char *path, int flags, int mode) {
     if ((flags & O_ACCMODE) != O_RDONLY) note_path('w', base, path);
-    if (!(flags & (O_TRUNC | O_EXCL))) note_path(flags & O_PATH ? 's' : 'r', base, path);
+    if ((flags & O_ACCMODE) != O_WRONLY && !(flags & (O_TRUNC | O_EXCL)))
+        note_path(flags & O_PATH ? 's' : 'r', base, path);
     return syscall(SYS_openat, base, path, flags, mode);
 }
 
@@ -131,7 +142,7 @@ OPEN(__openat64_2, base, int base, const char *path)
 
 static void note_stream(const char *path, const char *mode) {
     if (*mode != 'r' || strchr(mode, '+')) note_path('w', AT_FDCWD, path);
-    if (*mode != 'w') note_path('r', AT_FDCWD, path);
+    if (*mode == 'r' || (*mode == 'a' && strchr(mode, '+'))) note_path('r', AT_FDCWD, path);
 }
 FORWARD(void *, fopen, (const char *path, const char *mode), (path, mode), note_stream(path, mode))
 FORWARD(void *, fopen64, (const char *path, const char *mode), (path, mode), note_stream(path, mode))
@@ -187,6 +198,18 @@ FORWARD(int, access, (const char *path, int mode), (path, mode), note_path('s', 
 FORWARD(int, eaccess, (const char *path, int mode), (path, mode), note_path('s', AT_FDCWD, path))
 FORWARD(int, faccessat, (int base, const char *path, int mode, int flags), (base, path, mode, flags),
         note_path('s', base, path))
+FORWARD(long, readlink, (const char *path, char *text, size_t size), (path, text, size),
+        note_path('s', AT_FDCWD, path))
+FORWARD(char *, __realpath_chk, (const char *path, char *real_path, size_t size),
+        (path, real_path, size), note_path('s', AT_FDCWD, path))
+
+/* dlsym may give the oldest realpath, which takes no null. */
+char *realpath(const char *path, char *real_path) {
+    extern char *canonicalize_file_name(const char *path);
+    if (real_path) return __realpath_chk(path, real_path, LONGEST_PATH);
+    note_path('s', AT_FDCWD, path);
+    return canonicalize_file_name(path);
+}
 
 /* Reaching the network. */
 

@@ -9,6 +9,9 @@ from kernsmith.core.fingerprint import Inputs
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
 
+# Among `Content.files`, this stands for which files are newer than those of an earlier build.
+PRODUCT_TIMES = "a time stamp beside ignored or built files"
+
 
 @dataclass(frozen=True)
 class Identity:

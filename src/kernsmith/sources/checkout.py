@@ -115,8 +115,12 @@ def fetch_ref(
             runner.run("git fetch", fetch[_WHOLE_HISTORY, "--", remote, heads, tags])
         if commit := git.ask(folder, "rev-parse", "--verify", f"{ref}^{{commit}}"):
             return commit
-    if with_history:
-        runner.run("git fetch", fetch[_WHOLE_HISTORY, "--prune", "--", remote, ref, tags])
-    else:
-        runner.run("git fetch", fetch["--depth=1", "--", remote, ref])
+    wanted = ["--prune", "--", remote, ref, tags] if with_history else ["--", remote, ref]
+    try:
+        runner.run("git fetch", fetch[_WHOLE_HISTORY if with_history else "--depth=1", wanted])
+    except CommandError as error:
+        if "shallow capabilities" not in error.details:
+            raise
+        runner.report.mark_failed_steps("restarted")
+        runner.run("git fetch", fetch[wanted])  # A plain web server gives all or nothing.
     return runner.do(git.ask, folder, "rev-parse", "FETCH_HEAD^{commit}") or "FETCH_HEAD"

@@ -13,7 +13,7 @@ from kernsmith.core import fingerprint
 from kernsmith.core.fingerprint import Inputs
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.sources import checkout, git_data
-from kernsmith.sources.base import Content, Copy, Identity, Source
+from kernsmith.sources.base import PRODUCT_TIMES, Content, Copy, Identity, Source
 from kernsmith.sources.manifest import Manifest, is_within
 from kernsmith.sources.mirror import Mirror
 from kernsmith.toolchain.tools import compile_commands, git
@@ -83,13 +83,16 @@ class FolderSource(Source):
             own = set(manifest.entries)
         times = sorted(manifest.entries[path].mtime_ns for path in own)
         files = {}
+        newer = {}
         for path in sorted(own - {folder}):
             entry = manifest.entries[path]
-            digest = f"{entry.size} bytes" if path in large else manifest.digest_of(path)
-            if stat.S_ISREG(entry.mode) and (path in ignored or path.endswith(_PRODUCTS)):
-                # make trusts what an earlier build has left, unless its sources are newer.
-                digest += f", older than {len(times) - bisect.bisect(times, entry.mtime_ns)}"
-            files[os.path.relpath(path, folder)] = digest
+            name = os.path.relpath(path, folder)
+            files[name] = f"{entry.size} bytes" if path in large else manifest.digest_of(path)
+            may_be_product = (path in ignored and path not in large) or path.endswith(_PRODUCTS)
+            if stat.S_ISREG(entry.mode) and may_be_product:
+                newer[name] = len(times) - bisect.bisect(times, entry.mtime_ns)
+        if newer:  # make trusts what an earlier build has left, unless its sources are newer.
+            files[PRODUCT_TIMES] = fingerprint.digest(newer)
         unread = [os.path.relpath(path, folder) for path in large & own]
         return Content(files, manifest.root, os.path.relpath(folder, manifest.root), unread)
 

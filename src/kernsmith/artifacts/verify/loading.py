@@ -40,10 +40,19 @@ class Judgement:
         kind, problem = self.faults[0]
         fix = _FIXES.get(kind, "Rebuild what it links against this torch and this Python.")
         name = next(iter(self.gaps.libraries), "NAME")
+        cause = "A symbol or a library is missing." if kind in ("symbol", "library") else ""
+        folders = [
+            folder
+            for folder in (*self.library.elf.runpath, *self.library.elf.rpath)
+            if folder.startswith("/")
+        ]
+        if holder := next((folder for folder in folders if Path(folder, name).exists()), ""):
+            cause = f"Only its RUNPATH leads to {holder}, which another machine may not have."
+            fix = "Pass --manylinux, which puts the library in the wheel."
         raise CheckError(
             f"{self.library.name} won't load: {problem}",
             f'{fix} If its host supplies that, say so: --provided {name}, or provided = ["{name}"].',
-            cause="A symbol or a library is missing." if kind in ("symbol", "library") else "",
+            cause=cause,
         )
 
 

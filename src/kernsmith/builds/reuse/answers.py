@@ -19,25 +19,26 @@ from kernsmith.core.runtime import storage
 from kernsmith.core.settings.projects import ProjectFacts, ProjectTable
 from kernsmith.sources import git_data
 from kernsmith.toolchain.python.virtualenv import Contents
+from kernsmith.toolchain.tools import git
 from kernsmith.toolchain.tools.uv import Uv
 
 # By kind and path: the signature that a file had when it was last read, and its digest.
 KnownFiles = dict[tuple[str, str], tuple[Signature, str]]
 
-PREFIXES_ON_PATH = "beside a program on PATH"  # Where find_package also looks.
+PREFIXES_ON_PATH = "a CMake package beside a program on PATH"  # Where find_package also looks.
 
 _DESCRIPTIONS = {
     Kind.VARIABLE: "${}",
-    Kind.VARIABLE_PREFIX: "a variable whose name starts with {}",
     Kind.TORCH: "torch",
     Kind.COMPILERS: "a compiler",
     Kind.TABLE: "[tool.kernsmith.projects.{}]",
     Kind.PROCESSOR: "the processor",
+    Kind.PLACE: "the path of the {} folder, which the wheel holds,",
     Kind.ON_PATH: "the program {}",
     Kind.PROGRAM: "the program {}",
-    Kind.GIT: "the checkout's {}",
-    Kind.REQUIREMENT: "the build requirement {}",
+    Kind.GIT_SETTING: "git's setting {}",
 }
+_OF_GIT = {"history": "git's commit, tag or status", "remotes": "git's list of remote branches"}
 
 
 class Answers:
@@ -60,14 +61,24 @@ class Answers:
         for question, recorded in self._record.answers.items():
             answer = self.to(question)
             if answer != recorded and not _is_excused(question, answer):
-                yield self._describe(question)
+                yield self._describe(question, recorded, answer)
 
-    def _describe(self, question: Input) -> str:
-        if question.kind in _DESCRIPTIONS:
-            return _DESCRIPTIONS[question.kind].format(question.subject)
-        path = self.places.locate(question.subject) or question.subject
-        is_folder = question.kind in (Kind.LISTING, Kind.NAMES, Kind.CMAKE_SEARCH)
-        return f"the folder {path}" if is_folder else path
+    def _describe(self, question: Input, recorded: str, answer: str) -> str:
+        subject = question.subject
+        match question.kind:
+            case Kind.VARIABLE_PREFIX:
+                differing = set(recorded.split()) ^ set(answer.split())
+                return f"${min(differing).partition('=')[0]}"
+            case Kind.REQUIREMENT:
+                versions = dict.fromkeys(text.partition(" ")[0] for text in (recorded, answer))
+                return f"the build requirement {subject} ({', now '.join(versions)})"
+            case Kind.GIT:
+                return _OF_GIT[subject]
+            case Kind.LISTING | Kind.NAMES | Kind.CMAKE_SEARCH if subject != PREFIXES_ON_PATH:
+                return f"the folder {self.places.locate(subject) or subject}"
+            case kind if kind in _DESCRIPTIONS:
+                return _DESCRIPTIONS[kind].format(subject.strip("{}"))
+        return self.places.locate(subject) or subject
 
     def to(self, question: Input) -> str:
         """Return a short text that changes whenever the input does."""
@@ -78,7 +89,11 @@ class Answers:
             case Kind.VARIABLE_PREFIX:
                 names = [name for name in sorted(os.environ) if name.startswith(subject)]
                 names = list(filter(variables.can_matter, names))
-                return fingerprint.digest(names, list(map(self._variable, names)))
+                return " ".join(f"{name}={self._variable(name)}" for name in names)
+            case Kind.PLACE:
+                return fingerprint.digest(self.places.folders.get(subject))
+            case Kind.GIT_SETTING:
+                return fingerprint.digest(git.ask(self._tree, "config", "--get-all", subject))
             case Kind.ON_PATH:
                 return "found" if shutil.which(subject) else MISSING
             case Kind.PROGRAM:
@@ -114,33 +129,44 @@ class Answers:
         return ask(self._tree)
 
     def _on_disk(self, question: Input, path: str) -> str:
-        if question.kind == Kind.FILE:
-            return self._read(Kind.FILE, path, _content)
-        if question.kind == Kind.LIBRARY:
-            return self._read(Kind.LIBRARY, path, _symbols)
-        if question.kind == Kind.PRESENCE:
-            return "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else MISSING
-        listings = map(self._disk.listing, self._folders(question.subject))
-        names = set().union(*listings) - {".", "..", "__pycache__"}
+        match question.kind:
+            case Kind.FILE:
+                return self._read(Kind.FILE, path, _content) + _link_target(path)
+            case Kind.LIBRARY:
+                return self._read(Kind.LIBRARY, path, _symbols) + _link_target(path)
+            case Kind.PRESENCE:
+                return _presence(path) + _link_target(path)
+            case Kind.SIZE:
+                return str(self._disk.signature(path)[:1])
+        folders = self._folders(question.subject)
+        if question.kind == Kind.CMAKE_SEARCH:
+            names = {name for folder in folders for name in self._may_cmake_take(folder)}
+        else:
+            names = set().union(*map(self._disk.listing, folders)) - {".", "..", "__pycache__"}
         if question.subject.startswith(TREE):
             names -= {".kernsmith", ".nox", "dist"}  # Where kernsmith itself writes.
         if question.kind == Kind.NAMES:
             names &= set(question.names)
-        if question.kind == Kind.CMAKE_SEARCH:
-            names = set(filter(self._may_cmake_take, names))
         return fingerprint.digest(sorted(names))
 
     def _folders(self, subject: str) -> Sequence[str]:
         if subject == PREFIXES_ON_PATH:
             prefixes = {re.sub(r"/s?bin/?$", "", folder) for folder in os.get_exec_path()}
-            inside = ("", "/lib/cmake", "/lib64/cmake", "/share", "/share/cmake")
+            inside = ("/lib/cmake", "/lib64/cmake", "/share", "/share/cmake")
             return [prefix + folder for prefix in prefixes for folder in inside]
         return self.places.folders[SITE] if subject == SITE else [self.places.locate(subject)]
 
-    def _may_cmake_take(self, name: str) -> bool:
-        if library := re.fullmatch(r"lib(.+)\.(so|a)", name):
-            return bool({word_digest(library[1]), word_digest(name)} & self._cmake_words)
-        return name.lower().startswith(tuple(self._record.cmake_packages))
+    def _may_cmake_take(self, folder: str) -> Iterator[str]:
+        packages = tuple(self._record.cmake_packages)
+        for name in self._disk.listing(folder):
+            if library := re.fullmatch(r"lib(.+)\.(so|a)", name):
+                is_taken = bool({word_digest(library[1]), word_digest(name)} & self._cmake_words)
+            else:
+                is_taken = name.lower().startswith(packages) and (
+                    name.endswith((".cmake", ".cps")) or os.path.isdir(f"{folder}/{name}")
+                )
+            if is_taken:
+                yield name
 
     @cached_property
     def _cmake_words(self) -> set[str]:
@@ -170,6 +196,20 @@ def _is_excused(question: Input, answer: str) -> bool:
     """Tell whether this machine can't answer: it has no index, or a smaller copy of the toolkit."""
     may_lack_it = question.kind == Kind.REQUIREMENT or question.subject.startswith(TOOLKIT)
     return may_lack_it and answer == MISSING
+
+
+def _presence(path: str) -> str:
+    if os.path.isdir(path):
+        return "folder"
+    if not os.path.exists(path):
+        return MISSING
+    return "program" if os.access(path, os.X_OK) else "file"
+
+
+def _link_target(path: str) -> str:
+    """Return the name that a link leads to, from which a build may take a version."""
+    name = os.path.basename(os.path.realpath(path) if os.path.islink(path) else path)
+    return "" if name == os.path.basename(path) else f" {name}"
 
 
 def _content(path: Path) -> str:

@@ -10,6 +10,8 @@ from kernsmith.sources.manifest import is_within
 
 HISTORY = Input(Kind.GIT, "history")
 _OPTIONS_WITH_A_VALUE = ("-C", "-c", "--git-dir", "--work-tree")
+# The last two are the serving side of a clone from a folder.
+_ASK_NOTHING = ("version", "upload-pack", "pack-objects")
 _FETCHES = {"clone", "fetch", "pull", "ls-remote"}
 _ASKS_OF_REMOTES = re.compile(r"remote\b|.*\borigin\b|--all$|for-each-ref$|show-ref$|.*@\{")
 
@@ -28,12 +30,17 @@ def inputs_of(programs: Sequence[Program], own: Sequence[str]) -> tuple[set[Inpu
     inputs = set()
     unknown = []
     commands = [_parse(program) for program in programs if program.name == "git"]
-    commands = [(folder, words) for folder, words in commands if words and words[0] != "version"]
+    commands = [
+        (folder, words) for folder, words in commands if words and words[0] not in _ASK_NOTHING
+    ]
     for folder, words in commands:
         if not any(is_within(os.path.realpath(folder), place) for place in own):
             unknown.append(f"ran git in {folder}")
         inputs.add(HISTORY)
-        if any(map(_ASKS_OF_REMOTES.match, words)) and words[0] not in (*_FETCHES, "config"):
+        if words[0] == "config":
+            keys = (word for word in words if re.fullmatch(r"\w+\.[\w./-]+", word))
+            inputs.update(Input(Kind.GIT_SETTING, key) for key in keys)
+        elif any(map(_ASKS_OF_REMOTES.match, words)) and words[0] not in _FETCHES:
             inputs.add(Input(Kind.GIT, "remotes"))
     verbs = [words[0] for _, words in commands]
     # A submodule is fetched at a commit that the history names.

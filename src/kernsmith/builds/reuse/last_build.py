@@ -16,6 +16,7 @@ from kernsmith.core import fingerprint
 from kernsmith.core.fingerprint import Disk, Inputs, Remembered
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.report import Artifact
+from kernsmith.sources.base import PRODUCT_TIMES
 
 _MOST_NAMED = 3
 
@@ -132,7 +133,7 @@ class LastBuild:
 
 
 def _have_changed(changes: Sequence[str]) -> str:
-    names = list(dict.fromkeys(changes))
+    names = [name for name in dict.fromkeys(changes) if name != PRODUCT_TIMES] or list(changes)
     if len(names) > _MOST_NAMED:
         names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more"]
     if len(names) > 1:

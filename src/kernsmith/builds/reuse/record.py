@@ -41,7 +41,9 @@ class Kind(str, Enum):
     COMPILERS = "compilers"
     TABLE = "table"  # What the table of projects says of a name.
     PROCESSOR = "processor"
-    PRESENCE = "presence"  # Whether a path is a file, a folder or nothing.
+    PLACE = "place"  # Where one of `Places` lies, for a wheel that holds that path.
+    PRESENCE = "presence"  # Whether a path is a file, a program, a folder or nothing.
+    SIZE = "size"
     ON_PATH = "on-path"  # Whether there is a program of that name.
     LISTING = "listing"
     NAMES = "names"  # Which of some names a folder has.
@@ -50,6 +52,7 @@ class Kind(str, Enum):
     PROGRAM = "program"  # The content of the one that PATH gives.
     LIBRARY = "library"  # Only the symbols of a shared one, which are all that a link takes.
     GIT = "git"  # `history` or `remotes`.
+    GIT_SETTING = "git-setting"
     REQUIREMENT = "requirement"  # The release of a package in the build's virtualenv.
 
 

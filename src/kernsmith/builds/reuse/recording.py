@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ _PLAIN_TOOLS = frozenset(
 )
 _LINKERS = re.compile(r"(.*-)?(ld(\.\w+)?|lld|mold|nvlink)")
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_SYSTEM_LIBRARY = re.compile(r"/(usr/)?lib(64)?/|.*/linux-vdso")
 # Where CMake looks for packages and libraries. It lists any other folder for a file(GLOB).
 _CMAKE_SEARCHES = re.compile(
     r"(/(lib\w*|share|[cC][mM]ake|usr|local|opt|s?bin|\w+-linux-gnu)|^\{\w+\}|^/)$"
@@ -48,6 +50,7 @@ class Evidence:
     environment: BuildEnvironment
     content: Content
     copy: Copy | None = None
+    wheel: Path | None = None
     trace: Trace | None = None  # Without one, the caller's key must cover all but the compiles.
     more_files: Iterable[str] = ()
     more_inputs: Iterable[Input] = ()
@@ -147,15 +150,40 @@ class _Recorder:
             # pyproject-hooks hands each hook its arguments in a temporary file of this name.
             if not (path.endswith("/input.json") and not os.path.exists(path)):
                 self._add_read(path, is_linker=bool(_LINKERS.fullmatch(program.name)))
+        # A search from our copy up to the root, as setuptools-scm makes, finds nothing of the user's.
+        passed = set(map(str, self._environment.work.resolve().parents))
+        passed = passed if "/" in program.listed else set()
         for path in program.sought - program.read - program.listed:
-            # CMake asks for a folder only so as to look inside it.
-            if not self._origins.is_on_the_way(path) and not (is_cmake and os.path.isdir(path)):
-                self._add_path(Kind.PRESENCE, path)
-        for folder in program.listed:
+            if os.path.dirname(path) not in passed:
+                self._add_sought(path, program)
+        for folder in program.listed - passed:
             self._add_listing(folder, is_cmakes=is_cmake)
+        self._add_loaded(program)
+
+    def _add_sought(self, path: str, program: Program) -> None:
+        # CMake asks for a folder only so as to look inside it.
+        is_entered = program.name == "cmake" and os.path.isdir(path) and not os.path.islink(path)
+        if is_entered or self._origins.is_on_the_way(path):
+            return
+        self._add_path(Kind.PRESENCE, path)
+        may_ask_size = variables.is_python(program) or program.name in ("stat", "ls", "du")
+        if may_ask_size and os.path.isfile(path) and not self._is_lookup_on_path(path):
+            self._add_path(Kind.SIZE, path)
+
+    def _add_loaded(self, program: Program) -> None:
+        """Add the libraries whose code has run, but for those of the system and of Python."""
+        for path in program.libraries:
+            is_called = os.path.basename(path) in program.called
+            is_systems = _SYSTEM_LIBRARY.match(self._origins.real(path))
+            is_pythons = self._origins.spell(path).startswith(("{python}", SITE, VIRTUALENV))
+            if is_called or not (is_systems or is_pythons or not self._origins.spell(path)):
+                self._add_path(Kind.FILE, path)
+                self._inputs.add(Input(Kind.VARIABLE, "LD_LIBRARY_PATH"))
 
     def _add_listing(self, folder: str, *, is_cmakes: bool) -> None:
         spelled = self._origins.spell(f"{folder}/.")
+        if is_cmakes and os.path.normpath(folder) in self._path:
+            return
         if is_cmakes and (_CMAKE_SEARCHES.search(spelled) or self._is_a_prefix(folder)):
             self._add_path(Kind.CMAKE_SEARCH, f"{folder}/.")
         elif spelled != SITE:  # Python lists that to import, and then asks for each name.
@@ -203,7 +231,9 @@ class _Recorder:
 
     def _add_path(self, kind: Kind, path: str, names: Iterable[str] = ()) -> None:
         spelled = self._origins.spell(path)
-        if not spelled or self._origins.real(path) in self._products:
+        # What the build has made outside, and left there, is there for the next one to read.
+        is_product = self._origins.real(path) in self._products
+        if not spelled or (is_product and not (kind == Kind.FILE and os.path.exists(path))):
             return
         if spelled.startswith(VIRTUALENV):
             if kind in (Kind.FILE, Kind.LIBRARY) and os.path.exists(path):
@@ -228,9 +258,9 @@ class _Recorder:
         """Add what lies around the project, or is left out of the key."""
         project = os.path.normpath(f"{TREE}/{self._evidence.content.folder}")
         is_unread = os.path.relpath(spelled, project) in self._evidence.content.unread
-        if "/.git/" in spelled:
+        if "/.git/" in spelled or (spelled.endswith("/.git") and kind != Kind.PRESENCE):
             self._inputs.add(git_use.HISTORY)
-        elif is_unread and kind != Kind.PRESENCE:
+        elif is_unread and kind not in (Kind.PRESENCE, Kind.SIZE):
             self._add(Kind.FILE, spelled, ())
         elif not is_within(spelled, project) or spelled.endswith("/.git"):
             self._add(kind, spelled, names)
@@ -265,6 +295,10 @@ class _Recorder:
             self._inputs.add(Input(Kind.NAMES, folder, tuple(sorted(names))))
         if self._environment.torch:
             self._inputs.add(Input(Kind.TORCH))
+        if secret := {each for each in self._inputs if redact(each.subject) != each.subject}:
+            self._inputs -= secret
+            self._record.unknown.append("used a path that holds a secret")
+        self._inputs.update(Input(Kind.PLACE, name) for name in self._places_in_wheel())
         order = list(Kind)
         for question in sorted(self._inputs, key=lambda each: (order.index(each.kind), each)):
             self._record.answers[question] = self._answers.to(question)
@@ -276,6 +310,23 @@ class _Recorder:
         self._record.unknown = list(dict.fromkeys(self._record.unknown))
         return self._record
 
+    def _places_in_wheel(self) -> set[str]:
+        """Return the user's folders whose paths are in the wheel, as in a RUNPATH."""
+        if not self._evidence.wheel:
+            return set()
+        folders = b"|".join(re.escape(os.fsencode(each)) for each in self._answers.places.names)
+        pattern = re.compile(rb"(?:%s)(?![\w.-])[^\0\s\"':]*" % folders)
+        paths = set()
+        with zipfile.ZipFile(self._evidence.wheel) as wheel:
+            for content in map(wheel.read, wheel.namelist()):
+                for found in pattern.finditer(content):
+                    if not re.search(rb"\w\w$", content[max(0, found.start() - 2) : found.start()]):
+                        paths.add(os.fsdecode(found[0]))
+        # Python's own folder is in the RUNPATH of each extension, where it does no harm.
+        paths = {path for path in paths if not self._origins.is_in_work(path)}
+        names = {self._origins.spell(path).partition("/")[0] for path in paths}
+        return names & {"{home}", "{conda}", TREE}
+
     def _paths(self) -> list[str]:
         """Return the files that the answers rest on. A toolkit may have been downloaded meanwhile."""
         paths = []
@@ -286,7 +337,7 @@ class _Recorder:
                 )
                 found = set(question.names).intersection(_listing(path)) if question.names else ()
                 paths += [path, *(f"{path}/{name}" for name in found)]
-        return [path for path in paths if path not in self._products]
+        return [path for path in paths if self._origins.real(path) not in self._products]
 
     def _used_releases(self) -> dict[str, str]:
         """Return the release of each package in the virtualenv that the build has read from."""

@@ -23,7 +23,8 @@ _NO_INPUT = re.compile(
     # These change only how fast a build runs, or what it prints.
     r"|MAX_JOBS|CMAKE_BUILD_PARALLEL_LEVEL|NVCC_THREADS|OMP_NUM_THREADS|S?CCACHE_\w+"
     r"|_|SHELL|SHLVL|(COLOR)?TERM|TERM_\w+|COLUMNS|LINES|(NO|FORCE)_COLOR|CLICOLOR(_FORCE)?"
-    r"|GCC_(COLORS|URLS)|LANG(UAGE)?|LC_[A-Z]+"
+    r"|GCC_(COLORS|URLS)|LANG(UAGE)?|LC_[A-Z]+|SSH_\w+|TMUX\w*|WINDOWID"
+    r"|GIT_(PAGER|EDITOR|ASKPASS|SSH\w*|TERMINAL_PROMPT|EXEC_PATH)"
 )
 _SCRIPT_READERS = re.compile(r"g?make|(ba|da|z|k)?sh|busybox|perl[\d.]*|[gm]?awk")
 # Those of make's built-in rules.
@@ -32,9 +33,10 @@ _MAKES_OWN = """
     MAKEFILES MAKEFLAGS OUTPUT_OPTION TARGET_ARCH VPATH YACC
 """.split()
 _IN_A_SCRIPT = re.compile(
-    rb"""(?:\$[({][#!]?|\$|\b(?:ifn?def|origin|value|printenv|-v)\s+|ENV(?:IRON)?[\[{]["']?)"""
+    rb"""(?:\$?ENV(?:IRON)?[\[{]["']?|\$[({][#!]?|\$|\b(?:ifn?def|origin|value|printenv|-v)\s+)"""
     rb"([A-Za-z_]\w*)"
 )
+_IN_ARITHMETIC = re.compile(rb"\(\((.*?)\)\)|\blet\s(.*)")
 _IN_PYTHON = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["'{]""")
 _LARGEST_SCRIPT_BYTES = 4 << 20
 
@@ -73,11 +75,11 @@ def read_by(programs: Sequence[Program], tree: str) -> set[Input]:
             names |= program.variables
         if _SCRIPT_READERS.fullmatch(program.name):
             scripts |= program.read
-            names |= _found(_IN_A_SCRIPT, os.fsencode(" ".join(program.arguments)))
+            names |= _named_in_script(os.fsencode(" ".join(program.arguments)))
         if program.name.endswith("make") and program.name != "cmake":
             names.update(_MAKES_OWN)
     for path in scripts:
-        names |= _found(_IN_A_SCRIPT, text_of(path))
+        names |= _named_in_script(text_of(path))
     for path in python_files:
         quoted |= _found(_IN_PYTHON, text_of(path))
     names |= quoted
@@ -85,7 +87,19 @@ def read_by(programs: Sequence[Program], tree: str) -> set[Input]:
     if "CI" in names and not _is_named_in(tree, programs, "CI"):
         names.remove("CI")
     inputs = {Input(Kind.VARIABLE, name) for name in names if can_matter(name)}
-    return inputs | {Input(Kind.VARIABLE_PREFIX, name) for name in quoted if name.endswith("_")}
+    prefixes = {name for name in quoted if name.endswith("_")}
+    if any(map(_prints_every_variable, programs)):
+        prefixes.add("")
+    return inputs | {Input(Kind.VARIABLE_PREFIX, prefix) for prefix in prefixes}
+
+
+def _prints_every_variable(program: Program) -> bool:
+    return program.name in ("env", "printenv") and program.arguments[1:] in ([], ["-0"])
+
+
+def _named_in_script(text: bytes) -> set[str]:
+    sums = b" ".join(b"".join(parts) for parts in _IN_ARITHMETIC.findall(text))
+    return _found(_IN_A_SCRIPT, text) | _found(re.compile(rb"[A-Za-z_]\w*"), sums)
 
 
 def _is_named_in(tree: str, programs: Sequence[Program], name: str) -> bool:

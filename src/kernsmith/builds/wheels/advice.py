@@ -33,6 +33,13 @@ def improve(
     if empty and ("No such file" in error.details or "CMake Error" in error.details):
         error.cause = f"The submodule {', '.join(empty)} is empty, as in a ZIP from a forge."
         error.fix = "Build the repository itself, as git+URL@REF, which fetches its submodules."
+    elif re.search(
+        r"\.\./.*No such file|No such file.*\.\./", error.details
+    ) and not git.may_be_in_checkout(project.folder):
+        error.cause = (
+            "The build runs in a copy of the project's folder, and reads a file beside that."
+        )
+        error.fix = "Run `git init` and `git add .` in a folder that holds both: a checkout is copied whole."
     elif cuda and cuda.major > 12 and _is_cccls_fault(error, in_force):
         error.cause = (
             f"The source is older than CUDA {cuda}, whose CUB and Thrust lack what it uses."

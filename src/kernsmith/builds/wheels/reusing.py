@@ -88,6 +88,7 @@ class WheelReuse:
             environment=built.environment,
             content=self._content,
             copy=built.copy,
+            wheel=built.path,
             trace=built.trace,
             more_files=publisher.bundled,
             more_inputs=[] if self._spec.facts else [table_entry],

@@ -1,4 +1,4 @@
-"""Tell the tracer which variables this Python reads. It has copied them all at its start."""
+"""Tell the tracer what only Python can: which variables it reads, and which modules it lacks."""
 
 from __future__ import annotations
 
@@ -57,11 +57,17 @@ class _MissingModules:
                 os.path.exists(os.path.join(folder, spelling))
 
 
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "ctypes.dlopen" and arguments[0]:
+        _note("k", os.path.basename(os.fsdecode(arguments[0])))
+
+
 def watch() -> None:
     """Start to tell."""
     _note("e", "PYTHONPATH")
     os.environ.__class__ = _Watched
     os.environb.__class__ = _Watched
+    sys.addaudithook(_audit)
     sys.meta_path.append(_MissingModules())
 
 

@@ -93,11 +93,12 @@ class Python:
 
     def tags(self) -> list["Tag"]:
         """Return the tags of the wheels that it can install, the best first."""
-        return _tags(self.version)
+        return tags_of(self.version)
 
 
 @cache
-def _tags(version: Version) -> list["Tag"]:
+def tags_of(version: Version) -> list["Tag"]:
+    """Return the tags of the wheels that a Python of this version can install, the best first."""
     from packaging import tags
 
     name = f"cp{version.major}{version.minor}"

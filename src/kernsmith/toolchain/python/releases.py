@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernsmith.core import fingerprint
+from kernsmith.core.arch import Version
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.settings.indexes import local_path
+from kernsmith.toolchain.python import interpreter
 from kernsmith.toolchain.tools import pylock
 from kernsmith.toolchain.tools.pylock import LockedPackage
 
 
-def resolve(compile: Command, needs: Sequence[str]) -> dict[str, str] | None:
+def resolve(compile: Command, needs: Sequence[str], python: Version) -> dict[str, str] | None:
     """Return each package's release by its name, or None if the needs can't be met.
 
-    `compile` is `uv pip compile`. A release is a version and, for a local file or a URL, a digest.
+    `compile` is `uv pip compile`. A release is a version and a digest of its file.
     """
     with tempfile.TemporaryDirectory() as folder:
         listing = Path(folder, "needs.txt")
@@ -26,19 +28,19 @@ def resolve(compile: Command, needs: Sequence[str]) -> dict[str, str] | None:
         # An index that is down must not hold up a build that has all it needs.
         for attempt in (command.with_env(UV_HTTP_RETRIES="0"), command.with_env(UV_OFFLINE="1")):
             if not process.ask(attempt).status:
-                return {package.name: _release(package) for package in pylock.read(lock)}
+                return {package.name: _release(package, python) for package in pylock.read(lock)}
     return None
 
 
-def _release(package: LockedPackage) -> str:
-    files = [*package.wheels, *filter(None, [package.sdist])]
-    urls = [package.direct_url] if package.direct_url else [file.url for file in files]
-    digests = [
-        _digest(local_path(url.partition("#")[0])) for url in urls if url.startswith("file:")
-    ]
-    if not digests and package.direct_url:
-        digests.append(package.direct_url)
-    return f"{package.version} {fingerprint.digest(digests)}" if digests else package.version
+def _release(package: LockedPackage, python: Version) -> str:
+    url = package.direct_url.partition("#")[0]
+    hashes: Sequence[str] = [package.direct_url]
+    if not url and (file := package.wheel_for(interpreter.tags_of(python)) or package.sdist):
+        url = file.url
+        hashes = file.sha256s
+    if url.startswith("file:"):  # It may have been built again, whatever its index says.
+        hashes = [_digest(local_path(url))]
+    return f"{package.version} {fingerprint.digest(list(hashes))}"
 
 
 def _digest(path: Path) -> str:

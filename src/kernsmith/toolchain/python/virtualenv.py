@@ -118,9 +118,9 @@ class Venv:
         compile = self.uv.pip("compile")["--python", python]
         if contents.leaves_torch:
             compile = compile[LEAVE_TORCH]
-        found = releases.resolve(compile, [*needs, *optional])
+        found = releases.resolve(compile, [*needs, *optional], self.version)
         if found is None and optional:
-            found = releases.resolve(compile, needs)
+            found = releases.resolve(compile, needs, self.version)
         if found is None:
             return self._additions().releases
         users = dict(package.rsplit("-", 1) for package in self.installed() - self._added())
