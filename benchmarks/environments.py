@@ -19,6 +19,8 @@ from upstreams import UV
 Row = tuple[str, str, str]
 REQUIREMENTS = "torch==2.16.*\nsix\nidna\ntorchsort==0.1.10\nwarp-rnnt==0.7.0\n./upper\n./lower\n"
 MODULES = ["torch", "six", "idna", "torchsort", "warp_rnnt", "upper", "lower"]
+PUBLISHED = "torch==2.16.*\nnumpy\nscipy\npillow\npyyaml\ntqdm\nrequests\n"
+NATIVE = ["torch", "numpy", "scipy", "PIL.Image", "yaml", "markupsafe", "charset_normalizer"]
 PATCH = "--- /dev/null\n+++ b/warp_rnnt/patched.py\n@@ -0,0 +1 @@\n+pass\n"
 SETUP = """
 from setuptools import setup
@@ -94,6 +96,24 @@ def install(scratch: Path) -> Iterator[Row]:
     )
 
 
+def published(scratch: Path) -> Iterator[Row]:
+    """A file of published wheels alone, with uv's cache warm."""
+    support.write(scratch, {"r.txt": PUBLISHED})
+    by_uv = [UV, "pip", "install", "-r", "r.txt", "--python"]
+    seconds(scratch, *by_uv, support.virtualenv(scratch / "warm"))
+    theirs, ours = (support.virtualenv(scratch / name) for name in ("theirs", "ours"))
+    peer = seconds(scratch, *by_uv, theirs)
+    peer += sum(seconds(scratch, theirs, "-Ic", f"import {name}") for name in NATIVE)
+    command = [*support.KERNSMITH, "install", "-r", "r.txt", f"--python={ours}"]
+    taken = seconds(scratch, *command)
+    compared = (
+        f"{taken / peer:.2f}x the time of uv and one import of each native package ({peer:.1f} s)"
+    )
+    yield "install, of published wheels", f"{taken:.1f} s", compared
+    again = min(seconds(scratch, *command) for _ in range(3))
+    yield "the same, with nothing to do", f"{again:.2f} s", ""
+
+
 def editable(scratch: Path) -> Iterator[Row]:
     files = {"setup.py": SETUP, "twice.cu": KERNEL, "bind.cpp": BINDING}
     python = support.virtualenv(
@@ -125,7 +145,7 @@ def editable(scratch: Path) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {"install": install, "editable": editable}
+    groups = {"published": published, "install": install, "editable": editable}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", default=list(groups))
     for name in parser.parse_args().groups:

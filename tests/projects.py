@@ -12,6 +12,8 @@ from pathlib import Path
 
 from support import write
 
+from kernsmith.toolchain.python.installed import record_hash
+
 KERNEL = "__global__ void k(int* x) { *x = 1; }\n"
 MODULE = """
     #include <Python.h>
@@ -149,7 +151,8 @@ def pure_wheel(folder, name, version="1.0", requires=(), files=None, more=()):
         f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
-    members[f"{info}/RECORD"] = "".join(f"{member},,\n" for member in [*members, f"{info}/RECORD"])
+    rows = [f"{member},{record_hash(os.fsencode(text))},\n" for member, text in members.items()]
+    members[f"{info}/RECORD"] = "".join(rows) + f"{info}/RECORD,,\n"
     with zipfile.ZipFile(path, "w") as wheel:
         for member, text in members.items():
             wheel.writestr(member, text)
@@ -231,3 +234,89 @@ setup(name={folder.name!r}, version="1.0", packages=[{folder.name!r}], {keywords
 def value_in(user, wheel, pattern="*/_C*.so"):
     """What `entry` returns, in a library of a wheel."""
     return answer(user, next(unpacked(wheel, user.cwd.parent / "unpacked").glob(pattern)))
+
+
+_BACKEND = """
+import os, pathlib, zipfile
+{before}
+INFO = "{name}-{version}.dist-info"
+
+def metadata():
+    return {metadata!r}
+
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    os.mkdir(f"{{folder}}/{{INFO}}")
+    pathlib.Path(folder, INFO, "METADATA").write_text(metadata())
+    return INFO
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    files = {{path.name: path.read_text() for path in pathlib.Path("src").iterdir()}}
+    {during}
+    files[f"{{INFO}}/METADATA"] = metadata()
+    files[f"{{INFO}}/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
+    files[f"{{INFO}}/RECORD"] = "".join(f"{{name}},,\\n" for name in [*files, f"{{INFO}}/RECORD"])
+    with zipfile.ZipFile(f"{{folder}}/{name}-{version}-py3-none-any.whl", "w") as wheel:
+        for name, text in files.items():
+            wheel.writestr(name, text)
+    return "{name}-{version}-py3-none-any.whl"
+"""
+
+
+def pure_project(
+    folder,
+    name,
+    version="1.0",
+    requires=(),
+    *,
+    code="",
+    before="",
+    during="",
+    needs=(),
+    more=(),
+    tail="",
+):
+    """A project with a backend of its own, which alone knows its metadata. It needs no index.
+
+    The code `before` runs as the backend is imported, and `during` may change the `files` of its wheel.
+    """
+    fields = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {r}" for r in requires)]
+    metadata = "\n".join(["Metadata-Version: 2.1", *fields, *more, ""])
+    backend = _BACKEND.format(
+        name=name, version=version, metadata=metadata, before=before, during=during
+    )
+    system = f'[build-system]\nrequires = {list(needs)}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    return write(
+        folder, {"backend.py": backend, "pyproject.toml": system + tail, f"src/{name}.py": code}
+    )
+
+
+class Index:
+    """A package index in a folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.url = folder.as_uri()
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def add(self, file, link_attributes=""):
+        page = self.folder / file.name.partition("-")[0].replace("_", "-")
+        page.mkdir(exist_ok=True)
+        listed = Path(shutil.move(file, page))
+        list_on_index(listed, link_attributes)
+        return listed
+
+    def wheel(self, name, version="1.0", requires=(), link_attributes="", **more):
+        return self.add(pure_wheel(self.folder, name, version, requires, **more), link_attributes)
+
+    def sdist(self, name, version="1.0", requires=(), **more):
+        tree = pure_project(
+            self.folder / f".unpacked/{name}-{version}", name, version, requires, **more
+        )
+        return self.pack(tree, name, version)
+
+    def pack(self, tree, name, version="1.0"):
+        write(tree, {"PKG-INFO": f"Metadata-Version: 1.0\nName: {name}\nVersion: {version}\n"})
+        archive = shutil.make_archive(
+            self.folder / f"{name}-{version}", "gztar", tree.parent, tree.name
+        )
+        return self.add(Path(archive))

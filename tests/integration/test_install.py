@@ -57,12 +57,10 @@ def test_a_whole_file_is_installed_and_a_colleague_compiles_nothing(user, python
     first = user("install", "-r", "all.txt", store).ok()
     built = dict.fromkeys(["upper", "lower", "ks-sdist"], "built")
     assert outcomes(first) == built | dict.fromkeys(["ks-plain", "ks-hidden"], "downloaded")
-    assert "ks-sdist 1.0: it has no wheel for this Python" in first.out
+    assert "ks-sdist 1.0: it has no wheel that may be used" in first.out
     user.run(python, "-Ic", "import upper, lower, ks_sdist, ks_plain, ks_hidden").ok()
     installed = frozen(user, python)
-    assert {"ks-plain==1.0", "ks-sdist==1.0+cu130", f"lower @ {user.cwd.as_uri()}/lower"} < {
-        *installed
-    }
+    assert {"ks-plain==1.0", "ks-sdist==1.0", f"lower @ {user.cwd.as_uri()}/lower"} < {*installed}
     assert user("install", "-r", "all.txt", store).ok().report["steps"] == []
 
     shutil.copytree(user.cwd, tmp_path / "elsewhere")
@@ -79,8 +77,8 @@ def test_one_failure_keeps_the_other_wheels_and_leaves_the_environment(user, pyt
     user.env["KERNSMITH_STORE"] = tmp_path / "store"
     setup_project(user.cwd / "broken", {"k.cu": "#include <no_such_header.h>\n"})
     setup_project(user.cwd / "sound")
-    failed = user("install", "./broken", "./sound").fails("./broken can't be built", "unchanged")
-    assert outcomes(failed) == {"./broken": "failed", "sound": "built"}
+    failed = user("install", "./broken", "./sound").fails("broken can't be built", "unchanged")
+    assert outcomes(failed) == {"broken": "failed", "sound": "built"}
     assert frozen(user, python) == []
 
     write(user.cwd, {"broken/k.cu": KERNEL})
@@ -95,7 +93,7 @@ def test_a_kill_at_each_stage_leaves_the_environment_and_a_rerun_resumes(user, p
     setup_project(user.cwd / "mine")
     write(user.cwd, {"all.txt": f"-f {tmp_path}/links\nks_plain\n./mine"})
     log = tmp_path / "killed.log"
-    for stage in ("Download the wheels", "Ask the backend", "Build the wheel", "Try the wheels"):
+    for stage in ("Resolve and download", "Ask the backend", "Build the wheel", "Try the wheels"):
         with log.open("w") as output:
             command = [*KERNSMITH, "install", "-r", "all.txt"]
             process = subprocess.Popen(command, cwd=user.cwd, env=user.environment(), stdout=output)

@@ -18,6 +18,7 @@ from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cache import Cache
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import (
+    beside,
     installing,
     interpreter,
     requirements,
@@ -140,7 +141,7 @@ class Plan:
         """
         runner = self.runner
         toolchain, cache = self._provide()
-        contents = self.contents(needs, optional)
+        contents = replace(self._contents(needs, optional), pins=self.pins([*needs, *optional]))
         if lends_packages:
             sites = [*contents.borrowed_sites, *self.target_python.sites]
             contents = replace(contents, borrowed_sites=list(dict.fromkeys(sites)))
@@ -158,6 +159,10 @@ class Plan:
         return BuildEnvironment(
             runner, self.options, work, toolchain, cache, venv, contents, python, torch
         )
+
+    def pins(self, needs: Sequence[str]) -> list[str]:
+        """Return the target's own versions of these build requirements, if the build is to be installed."""
+        return beside.pins(needs, self.target_python.sites) if self.options.beside_target else []
 
     def venv_for(self, contents: Contents) -> Venv:
         """Return the session's virtualenv if it can hold these contents, or else our own."""
@@ -201,7 +206,7 @@ class Plan:
         _announce(runner, toolchain)
         return toolchain, cache
 
-    def contents(self, needs: Sequence[str], optional: Sequence[str]) -> Contents:
+    def _contents(self, needs: Sequence[str], optional: Sequence[str]) -> Contents:
         """Decide how the virtualenv gets its torch: installed, by links, or with whole folders."""
         own = self.torch if isinstance(self.torch, Torch) else None
         if own and self.needs.torch_in_place and not self.options.offline:

@@ -58,14 +58,14 @@ def _add_flags(parser: argparse.ArgumentParser, specs: dict[str, Option]) -> Non
         group = groups[_group_of(name, spec)]
         flag = f"--{dashed(name)}"
         text = argparse.SUPPRESS if spec.positional else describe(spec).replace("%", "%%")
+        names = filter(None, [spec.short, flag])
         if spec.metavar:
-            names = filter(None, [spec.short, flag])
             action: Any = "append" if spec.repeats else "store"
             group.add_argument(*names, action=action, metavar=spec.metavar, help=text)
         else:
             can_negate = spec.in_config and not name.startswith("no_")
             action = argparse.BooleanOptionalAction if can_negate else "store_true"
-            group.add_argument(flag, action=action, default=None, help=text)
+            group.add_argument(*names, action=action, default=None, help=text)
 
 
 def _group_of(name: str, spec: Option) -> str:

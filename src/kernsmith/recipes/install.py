@@ -1,25 +1,24 @@
 """Install requirements into a Python, and build those that have to be built."""
 
-import re
-from contextlib import ExitStack
+import os
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from kernsmith import __version__
 from kernsmith.builds.build import Build
 from kernsmith.builds.context import BuildContext
-from kernsmith.builds.installer import finishing, repairing, summary
-from kernsmith.builds.installer.preparing import Preparation
-from kernsmith.builds.installer.wanted import Wanted
-from kernsmith.builds.reuse.commands import all_settings
-from kernsmith.builds.reuse.last_build import LastBuild
-from kernsmith.builds.wheels import editable, foreign, job
+from kernsmith.builds.installer import changing, installing
+from kernsmith.builds.installer.judging import Judge
+from kernsmith.builds.installer.repairing import Repair
+from kernsmith.builds.installer.request import Request, line_for
+from kernsmith.builds.installer.stage import own_sites
 from kernsmith.core.errors import CheckError, KernsmithError, SettingError
-from kernsmith.core.fingerprint import Inputs, Memo
-from kernsmith.core.runtime import machine
-from kernsmith.core.settings.indexes import local_path
+from kernsmith.core.runtime import process
+from kernsmith.core.settings.options import detected
 from kernsmith.recipes.options import InstallOptions
-from kernsmith.sources import naming
-from kernsmith.toolchain.python import installing, interpreter
+from kernsmith.toolchain.python import interpreter
+from kernsmith.toolchain.python.installed import packages_in
+from kernsmith.toolchain.python.installing import check_installable
 from kernsmith.toolchain.python.interpreter import Python
 from kernsmith.toolchain.tools.uv import Uv
 
@@ -28,107 +27,86 @@ def install(build: Build[InstallOptions]) -> None:
     """Install packages, and build those that need it. This runs their code."""
     options = build.options
     context = build.context
-    runner = context.runner
-    python = interpreter.find(runner, options)
-    installing.check_installable(runner, python)
-    wanted = _wanted(options, python)
-    repairs = repairing.find(context, python) if options.repair else repairing.Repairs()
-    wanted.sources += repairs.sources
-
-    state = None if options.repair else runner.do(_state_of_sources, context, python, wanted)
-    remembered = _memo(context, python, wanted, state).recall() if state is not None else None
-    if remembered and _are_current(context, options, remembered.result["last_builds"]):
-        runner.say(f"Nothing to do: {python} has all that is asked for.")
-        return
-
-    prepared = Preparation(context, options, python, wanted, installs=True)
-    with ExitStack() as held:
-        for number, folder in enumerate([] if options.dry_run else _editable_folders(wanted)):
-            held.enter_context(editable.keeping_libraries(folder, context.work / f"kept/{number}"))
-        held.callback(summary.describe, context.report, prepared)
-        prepared.run()
-        if options.dry_run:
-            return
-        summary.require_all_ready(prepared, f", so {python} is unchanged")
-        finishing.install(context, python, prepared)
-        finishing.check_loads(context, python, prepared)
-    if repairs.hopeless:
-        details = "\n".join(f"{name}: {why}" for name, why in repairs.hopeless.items())
-        fix = "Install a release of each that is made for this torch, or name its source."
-        raise CheckError(f"{', '.join(repairs.hopeless)} can't be repaired", fix, details=details)
-    if state is not None:
-        patches = list(options.patch)
-        for facts in options.project_table.users.values():
-            patches += facts.all_patches
-        named = [package for package in prepared.ready if not package.release]
-        last_builds = [str(package.last_build) for package in named]
-        _memo(context, python, wanted, state).remember(Inputs(patches), last_builds=last_builds)
-
-
-def _are_current(context: BuildContext, options: InstallOptions, last_builds: list[str]) -> bool:
-    """Tell whether each of these builds would still read what it did."""
-    if not last_builds:
-        return True
-    plan = job.plan(context, options, foreign.default_archs())
-    return not any(LastBuild(Path(path), plan).why_outdated() for path in last_builds)
-
-
-def _wanted(options: InstallOptions, python: Python) -> Wanted:
-    wanted = Wanted(python.full_version)
-    wanted.read_all(options.requirement, options.constraint)
-    for text in options.source:
-        wanted.add(text, options.base_of("source"))
-    for text in options.editable:
-        wanted.add(text, options.base_of("editable"), is_editable=True)
-    if options.torch and "torch" not in wanted.names:
-        wanted.add(f"torch=={options.torch}.*", options.root)
-    if not (options.source or options.editable or options.requirement or options.repair):
+    is_asked = options.source or options.editable or options.requirement or options.group
+    if not is_asked and not options.repair:
         fix = "Name a package, or pass -r FILE, -e FOLDER or --repair."
         raise SettingError("nothing to install is named", fix)
-    return wanted
+    python = _target(context, options)
+    check_installable(context.runner, python)
+    if context.runner.do(changing.recover, context.runner, python):
+        python = interpreter.describe(python.executable)
+    if is_asked:
+        lines = [line_for(text, options.base_of("source")) for text in options.source]
+        lines += [
+            line_for(text, options.base_of("editable"), is_editable=True)
+            for text in options.editable
+        ]
+        if options.torch:
+            lines.append(f"torch=={options.torch}.*")
+        installing.install(context, Request(options, python, lines, options.prefer_binary))
+    if options.repair:
+        _repair(context, options, interpreter.describe(python.executable) if is_asked else python)
 
 
-def _editable_folders(wanted: Wanted) -> list[Path]:
-    editables = [source for source in wanted.sources if source.is_editable]
-    folders = [naming.existing_path(source.text, source.base) for source in editables]
-    return [folder for folder in folders if folder]
-
-
-def _state_of_sources(context: BuildContext, python: Python, wanted: Wanted) -> list[str] | None:
-    """Return what the named sources are now, or None if that can't be told without building."""
-    states = []
-    for named in wanted.sources:
-        try:
-            source = naming.parse(
-                named.text, named.base, Uv.of(context.options), python.full_version
+def _target(context: BuildContext, options: InstallOptions) -> Python:
+    """Find the Python as uv does. Where uv would refuse for want of a virtualenv, take PATH's."""
+    is_named = options.origins["python"].kind in ("flag", "config")
+    wanted = os.environ.get("UV_PYTHON", "")
+    if not is_named and (wanted or options.system or not options.python):
+        find = Uv.of(options).command[
+            "python", "find", "--no-project", "--no-config", "--no-python-downloads"
+        ]
+        find = find[["--system"] if options.system else [], [wanted] if wanted else []]
+        found = Path(process.ask(find).out.strip())
+        if found.is_absolute() and (
+            wanted or options.system or (found.parents[1] / "pyvenv.cfg").exists()
+        ):
+            origins = {**options.origins, "python": detected("as uv finds it")}
+            options = replace(options, python=found, origins=origins)
+        elif wanted:
+            raise SettingError(
+                f"no Python {wanted} was found, from $UV_PYTHON", "Correct it, or unset it."
             )
-            identity = None if named.is_editable else source.identity(context.runner, context.work)
-        except KernsmithError:
-            return None  # Its build will say so, and the others will go on.
-        if not identity:
-            return None
-        states.append(identity.state)
-    return states
+    return interpreter.find(context.runner, options)
 
 
-def _memo(context: BuildContext, python: Python, wanted: Wanted, sources: list[str]) -> Memo:
-    """Return the memo of this request having been met, by the packages that are installed now."""
-    installed = {
-        info.name: info.stat().st_mtime_ns
-        for site in python.sites
-        for info in Path(site).glob("*.dist-info")
-    }
-    local_wheels = [
-        local_path(url) for url in re.findall(r"file:\S+", " ".join(wanted.requirements))
-    ]
-    return Memo(
-        context.work / "request.memo",
-        __version__,
-        all_settings(context.options),
-        (
-            wanted.summary(),
-            sources,
-            [path.exists() and path.stat().st_mtime_ns for path in local_wheels],
-        ),
-        (python.executable, sorted(installed.items()), machine.gpus()),
+def _repair(context: BuildContext, options: InstallOptions, python: Python) -> None:
+    """Build again each package that won't load. Each is a change of its own, so a failure stops no other."""
+    own = packages_in(own_sites(python))
+    faults = Judge(context, options).faults(python, packages_in(python.sites))
+    if not faults:
+        context.runner.say(f"Nothing to do: every package of {python} will load.")
+    hopeless = {name: f"it lies outside {python.packages}" for name in faults if name not in own}
+    # A package comes after those that it needs, as far as one pass over their requirements tells.
+    waiting = sorted(faults.keys() - hopeless.keys())
+    waiting.sort(
+        key=lambda name: sum(other in " ".join(own[name].metadata.requires) for other in faults)
     )
+    for name in waiting:
+        context.runner.say(f"Repairing {name}: {faults[name].problem}.")
+        try:
+            with tempfile.TemporaryDirectory() as patches:
+                repair = Repair.of(own[name], options, Path(patches))
+                installing.install(context, _request_for(repair, options, python), repair)
+        except KernsmithError as error:
+            hopeless[name] = (
+                f"{faults[name].problem}; and {error.details or error.message}. {error.fix}"
+            )
+    if hopeless:
+        details = "\n".join(f"{name}: {why}" for name, why in hopeless.items())
+        fix = "Install a release of each that is made for this torch, or name its source."
+        raise CheckError(f"{', '.join(hopeless)} can't be repaired", fix, details=details)
+
+
+def _request_for(repair: Repair, options: InstallOptions, python: Python) -> Request:
+    name = repair.package.name
+    alone = replace(
+        options,
+        requirement=(),
+        group=(),
+        patch=(),
+        no_deps=True,
+        reinstall_package=(name,),
+        no_binary=(name,),
+    )
+    return Request(alone, python, [repair.line], earlier_indexes=repair.indexes)

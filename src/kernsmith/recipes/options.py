@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith.builds.installer.options import UvOptions
 from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.builds.wheels.options import CMakeOptions, ForeignOptions, PackageOptions
 from kernsmith.core.errors import SettingError
@@ -17,7 +18,7 @@ _FASTVIDEO_REPO = "https://github.com/hao-ai-lab/FastVideo.git"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class InstallOptions(ForeignOptions):
+class InstallOptions(UvOptions):
     """The options of `kernsmith install`."""
 
     command_name = "install"
@@ -39,6 +40,9 @@ class InstallOptions(ForeignOptions):
         short="-e",
     )
     repair: bool = switch("Rebuild each installed package that won't load here", in_config=False)
+    system: bool = switch("Install into the Python on PATH, and not a virtualenv", in_config=False)
+    prefer_binary: bool = switch("Take an older wheel before a newer sdist", in_config=False)
+    no_build_isolation: bool = switch("Let builds import the target's packages", in_config=False)
     install: bool = no_flag(default=False)  # No wheel is installed until all are ready.
     check: bool = no_flag(default=False)
 

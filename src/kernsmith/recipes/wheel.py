@@ -4,14 +4,15 @@ from pathlib import Path
 
 from kernsmith.builds.build import Build
 from kernsmith.builds.context import BuildContext
-from kernsmith.builds.installer import finishing, summary
-from kernsmith.builds.installer.preparing import Preparation
-from kernsmith.builds.installer.wanted import Wanted, WantedSource
+from kernsmith.builds.installer import installing
+from kernsmith.builds.installer.request import Request, line_for
 from kernsmith.builds.wheels import foreign, job
 from kernsmith.builds.wheels.builder import WheelSpec
 from kernsmith.core.errors import SettingError, origin
 from kernsmith.recipes.options import AnyWheelOptions
-from kernsmith.toolchain.python import interpreter
+from kernsmith.sources import naming
+from kernsmith.toolchain.python import interpreter, requirements
+from kernsmith.toolchain.python.installing import check_installable
 
 
 def wheel(build: Build[AnyWheelOptions]) -> None:
@@ -39,22 +40,15 @@ def wheel(build: Build[AnyWheelOptions]) -> None:
 def _build_many(context: BuildContext, options: AnyWheelOptions) -> None:
     """Build each project that is named, and those in the files that have no wheel that will do."""
     python = interpreter.find(context.runner, options)
-    wanted = Wanted(python.full_version)
-    wanted.read_all(options.requirement, options.constraint)
-    for text in filter(None, [options.source, *options.more_sources]):
-        wanted.sources.append(WantedSource(text, options.base_of("source")))
-    for source in wanted.sources:
-        source.is_editable = False
-    prepared = Preparation(
-        context, options, python, wanted, installs=False, checks_only=options.check
-    )
-    try:
-        prepared.run()
-    finally:
-        summary.describe(context.report, prepared)
-    summary.require_all_ready(prepared, "")
+    base = options.base_of("source")
+    texts = [text for text in (options.source, *options.more_sources) if text]
+    paths = [naming.existing_path(text, base) for text in texts]
+    lines = [line_for(str(path or text), base) for path, text in zip(paths, texts, strict=True)]
+    names = [requirements.name_of(line) for line in lines if "://" not in line]
+    request = Request(options, python, lines)
+    installing.build_wheels(context, request, names)
     if options.check:
         context.runner.outcome = "checked"
-    elif options.install and not options.dry_run:
-        finishing.install(context, python, prepared)
-        finishing.check_loads(context, python, prepared)
+    elif options.install:
+        check_installable(context.runner, python)
+        installing.install(context, request, built=names)

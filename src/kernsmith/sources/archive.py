@@ -61,10 +61,11 @@ class ArchiveSource(Source):
         return Identity(f"{self._unpack(runner, work).name}/{self.subfolder}")
 
     def content(self, runner: Runner, work: Path) -> Content:
-        """Return the archive's hash, which stands for all its files."""
-        top = self._top(runner, work)
-        assert top
-        return Content({"the archive": self.identity(runner, work).state}, str(top.resolve()))
+        """Read its files, so that it is the same source when uv has unpacked it."""
+        folder = self.original(runner, work)
+        return FolderSource(folder, top=self._top(runner, work), is_unpacked=True).content(
+            runner, work
+        )
 
     def original(self, runner: Runner, work: Path) -> Path:
         """Return the project's folder in the cache."""

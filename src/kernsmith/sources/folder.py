@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kernsmith.core import fingerprint
 from kernsmith.core.fingerprint import Inputs
+from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.sources import checkout, git_data
 from kernsmith.sources.base import PRODUCT_TIMES, Content, Copy, Identity, Source
@@ -35,6 +36,8 @@ class FolderSource(Source):
     # The tree around it, if that is known not to be a checkout: an archive's, say.
     top: Path | None = None
     url: str = ""  # Where it was fetched from, if it is kernsmith's own clone.
+    # It is an archive's content, whose times and modes depend on who has unpacked it.
+    is_unpacked: bool = False
 
     def __post_init__(self) -> None:
         self.name = self.folder.name
@@ -81,6 +84,10 @@ class FolderSource(Source):
         own = manifest.under({folder, *manifest.outside})
         if folder == manifest.root:
             own = set(manifest.entries)
+        if self.is_unpacked:
+            paths = sorted(filter(os.path.isfile, manifest.entries))
+            files = {os.path.relpath(path, folder): storage.sha256(Path(path)) for path in paths}
+            return Content(files, manifest.root, os.path.relpath(folder, manifest.root))
         times = sorted(manifest.entries[path].mtime_ns for path in own)
         files = {}
         newer = {}
@@ -161,3 +168,15 @@ def _drop_empty(manifest: Manifest, outputs: list[str]) -> None:
         prefix = f"{folder}/"
         if not any(path.startswith(prefix) for path in manifest.entries):
             del manifest.entries[folder]
+
+
+@dataclass
+class FetchedSource(FolderSource):
+    """A folder in uv's cache."""
+
+    fetched_as: str = ""  # A requirement or a URL. Empty for a local archive or repository.
+
+    @property
+    def origin(self) -> str:
+        """What fetches it again on any machine."""
+        return self.fetched_as

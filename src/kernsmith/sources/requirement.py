@@ -23,7 +23,9 @@ from kernsmith.toolchain.tools.uv import Uv
 
 NATIVE_SUFFIXES = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".hip", ".pyx", ".rs", ".f90"}
 _LOG_LINE = re.compile(r"^(DEBUG|INFO|WARN) .*\n", re.M)
-_UNREADABLE_BOUND = re.compile(r"Failed to parse `requires-python`: `(.*?)`")
+_UNREADABLE_BOUND = re.compile(
+    r"file for `?([\w.-]+?)`?: Failed to parse `requires-python`: `(.*?)`"
+)
 
 
 @dataclass
@@ -121,11 +123,7 @@ class RequirementSource(Source):
 
     def _resolve(self, runner: Runner, scratch: Path, flag: str) -> LockedPackage:
         answer = process.ask(self._lookup(scratch)[flag])
-        for bound in sorted(set(_UNREADABLE_BOUND.findall(answer.err))):
-            runner.warn(
-                f"a release of {self.name} says Requires-Python: {bound}, which is no valid bound, "
-                "so it is passed over. To build that release, name its sdist's URL"
-            )
+        warn_of_unreadable_bounds(runner, answer.err)
         if not answer.status:
             return pylock.read(scratch / "pylock.toml")[0]
         if self.uv.offline:
@@ -139,7 +137,7 @@ class RequirementSource(Source):
         """Return the command with which uv writes the newest fitting release to pylock.toml."""
         uv = self.uv
         if pinned := uv.indexes.pinned.get(self.name):
-            uv = replace(uv, own_indexes=Indexes(default=pinned, extra=[pinned]))
+            uv = replace(uv, own_indexes=Indexes(default=pinned, extra=[pinned]).over(uv.indexes))
         # With its metadata stated, uv has no reason to run its setup.py.
         stated = f'[[dependency-metadata]]\nname = "{self.name}"\n'
         storage.write(storage.emptied(scratch) / "uv.toml", stated)
@@ -166,6 +164,15 @@ class RequirementSource(Source):
             return Metadata.of_wheel(file).repository
         except KernsmithError:
             return ""
+
+
+def warn_of_unreadable_bounds(runner: Runner, log: str) -> None:
+    """Tell of the releases that uv's log says it has passed over."""
+    for name, bound in sorted(set(_UNREADABLE_BOUND.findall(log))):
+        runner.warn(
+            f"a release of {name} says Requires-Python: {bound}, which is no valid bound, "
+            "so it is passed over. To take that release, name its file's URL"
+        )
 
 
 def require_native_sources(folder: Path) -> None:

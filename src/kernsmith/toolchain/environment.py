@@ -57,7 +57,7 @@ class BuildEnvironment:
         contents = replace(self.contents, needs=[*self.contents.needs, *more])
         contents = replace(contents, releases=self.runner.do(self.venv.resolve, contents) or {})
         leaves_torch = contents.leaves_torch or bool(self.torch)
-        added = replace(contents, needs=more, optional=(), leaves_torch=leaves_torch)
+        added = replace(contents, needs=more, optional=(), pins=(), leaves_torch=leaves_torch)
         self.venv.add(self.runner, added)
         return replace(self, contents=contents)
 

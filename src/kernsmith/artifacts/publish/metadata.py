@@ -82,7 +82,7 @@ def amend(environment: BuildEnvironment, built: Path, amendments: Amendments) ->
     folder = storage.emptied(environment.work / "finished" / built.name)
     tool = process.program(sys.executable)["-m", "wheel"]
     with runner.stage(f"Amend the metadata of {built.name}"), runner.console.mode(hushed=True):
-        runner.run("Unpack", tool["unpack", "--dest", folder, built])
+        _unpack(built, folder / "unpacked")
         [info] = folder.glob("*/*.dist-info")
         text = wheel.metadata.text.decode(errors="surrogateescape")
         storage.write(info / "METADATA", amended(text, version, pin, more))
@@ -98,6 +98,15 @@ def amend(environment: BuildEnvironment, built: Path, amendments: Amendments) ->
         )
         storage.remove(info.parent)
     return next(folder.glob("*.whl"))
+
+
+def _unpack(wheel: Path, folder: Path) -> None:
+    """Unlike `wheel unpack`, this takes a RECORD without hashes, as installers do."""
+    with contents.open_wheel(wheel) as archive:
+        for member in archive.infolist():
+            path = archive.extract(member, folder)
+            if mode := member.external_attr >> 16 & 0o777:
+                os.chmod(path, mode)
 
 
 def _undeclared(wheel: wheelfile.Wheel, libraries: list[Binary], pin: Version | None) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 
 from kernsmith.artifacts.binaries.wheelfile import Wheel
 from kernsmith.core.runtime.redact import HIDDEN, redacted
+from kernsmith.toolchain.python.installed import Installed
 
 FILE_NAME = "kernsmith.json"  # In the wheel's .dist-info folder.
 
@@ -24,6 +25,9 @@ class BuildRecord:
     config_settings: list[str] = field(default_factory=list)
     setup_args: list[str] = field(default_factory=list)
     workarounds: dict[str, str] = field(default_factory=dict)  # The reason for each.
+    # The metadata as the project's backend gave it. The version is empty in a record of 0.3.0.
+    stated_version: str = ""
+    stated_requires: list[str] = field(default_factory=list)
 
     def dumps(self) -> str:
         """Return the text of its file, with no secret of the settings: a wheel gets passed on."""
@@ -52,3 +56,9 @@ class BuildRecord:
     def of(cls, wheel: Wheel) -> "BuildRecord | None":
         """Return a wheel's record, if it has one."""
         return cls.loads(wheel.dist_info_file(FILE_NAME))
+
+    @classmethod
+    def of_installed(cls, package: Installed) -> "BuildRecord | None":
+        """Return an installed package's record, if it has one."""
+        file = package.info / FILE_NAME
+        return cls.loads(file.read_bytes()) if file.is_file() else None

@@ -64,10 +64,14 @@ class ImportTrial:
 
         needs = [need for wheel in wheels for need in wheel.metadata.requires]
         sites = [site, *environment.sites, *environment.library_sites, *map(Path, python.sites)]
+        is_complete = environment.options.beside_target
+        if is_complete:
+            sites[1:1] = map(Path, python.sites)
         if python.torch and environment.options.torch not in (None, python.torch.release):
             python = replace(python, torch=None)
             sites = [site]
-        if absent := clean_site.link_requirements(needs, python, sites, None):
+        absent = [] if is_complete else clean_site.link_requirements(needs, python, sites, None)
+        if absent:
             python = _with_downloads(environment, python, absent)
             sites.append(python.packages)
         lacking = clean_site.link_requirements(needs, python, sites, site)
@@ -144,7 +148,7 @@ class ImportTrial:
         process = loader.inside(self.python, with_torch=True)
         with_python = set(process.loaded.values())
         process.folders = ()
-        process.trusts_absolute_paths = False
+        process.trusts_absolute_paths = self.environment.options.beside_target
         # What the package loads by hand counts, unless the build machine lent it.
         own = {str(library.elf.path.resolve()) for library in self.libraries}
         for path in map(Path, sorted(filter(os.path.isfile, mapped))):

@@ -1,96 +1,183 @@
-"""Build one package of many, in a work folder and with a log of its own."""
+"""Describe or build one package of many, in a work folder and with a log of its own."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from kernsmith.artifacts.binaries import wheelfile
+from kernsmith.artifacts.publish.record import BuildRecord
 from kernsmith.builds import context as contexts
 from kernsmith.builds.context import BuildContext
-from kernsmith.builds.installer.packages import Package
+from kernsmith.builds.installer.packages import Description, Package
+from kernsmith.builds.installer.repairing import Repair, origin_of
+from kernsmith.builds.installer.request import Request
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.reuse.last_build import LastBuild
 from kernsmith.builds.wheels import editable, foreign, job
 from kernsmith.builds.wheels.builder import WheelSpec
 from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS, ForeignOptions
-from kernsmith.builds.wheels.project import Project
-from kernsmith.core.errors import CheckError, KernsmithError, translated
+from kernsmith.builds.wheels.reusing import WheelReuse
+from kernsmith.core.errors import KernsmithError, translated
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.report import Report
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.indexes import Indexes
 from kernsmith.core.settings.options import DEFAULT, detected
-from kernsmith.sources import naming
-from kernsmith.sources.archive import ArchiveSource
-from kernsmith.sources.base import Source as ProjectSource
-from kernsmith.sources.requirement import RequirementSource
-from kernsmith.toolchain.python import requirements
+from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.sources import git_data
+from kernsmith.sources.base import Source
+from kernsmith.sources.folder import FetchedSource, FolderSource
 from kernsmith.toolchain.python.interpreter import Python
+from kernsmith.toolchain.tools import indexes
 from kernsmith.toolchain.tools.uv import Uv
+
+
+class _Job(NamedTuple):
+    context: BuildContext
+    options: ForeignOptions
+    plan: Plan
+    source: Source
+    spec: WheelSpec
 
 
 @dataclass
 class PackageBuilder:
-    """Builds the packages of one command."""
+    """Builds the packages of one request. An error is shown, and is kept in the package."""
 
     parent: BuildContext
-    options: ForeignOptions
+    request: Request
+    is_patched: Callable[[str], bool]  # Whether --patch is meant for the package of that name.
+    uvs_cache: Callable[[], Path]
     checks_only: bool = False
+    repair: Repair | None = None
 
-    def survey(self, package: Package) -> None:
-        """Learn a local project's name and needs from its files, for the order of the builds."""
-        wanted = package.wanted
-        folder = naming.existing_path(wanted.text, wanted.base)
-        if not folder or not folder.is_dir():
-            return
+    def describe(self, package: Package, python: Python) -> None:
+        """Learn a package's metadata, from an earlier wheel or from its backend."""
+        with self._attempt(package), self._job(package, python) as work:
+            if metadata := job.describe(*work):
+                package.description = Description.of(metadata)
+                return
+            if not work.context.report.artifacts:
+                self._build(package, work._replace(spec=replace(work.spec, checks_only=False)))
+            self._note_wheel(package, work)
+
+    def build(self, package: Package, python: Python) -> None:
+        """Make the package's wheel for that Python."""
+        with self._attempt(package), self._job(package, python) as work:
+            self._build(package, work)
+            self._note_wheel(package, work)
+
+    def would_build_the_same(self, package: Package, python: Python, sha256: str) -> bool:
+        """Tell whether a project's last wheel is still right, and has that hash."""
         try:
-            project = Project.read(folder)
+            with self._job(package, python, is_reported=False) as work:
+                return WheelReuse(*work).is_as_last_built(sha256)
         except KernsmithError:
-            return  # Its build will say so.
-        wanted.name = wanted.name or project.name
-        stated = [*project.build_requires, *(project.dependencies or ())]
-        package.needs = set(map(requirements.name_of, stated))
+            return False  # Its build will say so.
 
-    def build(self, package: Package, python: Python, ready: list[Package]) -> None:
-        """Make the package's wheel for that Python, or record why not. It may use the `ready` ones."""
-        options = self._options_for(package, python, ready)
-        console = Console()
-        console.live &= not options.verbose
-        report = Report("wheel")
+    def _build(self, package: Package, work: _Job) -> None:
+        if work.spec.is_editable and not work.spec.checks_only:
+            editable.build_in_place(*work)
+        else:
+            job.run(*work)
+
+    def _note_wheel(self, package: Package, work: _Job) -> None:
+        report = work.context.report
+        if not report.artifacts:
+            package.outcome = "checked"
+            return
+        [artifact] = report.artifacts
+        package.wheel = Path(artifact.path)
+        wheel = wheelfile.read(package.wheel)
+        package.description = Description.of(wheel.metadata, BuildRecord.of(wheel))
+        if package.outcome != "built":
+            package.outcome = "reused" if report.results.get("reused") else "built"
+        record = LastBuild(LastBuild.path_for(work.context), work.plan).record
+        package.origin = origin_of(package, artifact, record, self.request.indexes)
+
+    @contextmanager
+    def _attempt(self, package: Package) -> Iterator[None]:
         began = time.monotonic()
-        name = foreign.work_folder_name(package.wanted.text, package.wanted.base)
-        folder = (self.options.work_dir or storage.cached_work(options.root)) / name
-        folder = contexts.usable_folder(folder, options.root, UNSAFE_FOR_BACKENDS, "wheel")
         package.error = None
         try:
-            with contexts.opened(Runner(console, report), options, folder) as context:
-                self._run(context, options, package, ready)
+            yield
         except (KernsmithError, OSError) as error:
             failure = translated(error)
             assert isinstance(failure, KernsmithError)
             package.error = failure
             package.outcome = "failed"
-            console.error(failure, report.log)
+            self.parent.runner.console.error(failure, package.log)
+        else:
+            if package.outcome == "failed":
+                package.outcome = "waiting"
+        package.seconds += time.monotonic() - began
+
+    @contextmanager
+    def _job(self, package: Package, python: Python, *, is_reported: bool = True) -> Iterator[_Job]:
+        """Open a package's work folder. Unless it `is_reported`, the whole command hears nothing."""
+        options = self._options_for(package, python)
+        console = Console(quiet=not is_reported)
+        console.live &= not options.verbose
+        report = Report("wheel")
+        name = foreign.work_folder_name(self._key_of(package), Path("/"))
+        folder = (self.request.options.work_dir or storage.cached_work(options.root)) / name
+        folder = contexts.usable_folder(folder, options.root, UNSAFE_FOR_BACKENDS, "wheel")
+        try:
+            with contexts.opened(Runner(console, report), options, folder) as context:
+                if self.repair:
+                    self.repair.require_same_source(package)
+                plan = job.plan(context, options, foreign.default_archs())
+                source = self._source_of(package, context, options, plan)
+                yield _Job(context, options, plan, source, self._spec_for(package))
         finally:
             console.close()
-        package.seconds += time.monotonic() - began
-        package.log = report.log
-        self._pass_on(report, package)
+            if is_reported:
+                package.log = report.log
+                self._pass_on(report, package)
 
-    def _options_for(
-        self, package: Package, python: Python, ready: list[Package]
-    ) -> ForeignOptions:
-        options = self.options
-        indexes = options.indexes or Indexes()
-        if ready:
-            # Whatever asks for one of our packages gets our wheel, and never an index's sdist.
-            lines = "".join(f"{other.requirement}  # {other.sha256}\n" for other in ready)
-            overrides = self.parent.work / "overrides" / f"{storage.digest(lines)}.txt"
-            storage.write(overrides, lines)
-            indexes = Indexes(variables={"UV_OVERRIDE": overrides.as_uri()}).over(indexes)
+    def _is_fetched(self, package: Package) -> bool:
+        return package.folder.is_relative_to(self.uvs_cache())
+
+    def _key_of(self, package: Package) -> str:
+        """Return what stays the same for one project, whatever its version."""
+        return package.told.name if self._is_fetched(package) else str(package.folder)
+
+    def _source_of(
+        self, package: Package, context: BuildContext, options: ForeignOptions, plan: Plan
+    ) -> Source:
+        folder = package.folder
+        is_from_index = self._is_fetched(package) and package.is_sdist and not package.url
+        if is_from_index and options.project_table.facts(package.name).source:
+            return foreign.source_named(context, options, plan, package.name, Path("/"))
+        source = FolderSource(folder, job.own_files(context), options.offline)
+        if self._is_fetched(package):
+            fetched_as = f"{package.name}=={package.version}" if is_from_index else package.url
+            is_local = fetched_as.removeprefix("git+").startswith("file:")
+            source = FetchedSource(
+                folder, offline=options.offline, fetched_as="" if is_local else fetched_as
+            )
+            if checkout := git_data.enclosing_checkout(folder):
+                source.skip = [checkout / ".ok"]  # uv's mark of a whole checkout.
+            else:
+                source.is_unpacked = True
+                inside = folder.relative_to(self.uvs_cache()).parts
+                source.top = (
+                    self.uvs_cache().joinpath(*inside[: inside.index("src") + 1])
+                    if "src" in inside
+                    else folder
+                )
+        source.name = package.name
+        storage.write(context.work / foreign.NAME_FILE, source.name)
+        return source
+
+    def _options_for(self, package: Package, python: Python) -> ForeignOptions:
+        options = self.request.options
         origins = {**options.origins, "install": DEFAULT}
-        if package.wanted.arch:
-            options = replace(options, arch=package.wanted.arch)
+        if self.repair and self.repair.arch:
+            options = replace(options, arch=self.repair.arch)
             origins["arch"] = detected("its last build")
         return replace(
             options,
@@ -98,49 +185,36 @@ class PackageBuilder:
             output_dir=self.parent.output_dir,
             work_dir=None,
             install=False,
-            indexes=indexes,
+            patch=options.patch if self.is_patched(package.name) else (),
+            indexes=self.request.indexes,
+            beside_target=True,
             origins=origins,
         )
 
-    def _run(
-        self, context: BuildContext, options: ForeignOptions, package: Package, ready: list[Package]
-    ) -> None:
-        wanted = package.wanted
-        plan = job.plan(context, options, foreign.default_archs())
-        source = _source_of(context, options, plan, package)
-        spec = WheelSpec(
+    def _spec_for(self, package: Package) -> WheelSpec:
+        options = self.request.options
+        needs = indexes.extra_build_requirements(Uv.of(options).folder, package.name)
+        return WheelSpec(
             is_foreign=True,
             may_be_pure=True,
             checks_only=self.checks_only,
-            is_editable=wanted.is_editable,
-            facts=wanted.facts,
-            built_with=sorted(other.sha256 for other in ready if other.name in package.needs),
+            is_editable=package.is_editable,
+            facts=self.repair.facts if self.repair else None,
+            more_facts=ProjectFacts(requires=tuple(needs)).over(package.facts),
+            lends_packages=getattr(options, "no_build_isolation", False),
+            discovered=package.discovered,
         )
-        if wanted.is_editable and not self.checks_only:
-            editable.build_in_place(context, options, plan, source, spec)
-        else:
-            job.run(context, options, plan, source, spec)
-            package.last_build = LastBuild.path_for(context)
-        package.outcome = "checked"
-        for artifact in context.report.artifacts:
-            package.wheel = Path(artifact.path)
-            package.sha256 = artifact.sha256
-            package.outcome = "reused" if context.report.results.get("reused") else "built"
-        package.url = "" if package.release else source.direct_url
-        if wanted.version and package.version.partition("+")[0] != wanted.version:
-            problem = f"its source is now version {package.version}, not {wanted.version}"
-            package.wheel = None
-            raise CheckError(problem, f"To take that, run `kernsmith install {wanted.text}`.")
 
     def _pass_on(self, report: Report, package: Package) -> None:
         """Add one build's report to that of the whole command."""
         whole = self.parent.report
-        if package.outcome == "failed":
-            report.mark_failed_steps("restarted")
+        report.mark_failed_steps("restarted")
         whole.steps += report.steps
-        whole.artifacts += report.artifacts
+        for artifact in report.artifacts:
+            whole.note_artifact(artifact)
         whole.toolchain = report.toolchain | whole.toolchain
-        whole.warnings += [f"{package.name}: {warning}" for warning in report.warnings]
+        warnings = [f"{package.name}: {warning}" for warning in report.warnings]
+        whole.warnings += [warning for warning in warnings if warning not in whole.warnings]
         whole.workarounds |= report.workarounds
         for kind, count in report.headers.items():
             whole.headers[kind] = whole.headers.get(kind, 0) + count
@@ -149,19 +223,3 @@ class PackageBuilder:
                 key: whole.cache.get(key, 0) + report.cache[key] for key in ("hits", "misses")
             }
             whole.cache = report.cache | counts
-
-
-def _source_of(
-    context: BuildContext, options: ForeignOptions, plan: Plan, package: Package
-) -> ProjectSource:
-    wanted = package.wanted
-    source = foreign.source_named(context, options, plan, wanted.text, wanted.base)
-    if isinstance(source, RequirementSource):
-        source.may_be_pure = True
-        if package.release and package.release.sdist:
-            sdist = package.release.sdist
-            hashes = wanted.hashes or sdist.sha256s
-            source.settle(ArchiveSource(sdist.url, Uv.of(options), hashes), package.release.version)
-    elif isinstance(source, ArchiveSource) and wanted.hashes:
-        source.sha256s = wanted.hashes
-    return source

@@ -1,49 +1,81 @@
-"""The packages that one command deals with, and what became of each."""
+"""The sources that uv has come across in one command, and what became of each."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernsmith.builds.installer.wanted import WantedSource
+from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.builds.wheels.builder import Discovered
 from kernsmith.core.errors import KernsmithError
-from kernsmith.core.settings.projects import normal_name
-from kernsmith.toolchain.tools.pylock import LockedPackage
+from kernsmith.core.runtime.redact import HIDDEN
+from kernsmith.core.settings.projects import ProjectFacts, normal_name
+from kernsmith.toolchain.python.metadata import Metadata
 
 
-@dataclass
+@dataclass(frozen=True)
+class Description:
+    """What a resolver must know of a release. probes/stand_in_site has the same fields."""
+
+    name: str
+    version: str
+    python: str
+    requires: list[str]
+    extras: list[str]
+
+    @classmethod
+    def of(cls, metadata: Metadata, record: BuildRecord | None = None) -> "Description":
+        """Read it. With a `record`, it is without what kernsmith has added to the wheel."""
+        version = metadata.get("Version")
+        requires = metadata.all("Requires-Dist")
+        if record and record.stated_version and HIDDEN not in str(record.stated_requires):
+            version = record.stated_version
+            requires = record.stated_requires
+        python = metadata.get("Requires-Python")
+        return cls(metadata.get("Name"), version, python, requires, metadata.all("Provides-Extra"))
+
+    def as_metadata(self) -> str:
+        """Return the text of a METADATA file."""
+        lines = ["Metadata-Version: 2.1", f"Name: {self.name}", f"Version: {self.version}"]
+        lines += [f"Requires-Python: {self.python}"] if self.python else []
+        lines += [f"Requires-Dist: {text}" for text in self.requires]
+        lines += [f"Provides-Extra: {name}" for name in self.extras]
+        return "\n".join(lines) + "\n"
+
+
+@dataclass(eq=False)
 class Package:
-    """A package that has to be built, or taken from the store."""
+    """A source that has to be built, or taken from the store."""
 
-    wanted: WantedSource
-    release: LockedPackage | None = None  # If it comes from an index.
-    needs: set[str] = field(default_factory=set)  # As far as its files tell before it is built.
+    folder: Path  # The user's own, or in uv's cache.
+    told: Description  # What uv was last told of it, which may be a guess.
+    description: Description | None = None  # From its backend or its wheel.
+    is_asked_about: bool = False  # uv has found no static metadata, and so needs that.
+    is_editable: bool = False
+    facts: ProjectFacts = field(default_factory=ProjectFacts)  # From uv's settings.
+    discovered: Discovered = field(default_factory=Discovered)
+    url: str = ""  # As uv has recorded it. Empty for one from an index.
+    reason: str = ""
     outcome: str = "waiting"  # Then reused, built, checked or failed.
     seconds: float = 0.0
     wheel: Path | None = None
-    sha256: str = ""
-    url: str = ""  # What to record as its origin.
+    origin: dict[str, object] = field(default_factory=dict)  # For its ORIGIN_FILE.
     error: KernsmithError | None = None
     log: str | None = None
-    last_build: Path | None = None  # The file with its record.
 
     @property
     def name(self) -> str:
-        """Its name or, until that is known, how it was asked for."""
-        if self.wheel:
-            return normal_name(self.wheel.name.partition("-")[0])
-        return self.wanted.name or self.wanted.text
+        """Its normal name, which may be a guess until it has a description."""
+        return normal_name((self.description or self.told).name)
 
     @property
     def version(self) -> str:
-        """Its version, once that is known."""
-        if self.wheel:
-            return self.wheel.name.split("-")[1]
-        return self.release.version if self.release else ""
+        """Its version, or "" if not even a guess is known."""
+        version = (self.description or self.told).version
+        return version if self.description or version != "0" else ""
 
     @property
-    def requirement(self) -> str:
-        """What installs its wheel."""
-        assert self.wheel
-        return f"{self.name}{self.wanted.extras} @ {self.wheel.as_uri()}"
+    def is_sdist(self) -> bool:
+        """Whether it states its name and version, so that no guess at those is wrong."""
+        return (self.folder / "PKG-INFO").is_file()
 
     @property
     def cause(self) -> str:

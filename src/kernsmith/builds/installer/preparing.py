@@ -1,204 +1,309 @@
-"""Get a wheel for each package that the target lacks, without changing the target.
+"""Fill the stage with all that a request comes to, each source built, without changing the target.
 
-A source's dependencies are known only once it is built. So the request is resolved again after each
-round of builds, until nothing new turns up.
+uv is first told a guess at each source's metadata. That gives the environment in which its backend
+can be asked, and uv then runs again with the true answers. Only then is anything compiled.
 """
 
+import json
 import re
-import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from kernsmith.artifacts.binaries import wheelfile
-from kernsmith.artifacts.verify import packages as judging
+from kernsmith.artifacts.publish.record import BuildRecord
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.building import PackageBuilder
-from kernsmith.builds.installer.packages import Package
-from kernsmith.builds.installer.resolving import Resolver
+from kernsmith.builds.installer.packages import Description, Package
+from kernsmith.builds.installer.repairing import Repair
+from kernsmith.builds.installer.request import Request
+from kernsmith.builds.installer.resolving import ROUND_SETTING, Demands, Resolver, Round
 from kernsmith.builds.installer.stage import Stage
-from kernsmith.builds.installer.wanted import Wanted, WantedSource
-from kernsmith.builds.wheels.options import ForeignOptions
-from kernsmith.core import arch
+from kernsmith.builds.reuse import variables
+from kernsmith.builds.wheels import editable
+from kernsmith.builds.wheels.project import Project
 from kernsmith.core.errors import KernsmithError
-from kernsmith.core.runtime import machine
-from kernsmith.core.settings.projects import normal_name
-from kernsmith.toolchain.python.interpreter import Python
-from kernsmith.toolchain.tools.pylock import LockedPackage
-from kernsmith.toolchain.tools.uv import Uv
+from kernsmith.core.settings.indexes import local_path
+from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.toolchain.python import direct_url, requirements
+from kernsmith.toolchain.python.installed import ORIGIN_FILE, Installed
 
 # A build that ends so may lack only a package that another build of the same command makes.
-_LACKS_A_PACKAGE = re.compile(r"No module named|No solution found|Failed to (download and )?build")
+_LACKS_A_PACKAGE = re.compile(r"No module named|No solution found")
+_UVS_OWN_VARIABLES = re.compile(r"UV($|_)|PYTHON|PYX_|HF_|RUST_")
+_KEPT_FROM_STUB = (direct_url.FILE_NAME, "uv_cache.json", "REQUESTED")
 
 
 class Preparation:
-    """The wheels of one command, as they are found and built."""
+    """The sources of one request, as they are found, described and built."""
 
     def __init__(
         self,
         context: BuildContext,
-        options: ForeignOptions,
-        python: Python,
-        wanted: Wanted,
+        request: Request,
+        stage: Stage,
+        scratch: Path,
         *,
-        installs: bool,
         checks_only: bool = False,
+        repair: Repair | None = None,
     ) -> None:
-        options = replace(options, indexes=wanted.indexes)
-        again = [] if installs else sorted(wanted.names - {"torch"})
-        self.uv = Uv.of(options)
-        self.wanted = wanted
-        self.packages = [Package(source) for source in wanted.sources]
-        self.published: list[LockedPackage] = []  # To be installed as their makers built them.
+        self.stage = stage
+        self.round = Round()
+        self.demands = Demands()
+        self.reasons: dict[str, str] = {}  # Why each package of `demands` is there.
+        self.held = ExitStack()  # Puts an editable project's libraries back if it ends in an error.
+        self._context = context
         self._runner = context.runner
-        self._options = options
-        self._python = python
-        # A dry run resolves too, and has no work folder.
-        self._scratch = tempfile.TemporaryDirectory()
-        self._resolver = Resolver(self.uv, python, wanted, Path(self._scratch.name), again)
-        self._stage = Stage(context.runner, self.uv, python, context.work)
-        self._builder = PackageBuilder(context, options, checks_only)
-        self._judged: set[str] = set()
+        self._request = request
+        self._resolver = Resolver(context.runner, request, stage, scratch)
+        self.builder = PackageBuilder(
+            context, request, self.is_patched, self._resolver.cache, checks_only, repair
+        )
+        self._known: dict[Path, Package] = {}
+        self._as_installed = _descriptions_by_folder(stage.before.values())
+        self._asked: list[Package] = []  # In the last round.
+        self._stubs: dict[Package, Installed] = {}
+        self._visited: set[Package] = set()  # Since then: built, failed, or being built.
+        self._guarded: set[Package] = set()
+        self._installed: dict[str, str] | None = None
+
+    def is_patched(self, name: str) -> bool:
+        """Tell whether --patch is meant for a package, as it isn't for a dependency."""
+        return name in self.round.named
 
     @property
-    def ready(self) -> list[Package]:
-        """The packages that have a wheel."""
-        return [package for package in self.packages if package.wheel]
+    def packages(self) -> list[Package]:
+        """The sources that the request comes to, and those that have failed on the way."""
+        if self._request.options.dry_run:
+            return [each for each in self._asked if each.name in self.round.planned]
+        return [each for each in self._asked if each in self._stubs or each.error]
 
     @property
-    def failed(self) -> list[Package]:
-        """The packages that couldn't be built."""
-        return [package for package in self.packages if package.outcome == "failed"]
+    def published(self) -> dict[str, str]:
+        """The version of each new package that is taken as its makers built it."""
+        if self._installed is not None:
+            return self._installed
+        new = {name: package.version for name, package in self.stage.new.items()}
+        built = {package.name for package in self.packages}
+        planned = self.round.planned if self._request.options.dry_run else new
+        return {name: version for name, version in planned.items() if name not in built}
 
-    @property
-    def names(self) -> set[str]:
-        """The packages that are asked for, or that come with those."""
-        names = {release.name for release in self.published}
-        return names | {package.name for package in self.ready} | self.wanted.names
+    def freeze(self) -> None:
+        """Keep `published` as it is now, since the stage is about to be moved into the target."""
+        self._installed = self.published
 
-    def run(self) -> None:
-        """Resolve and build until each package is ready or has failed. A dry run only resolves."""
-        with self._scratch:
-            self._run()
+    def _answers(self) -> dict[Path, Description]:
+        known = {
+            folder: each.description for folder, each in self._known.items() if each.description
+        }
+        return self._as_installed | known
 
-    def _run(self) -> None:
-        for package in self.packages:
-            self._builder.survey(package)
-        while waiting := self._resolve():
-            self._runner.say("To take from the store, or else to build:")
-            for package in waiting:
-                self._runner.say(
-                    f"  {package.name} {package.version}".rstrip() + f": {package.wanted.reason}"
-                )
-            if self._options.dry_run:
-                return
-            self._build_all(waiting)
+    def allows(self, demands: Demands) -> bool:
+        """Tell whether the request can be met with these demands. `resolve` must follow."""
+        return self._resolver.allows(self._answers(), demands)
 
-    def lines(self) -> list[str]:
-        """Return a requirements file that installs exactly the wheels that are ready."""
-        built = [package.requirement for package in self.ready]
-        return [*map(self._line_of, self.published), *built]
+    def resolve(self) -> None:
+        """Run uv until it has been told no guess, but for those that have failed to tell more."""
+        self._run_round()
+        if self._request.wants_binaries:
+            self._prefer_binaries()
+        while not self._request.options.dry_run and (pending := self._undescribed()):
+            # A wrong guess at a name may have sent uv to an index, whose package then mustn't run.
+            for package in [each for each in pending if not each.is_sdist] or pending:
+                self._describe(package)
+            if any(each.description not in (None, each.told) for each in self._asked):
+                self._runner.report.mark_failed_steps("restarted")
+                self._run_round()
+        if self.round.error and not any(package.error for package in self._asked):
+            raise self.round.error
 
-    def _line_of(self, package: LockedPackage) -> str:
-        hashes = self.wanted.hashes.get(package.name, ())
-        line = f"{package.name}=={package.version}"
-        if package.direct_url:
-            line = f"{package.name} @ {package.direct_url}"
-        elif package in self.wanted.locked and (wheel := package.wheel_for(self._python.tags())):
-            line = f"{package.name} @ {wheel.url}"
-            hashes = wheel.sha256s
-        return " ".join([line, *(f"--hash=sha256:{digest}" for digest in hashes)])
+    def _undescribed(self) -> list[Package]:
+        waiting = [each for each in self._asked if not each.description and not each.error]
+        if not self.round.error:  # What uv has left installed is as it was described then.
+            kept = self._as_installed.keys() - {package.folder for package in self._stubs}
+            waiting = [each for each in waiting if each.folder not in kept]
+        return [each for each in waiting if each.is_asked_about or self._may_be_blamed(each)]
 
-    def _resolve(self) -> list[Package]:
-        """Find out what is lacking now, and return the packages that have yet to be built."""
-        direct = [package for package in self.ready if not package.release]
-        lacking = self._resolver.lacking([package.requirement for package in direct])
-        by_source = {package.name for package in self.packages if not package.release}
-        lacking = [release for release in lacking if release.name not in by_source]
-        self.packages = [each for each in self.packages if each.release in (None, *lacking)]
-        started = [package.release for package in self.packages]
-        self.published = []
-        for release in lacking:
-            if release in started:
-                continue
-            if reason := self._why_built(release):
-                self._queue(release, reason)
-            else:
-                self.published.append(release)
-        if not self._options.dry_run:
-            self._judge_published()
-        return [package for package in self.packages if package.outcome == "waiting"]
+    def _may_be_blamed(self, package: Package) -> bool:
+        """Tell whether uv may have refused a stub for its guessed name or version."""
+        error = self.round.error
+        return bool(error and not package.is_sdist and "does not match" in error.details)
 
-    def _why_built(self, release: LockedPackage) -> str:
-        if not release.sdist:
-            return ""
-        if {":all:", release.name} & self.wanted.no_binary:
-            return "--no-binary asks for that"
-        if not release.wheel_for(self._python.tags()):
-            return "it has no wheel for this Python"
-        return ""
+    def _prefer_binaries(self) -> None:
+        tried: set[str] = set()
+        while (
+            names := {each.name for each in self._asked if each.is_sdist and not each.url} - tried
+        ):
+            tried |= names
+            for name in sorted(names - self.demands.build.keys()):
+                wanted = replace(self.demands, download=self.demands.download | {name})
+                if self.allows(wanted):
+                    self.demands = wanted
+            self._run_round()
 
-    def _queue(self, release: LockedPackage, reason: str) -> None:
-        text = f"{release.name}=={release.version}"
-        hashes = self.wanted.hashes.get(release.name, ())
-        wanted = WantedSource(text, self._options.root, release.name, hashes=hashes, reason=reason)
-        self.packages.append(Package(wanted, release))
+    def _run_round(self) -> None:
+        self.round = self._resolver.resolve(self._answers(), self.demands)
+        self._asked = list(dict.fromkeys(map(self._note_call, self.round.calls)))
+        self._visited = {package for package in self._asked if package.error}
+        self._stubs = {}
+        for stub in self.stage.new.values():
+            if stub.stub_folder:
+                package = self._known[Path(stub.stub_folder)]
+                package.url, package.is_editable = direct_url.read(stub.info)
+                self._stubs[package] = stub
 
-    def _update_stage(self) -> None:
-        built = [package for package in self.ready if not package.wanted.is_editable]
-        lines = [*map(self._line_of, self.published), *(each.requirement for each in built)]
-        names = [release.name for release in self.published] + [package.name for package in built]
-        self._stage.hold(lines, names)
+    def _note_call(self, call: Mapping[str, Any]) -> Package:
+        folder = Path(call["folder"])
+        told = Description(**call["answer"])
+        package = self._known.setdefault(folder, Package(folder, told))
+        package.told = told
+        package.is_asked_about |= call["hook"].startswith("prepare_metadata")
+        package.is_editable = call["hook"].endswith("editable")
+        package.facts = _facts_in(call, self._resolver.variables)
+        return package
 
-    def _judge_published(self) -> None:
-        """Build instead each published wheel that won't load here, or has no code for the GPU."""
-        self._update_stage()
-        doubtful = {each.name: each for each in self.published if each.sdist and each.is_native}
-        names = sorted(doubtful.keys() - self._judged - self.wanted.only_binary)
-        if not names:
+    def _describe(self, package: Package) -> None:
+        """Learn its metadata. If its setup.py imports another of the sources, build that first."""
+        if package.description or package.error:
             return
-        self._judged.update(names)
-        target = judging.Target(self._stage.python, self._gpus())
-        for verdict in target.judge_installed(names):
-            release = doubtful[normal_name(verdict.name)]
-            if verdict.faults and verdict.version == release.version:
-                self.published.remove(release)
-                self._queue(release, f"its wheel won't load: {verdict.faults[0][1].problem}")
+        was_visited = package in self._visited
+        self._visited.add(package)
+        self._build_each(self._among_sources(_stated_needs(package, with_dependencies=False)))
+        self._keep_libraries(package)
+        self.builder.describe(package, self.stage.python)
+        if _lacks_a_package(package.error) and self._build_each(self._stubs):
+            self.builder.describe(package, self.stage.python)
+        if not was_visited and not package.error:
+            self._visited.remove(package)
 
-    def _gpus(self) -> list[machine.Gpu]:
-        """Return the GPUs to run on: those of --arch, with the newest driver, or else those here."""
-        asked = self._options.arch or ""
-        if self._options.rocm or not re.search(r"\d", asked):
-            return list(machine.gpus())
-        driver = str(max(machine.DRIVER_FOR_CUDA.values()))
-        return [machine.Gpu("GPU", target.number, driver) for target in arch.parse(asked)]
+    def build_all(self) -> None:
+        """Build each source after those that it needs, and put its wheel on the stage."""
+        waiting = [package for package in self.packages if not package.error]
+        for package in waiting:
+            usual = "named by its source" if package.url else "it has no wheel that may be used"
+            package.reason = self.reasons.get(package.name, usual)
+        if waiting:
+            self._runner.say("To take from the store, or else to build:")
+        for package in waiting:
+            self._runner.say(f"  {package.name} {package.version}".rstrip() + f": {package.reason}")
+        if not self._request.options.dry_run:
+            self._build_each(waiting)
 
-    def _build_all(self, waiting: list[Package]) -> None:
-        """Build each after those that it needs. One that lacks a package gets another turn later."""
-        queue = list(waiting)
-        tried_with: dict[int, int] = {}  # How many were ready at each package's last attempt.
-        while queue:
-            names = {package.name for package in queue}
-            free = (package for package in queue if not package.needs & (names - {package.name}))
-            package = next(free, queue[0])
-            queue.remove(package)
-            tried_with[id(package)] = len(self.ready)
-            self._build(package)
-            if not queue:
-                queue = [
-                    failed
-                    for failed in self.failed
-                    if tried_with.get(id(failed), 0) < len(self.ready)
-                    and _lacks_a_package(failed.error)
-                ]
+    def _among_sources(self, needs: Iterable[str]) -> list[Package]:
+        names = set(map(requirements.name_of, needs))
+        return [package for package in self._stubs if package.name in names]
+
+    def _build_each(self, packages: Iterable[Package]) -> bool:
+        """Build those that haven't had their turn, and tell whether there is a new wheel."""
+        built = False
+        for package in list(packages):
+            if package not in self._visited:
+                self._visited.add(package)
+                self._build(package)
+                built |= not package.error
+        return built
 
     def _build(self, package: Package) -> None:
-        self._update_stage()
+        self._build_each(self._among_sources(_stated_needs(package, with_dependencies=True)))
         self._runner.say(f"== {package.name} {package.version}".rstrip(), "1")
-        others = [other for other in self.ready if not other.wanted.is_editable]
-        self._builder.build(package, self._stage.python, others)
-        if package.wheel and package.release:
-            release = package.release
-            self._resolver.learn(release.name, release.version, wheelfile.read(package.wheel))
+        self._keep_libraries(package)
+        self.builder.build(package, self.stage.python)
+        if _lacks_a_package(package.error) and self._build_each(self._stubs):
+            self.builder.build(package, self.stage.python)
+        if package.wheel and not package.error:
+            self._put_on_stage(package, package.wheel)
+
+    def _keep_libraries(self, package: Package) -> None:
+        if package.is_editable and package not in self._guarded:
+            copies = self._context.work / "kept" / str(len(self._guarded))
+            self._guarded.add(package)
+            self.held.enter_context(editable.keeping_libraries(package.folder, copies))
+
+    def _put_on_stage(self, package: Package, wheel: Path) -> None:
+        """Install the wheel, and give it the origin that uv has recorded for its stub."""
+        stub = self._stubs[package].info
+        files: dict[str, bytes | None] = {
+            name: (stub / name).read_bytes() if (stub / name).is_file() else None
+            for name in _KEPT_FROM_STUB
+        }
+        stated = json.loads(files[direct_url.FILE_NAME] or "{}")
+        if stated.get("archive_info") == {} and (sha256 := self._request.sha256_of(stated["url"])):
+            stated["archive_info"] = {"hashes": {"sha256": sha256}}
+            files[direct_url.FILE_NAME] = json.dumps(stated).encode()
+        files[ORIGIN_FILE] = json.dumps(package.origin, indent=1).encode()
+        self._resolver.install_wheel(wheel)
+        staged = self.stage.new[package.name]
+        # With the project's own version, pip freeze and lock files can name what is installed.
+        version = ""
+        if staged.version != package.version and not self._request.options.is_given(
+            "local_version"
+        ):
+            version = package.version
+            line = b"Version: " + version.encode()
+            files["METADATA"] = re.sub(rb"(?m)^Version: .*", line, staged.metadata.text, count=1)
+        staged.rewrite(files, version)
+
+    def add_what_wheels_need(self) -> None:
+        """Install what kernsmith has made a wheel require, such as one of NVIDIA's libraries."""
+        everything = self.stage.kept | self.stage.new
+        version = self.stage.target.full_version
+        lacking = []
+        for name in self.round.needed & everything.keys():
+            record = BuildRecord.of_installed(everything[name])
+            requires = (
+                everything[name].metadata.requires if record and record.stated_version else []
+            )
+            for text in (
+                text for text in requires if record and text not in record.stated_requires
+            ):
+                need = requirements.parse(text)
+                present = everything.get(requirements.name_of(text))
+                is_met = present and (
+                    present.name == "torch" or requirements.allows(need, present.version)
+                )
+                if not is_met and requirements.applies(need, version):
+                    lacking.append(text)
+        if lacking:
+            self._resolver.install_more(sorted(set(lacking)))
+
+
+def _descriptions_by_folder(installed: Iterable[Installed]) -> dict[Path, Description]:
+    """Return the best guess for each source that has been installed: what it was then."""
+    found = {}
+    for package in installed:
+        url, _ = direct_url.read(package.info)
+        folder = package.origin.get("folder") or (url.startswith("file:") and local_path(url))
+        if folder and Path(folder).is_dir():
+            record = BuildRecord.of_installed(package)
+            found[Path(folder).resolve()] = Description.of(package.metadata, record)
+    return found
+
+
+def _facts_in(call: Mapping[str, Any], given: Mapping[str, str]) -> ProjectFacts:
+    """Return what uv's own settings have added to a hook's call."""
+    env = {
+        name: value
+        for name, value in call["variables"].items()
+        if given.get(name) != value and variables.can_matter(name)
+        if not _UVS_OWN_VARIABLES.match(name)
+    }
+    settings = [
+        f"{key}={value}"
+        for key, values in call["settings"].items()
+        for value in (values if isinstance(values, list) else [values])
+        if key != ROUND_SETTING
+    ]
+    return ProjectFacts(env=env, config_settings=tuple(settings))
+
+
+def _stated_needs(package: Package, *, with_dependencies: bool) -> list[str]:
+    try:
+        project = Project.read(package.folder)
+    except KernsmithError:
+        return []  # Its build will say so.
+    dependencies = package.description.requires if package.description else project.dependencies
+    return [*project.build_requires, *(dependencies or () if with_dependencies else ())]
 
 
 def _lacks_a_package(error: KernsmithError | None) -> bool:

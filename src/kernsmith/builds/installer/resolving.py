@@ -1,118 +1,233 @@
-"""Ask uv what the target lacks, without letting it run any setup.py.
+"""Have uv carry out the user's own request on the stage, with a stub in place of each source.
 
-A setup.py that imports torch can't run under uv. So each build that uv tries fails at once, and
-kernsmith states that project's metadata instead: nothing at first, and its wheel's once it is built.
+probes/stand_in_site answers for every backend, so no project's code runs. uv keys its cache by a
+backend's settings, and each round has a setting of its own, so no answer outlives its round.
 """
 
 import json
+import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from kernsmith.artifacts.binaries.wheelfile import Wheel
-from kernsmith.builds.installer.wanted import Wanted
+from kernsmith import probes
+from kernsmith.builds.installer.packages import Description
+from kernsmith.builds.installer.request import Request
+from kernsmith.builds.installer.stage import Stage
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError, Findings
 from kernsmith.core.runtime.process import Command
-from kernsmith.toolchain.python import installing, requirements
-from kernsmith.toolchain.python.interpreter import Python
-from kernsmith.toolchain.python.virtualenv import LEAVE_TORCH
-from kernsmith.toolchain.tools import pylock
-from kernsmith.toolchain.tools.pylock import LockedPackage
-from kernsmith.toolchain.tools.uv import Uv
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.sources.requirement import warn_of_unreadable_bounds
 
-_UNBUILDABLE = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`")
-_ADDITION = re.compile(r"^ \+ ([\w.-]+)(?:==(\S+))?(?: (?:\(from |@ )([^\s)]+))?", re.M)
+ROUND_SETTING = "kernsmith-round"
+_FROM_PYTORCHS_INDEX = re.compile("torch(vision|audio|codec|rec|ao)?|xformers|fbgemm.gpu|triton")
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What kernsmith adds to the request, on seeing what uv has chosen."""
+
+    reinstall: frozenset[str] = frozenset()
+    build: Mapping[str, str] = field(default_factory=dict)  # The version of each, or "" for any.
+    download: frozenset[str] = frozenset()
 
 
 @dataclass
+class Round:
+    """What one run of the request has shown."""
+
+    calls: list[dict[str, Any]] = field(default_factory=list)  # As the stand-in has logged them.
+    named: set[str] = field(default_factory=set)  # The packages that the request itself names.
+    needed: set[str] = field(default_factory=set)  # Those, with all that they depend on.
+    planned: dict[str, str] = field(default_factory=dict)  # The version of each to install.
+    error: CommandError | None = None
+
+
 class Resolver:
-    """Resolves one request against one Python."""
+    """Puts one request to uv, as often as need be."""
 
-    uv: Uv
-    python: Python
-    wanted: Wanted
-    scratch: Path  # For the files through which uv is asked.
-    reinstalled: Sequence[str] = ()  # To be resolved as if they weren't installed.
-    _stated: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    def __init__(self, runner: Runner, request: Request, stage: Stage, scratch: Path) -> None:
+        """`scratch` is private, since the log of a backend's calls holds its variables."""
+        self._runner = runner
+        self._request = request
+        self._stage = stage
+        self._scratch = scratch
+        self._uv, self._arguments = request.command(scratch)
+        self._holds_torch = False
+        self._overrides: list[str] = []
+        self._cache: Path | None = None
+        self._cache_variables = {}
+        if os.environ.get("UV_NO_CACHE"):  # The sources must still be there when uv has ended.
+            self._cache_variables = {"UV_NO_CACHE": "0", "UV_CACHE_DIR": str(scratch / "cache")}
+        self._uv = self._uv.with_env(**self._cache_variables)
 
-    def learn(self, name: str, version: str, wheel: Wheel) -> None:
-        """Take a release's dependencies from the wheel that has been built of it."""
-        self._stated[name, version] = wheel.metadata.all("Requires-Dist")
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that uv is run with."""
+        return dict(os.environ) | process.describe(self._uv)[1]
 
-    def lacking(self, more: Sequence[str]) -> list[LockedPackage]:
-        """Return what has to be installed, for the request and for `more` requirements."""
-        locked = [package for package in self.wanted.locked if not self._has(package)]
-        if self.wanted.locked and not self.wanted.requirements:
-            return locked  # A lock file is complete.
-        pins = [f"{package.name}=={package.version}" for package in self.wanted.locked]
-        additions = self._additions([*self.wanted.requirements, *pins, *more])
-        direct = [
-            LockedPackage(name, version, "", None, (), url, is_editable=False)
-            for name, version, url in additions
-            if url
-        ]
-        known = {package.name for package in (*locked, *direct)}
-        unknown = [f"{name}=={version}" for name, version, _ in additions if name not in known]
-        return [*locked, *direct, *self._files_of(unknown)]
+    def cache(self) -> Path:
+        """Return uv's cache, in which it keeps the sources that it has fetched."""
+        if not self._cache:
+            uv = self._stage.uv
+            answer = process.ask(
+                uv.command["cache", "dir"].with_env(**self._cache_variables, NO_COLOR="1")
+            )
+            self._cache = (uv.folder / answer.out.strip()).resolve()
+        return self._cache
 
-    def _has(self, package: LockedPackage) -> bool:
-        need = requirements.parse(f"{package.name}=={package.version}")
-        is_installed = requirements.find_installed(need, self.python.sites)
-        return bool(is_installed) and package.name not in self.reinstalled
+    def resolve(self, answers: Mapping[Path, Description], demands: Demands) -> Round:
+        """Run the request on a new stage. Under --dry-run, only plan it."""
+        done = self._round(answers, demands)
+        if done.error and not self._overrides:
+            # No index has the local version that a wheel of ours may have had.
+            pins = self._request.files.local_pins.items()
+            own = [
+                (name, version)
+                for name, (version, _) in pins
+                if not _FROM_PYTORCHS_INDEX.fullmatch(name)
+            ]
+            self._overrides = [f"{name}=={version}" for name, version in own]
+            if self._overrides:
+                return self._round(answers, demands)
+        return done
 
-    def _additions(self, needs: Sequence[str]) -> list[tuple[str, str, str]]:
-        if not needs:
-            return []
-        command = installing.install_command(self.uv, self.python)["--dry-run"]
-        command = command["-c", self._file("constraints.txt", self.wanted.constraints)]
-        if self.python.torch and "torch" not in self.wanted.names:
-            command = command[LEAVE_TORCH]
-        for name in self.reinstalled:
-            command = command["--reinstall-package", name]
-        for name in self.wanted.only_binary:
-            command = command["--only-binary", name]
-        return _ADDITION.findall(self._ask(command["-r", self._file("wanted.txt", needs)]))
+    def allows(self, answers: Mapping[Path, Description], demands: Demands) -> bool:
+        """Tell whether the request can be met with these demands. This empties the stage."""
+        self._stage.reset()
+        return not self._ask(self._command(self._begin(answers), demands, "--dry-run")).status
 
-    def _files_of(self, pins: Sequence[str]) -> list[LockedPackage]:
-        if not pins:
-            return []
-        command = self.uv.pip("compile")["--no-deps", "--python", self.python.executable]
-        storage.remove(self.scratch / "pylock.toml")  # uv would prefer what an earlier one holds.
-        self._ask(command[self._file("pins.txt", pins), "-o", self.scratch / "pylock.toml"])
-        return pylock.read(self.scratch / "pylock.toml")
+    def _begin(self, answers: Mapping[Path, Description]) -> str:
+        known = {str(folder): asdict(answer) for folder, answer in answers.items()}
+        storage.write_json(self._scratch / "answers.json", known)
+        (self._scratch / "calls").write_bytes(b"")
+        return os.urandom(8).hex()
 
-    def _file(self, name: str, lines: Sequence[str]) -> str:
-        """Write a file for uv, and return its URL: uv splits a plain path at spaces."""
-        storage.write(self.scratch / name, "".join(f"{line}\n" for line in lines))
-        return (self.scratch / name).as_uri()
+    def _round(self, answers: Mapping[Path, Description], demands: Demands) -> Round:
+        stage = self._stage
+        stage.reset()
+        mark = self._begin(answers)
+        done = Round()
+        self._holds_torch = False
+        if named := self._plan(mark, demands, "--no-deps"):
+            done.named = named[0]
+        self._holds_torch = "torch" in stage.kept and "torch" not in done.named
 
-    def _ask(self, command: Command) -> str:
-        command = command["--build-constraints", self._file("no-builds.txt", ["setuptools<0"])]
-        command = command["--color=never", "--config-file", self.scratch / "uv.toml"]
-        while True:
-            storage.write(self.scratch / "uv.toml", self._stated_metadata())
-            answer = process.ask(command.with_env(UV_NO_CONFIG="0", UV_NO_WRAP="1"))
-            if not answer.status:
-                return answer.err
-            release = _UNBUILDABLE.search(answer.err)
-            if not release or (release[1], release[2]) in self._stated:
-                raise _unresolvable(answer.err)
-            self._stated[release[1], release[2]] = []
+        is_dry = self._request.options.dry_run
+        plan = self._plan(mark, demands) if stage.kept or is_dry else None
+        if plan:
+            done.needed, done.planned = plan
+        has_work = not plan or done.planned or "--exact" in self._arguments
+        try:
+            if is_dry and not plan:
+                self._require(self._ask(self._command(mark, demands, "--dry-run")))
+            elif has_work and not is_dry:
+                self._run("Resolve and download", self._command(mark, demands))
+        except CommandError as error:
+            done.error = self._explained(error)
+        done.needed |= stage.new.keys()
+        done.calls = list(map(json.loads, (self._scratch / "calls").read_bytes().splitlines()))
+        return done
 
-    def _stated_metadata(self) -> str:
-        return "".join(
-            f"[[dependency-metadata]]\nname = {json.dumps(name)}\nversion = {json.dumps(version)}\n"
-            f"requires-dist = {json.dumps(needs)}\n"
-            for (name, version), needs in self._stated.items()
+    def _plan(
+        self, mark: str, demands: Demands, *flags: str
+    ) -> tuple[set[str], dict[str, str]] | None:
+        """Return the names that the request comes to, and the version of each that it would install.
+
+        uv tells only of changes. Under --exact, what it wouldn't remove is what is asked for.
+        """
+        command = self._command(
+            mark, demands, "--dry-run", "--exact", "--output-format=json", *flags
+        )
+        answer = self._ask(command.with_env(RUST_LOG="uv_client=debug") if flags else command)
+        warn_of_unreadable_bounds(self._runner, answer.err)
+        if answer.status:
+            return None
+        changes = json.loads(answer.out)["changes"]
+        removed = {change["name"] for change in changes if change["action"] == "uninstalled"}
+        added = {
+            change["name"]: change.get("version", "")
+            for change in changes
+            if change["action"] in ("installed", "reinstalled")
+        }
+        return (self._stage.kept.keys() - removed) | added.keys(), added
+
+    def _command(self, mark: str, demands: Demands, *flags: str) -> Command:
+        arguments = [*self._arguments, *flags, *self._stage.for_uv()]
+        arguments += ["--no-build-isolation", f"--config-setting={ROUND_SETTING}={mark}"]
+        arguments += [f"--reinstall-package={name}" for name in sorted(demands.reinstall)]
+        arguments += [f"--no-binary={name}" for name in demands.build]
+        arguments += [f"--only-binary={name}" for name in sorted(demands.download)]
+        held = [f"{name}=={version}" for name, version in demands.build.items() if version]
+        if self._holds_torch:
+            held.append(f"torch=={self._stage.kept['torch'].version}")
+        if not self._request.has_lock:
+            arguments += self._listing("constraints", held)
+            arguments += self._listing("overrides", self._overrides)
+        inherited = os.environ.get("PYTHONPATH")
+        search = filter(None, [str(probes.path("stand_in_site")), inherited])
+        command = self._uv[list(dict.fromkeys(arguments))]
+        return command.with_env(
+            PYTHONPATH=os.pathsep.join(search), KERNSMITH_ANSWERS=str(self._scratch)
         )
 
+    def _listing(self, kind: str, lines: Sequence[str]) -> list[str]:
+        file = self._scratch / f"{kind}.txt"
+        storage.write(file, "".join(f"{line}\n" for line in lines))
+        return [f"--{kind}={file.as_uri()}"] if lines else []
 
-def _unresolvable(output: str) -> CommandError:
-    findings = Findings()
-    findings.feed(output)
-    error = CommandError("the requirements can't be resolved", findings)
-    error.details = output.strip()
-    error.fix = error.fix or "Correct or loosen the requirements that uv names."
-    return error
+    def _ask(self, command: Command) -> process.Answer:
+        return process.ask(command.with_env(NO_COLOR="1"))
+
+    def _require(self, answer: process.Answer) -> None:
+        if answer.status:
+            findings = Findings()
+            findings.feed(answer.err)
+            raise CommandError("uv failed", findings, answer.status)
+
+    def _run(self, name: str, command: Command) -> None:
+        try:
+            with self._runner.console.mode(hushed=not self._request.options.verbose):
+                self._runner.run(name, command)
+        finally:
+            self._stage.note_changes()
+
+    def install_wheel(self, wheel: Path) -> None:
+        """Put a wheel of ours on the stage, in place of its stub."""
+        uv = self._stage.uv.command["pip", "install", "--no-config", "--no-deps", "--no-cache"]
+        command = uv[self._stage.for_uv(), "--reinstall", wheel.as_uri()]
+        unset = {"UV_CONSTRAINT": "", "UV_OVERRIDE": "", "UV_EXCLUDE": "", "UV_REQUIRE_HASHES": "0"}
+        self._run(f"Stage {wheel.name}", command.with_env(**unset, UV_LINK_MODE="copy"))
+
+    def install_more(self, needs: Sequence[str]) -> None:
+        """Add what our wheels require beyond what their projects state."""
+        command = self._stage.uv.pip("install")[self._stage.for_uv(), "--only-binary=:all:"]
+        self._run("Download what the wheels need", command["--", needs])
+
+    def _explained(self, error: CommandError) -> CommandError:
+        if error.is_machines_fault:
+            return error
+        output = error.findings.tail
+        start = re.search(r"(?m)^\s*(error:|\u00d7)", output)
+        error.message = "uv can't meet the request"
+        error.details = output[start.start() if start else 0 :].strip()
+        fixes = [error.fix]
+        if (
+            "Failed to fetch" not in output
+        ):  # Otherwise it is the network, as the usual advice says.
+            error.cause = ""
+            fixes = ["Correct what uv names."]
+        if self._holds_torch and re.search(r"\btorch\b", error.details):
+            version = self._stage.kept["torch"].version
+            fixes.append(f"Your torch {version} stays, unless the request names torch too.")
+        for name, (version, local) in self._request.files.local_pins.items():
+            if f"{version}+{local}" in error.details and _FROM_PYTORCHS_INDEX.fullmatch(name):
+                error.cause = f"Only PyTorch's own index has {name} {version}+{local}."
+                fixes = [
+                    f"Pass --torch-backend={local}, or name that index with --extra-index-url."
+                ]
+        error.fix = " ".join(fixes)
+        return error

@@ -8,16 +8,14 @@ from kernsmith.core.runtime.report import Report
 def describe(report: Report, prepared: Preparation) -> None:
     """Put what became of each package in the report, and in its closing lines."""
     rows: list[dict[str, object]] = [
-        {"name": release.name, "version": release.version, "outcome": "downloaded"}
-        for release in prepared.published
+        {"name": name, "version": version, "outcome": "downloaded"}
+        for name, version in prepared.published.items()
     ]
     for package in prepared.packages:
         row: dict[str, object] = {"name": package.name, "version": package.version}
         row |= {"outcome": package.outcome, "seconds": round(package.seconds, 1)}
-        rows.append(
-            row | {"reason": package.wanted.reason, "cause": package.cause, "log": package.log}
-        )
-    report.results["packages"] = rows
+        rows.append(row | {"reason": package.reason, "cause": package.cause, "log": package.log})
+    report.results.setdefault("packages", []).extend(rows)
     labels = [f"{row['name']} {row['version']}" for row in rows]
     width = max(map(len, labels), default=0)
     for label, row in zip(labels, rows, strict=True):
@@ -27,12 +25,13 @@ def describe(report: Report, prepared: Preparation) -> None:
 
 def require_all_ready(prepared: Preparation, consequence: str) -> None:
     """Raise an error that names each package that has failed, if any has."""
-    if not prepared.failed:
+    failed = [package for package in prepared.packages if package.error]
+    if not failed:
         return
-    names = ", ".join(package.name for package in prepared.failed)
+    names = ", ".join(package.name for package in failed)
     fixes = [
         f"{package.name}: {package.error.message}. {package.error.fix} (log: {package.log})"
-        for package in prepared.failed
+        for package in failed
         if package.error
     ]
     fix = "Correct that, and run the command again. What has been built is kept."

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -189,6 +189,7 @@ class Answers:
         record = self._record
         sites = self._plan.target_python.sites if record.borrows else ()
         contents = Contents(record.needs, record.optional, sites, leaves_torch=record.leaves_torch)
+        contents = replace(contents, pins=self._plan.pins([*record.needs, *record.optional]))
         return self._plan.venv_for(contents).resolve(contents)
 
 

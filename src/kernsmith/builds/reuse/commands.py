@@ -21,7 +21,7 @@ _VOLATILE = re.compile(r"_$|(OLD)?PWD$|SHLVL$|LINES$|COLUMNS$|TERM|SSH_|TMUX|WIN
 _SHAPE_NOTHING = ("report", "verbose", "jobs", "nvcc_threads", "cache", "store")
 
 
-def all_settings(options: Options) -> dict[str, object]:
+def _all_settings(options: Options) -> dict[str, object]:
     """Return each option and each variable that could change what a command does, by its name."""
     names = [name for name in declared(type(options)) if name not in _SHAPE_NOTHING]
     settings = {f"--{name.replace('_', '-')}": getattr(options, name) for name in names}
@@ -55,7 +55,7 @@ class CommandsReuse:
             "the Python": self._plan.python,
             "the session": self._context.workspace.session,
         }
-        return Key.of(settings | all_settings(self._context.options), {})
+        return Key.of(settings | _all_settings(self._context.options), {})
 
     def restore(self) -> bool:
         """Put the last build's results in the report, and return True, if they are still right."""

@@ -61,15 +61,12 @@ class LastBuild:
     def _terms_of_checks(self) -> str:
         return fingerprint.digest(self._plan.python, os.environ.get("LD_LIBRARY_PATH"))
 
-    def why_outdated(self, key: Key | None = None) -> str:
-        """Say what would make a new build differ from it, or return "" if nothing would.
-
-        Without a `key`, the caller vouches for the source and the settings.
-        """
+    def why_outdated(self, key: Key) -> str:
+        """Say what would make a new build differ from it, or return "" if nothing would."""
         record = self.record
         if not record:
             return "there has been no build"
-        changes = key.changes_from(Key(self._saved["key"])) if key else []
+        changes = key.changes_from(Key(self._saved["key"]))
         if record.unknown and not changes:
             return f"the last build {record.unknown[0]}"
         if not changes:

@@ -8,6 +8,7 @@ from functools import cached_property
 from kernsmith.sources.manifest import is_within
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cuda.nvcc import Nvcc
+from kernsmith.toolchain.python.installed import packages_in
 from kernsmith.toolchain.python.interpreter import Python
 
 TREE = "{tree}"
@@ -26,9 +27,11 @@ class Places:
     def of(cls, tree: str, python: Python, tools: Toolchain) -> "Places":
         """Return those of a build of the source in `tree`."""
         torch_site = [python.torch.folder.resolve().parent] if python.torch else []
+        infos = (package.info for package in packages_in(python.sites[:1]).values())
+        linked_sites = {info.readlink().parent for info in infos if info.is_symlink()}  # A stage's.
         named: dict[str, Sequence[object]] = {
             TREE: [tree],
-            SITE: [*python.sites, *torch_site],
+            SITE: [*python.sites, *torch_site, *linked_sites],
             "{python}": [python.include.parents[1]],
             "{conda}": [os.environ.get("CONDA_PREFIX", "")],
             "{home}": [os.path.expanduser("~")],

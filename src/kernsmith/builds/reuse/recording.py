@@ -22,7 +22,8 @@ from kernsmith.core.runtime.redact import redact
 from kernsmith.sources.base import Content, Copy
 from kernsmith.sources.manifest import is_within
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python import direct_url, requirements
+from kernsmith.toolchain.python import requirements
+from kernsmith.toolchain.python.installed import Installed, packages_in
 
 # Which release of these a machine has doesn't shape a wheel.
 _PLAIN_TOOLS = frozenset(
@@ -345,7 +346,7 @@ class _Recorder:
         releases = dict(environment.contents.releases)
         if not self._evidence.trace or environment.venv.is_base:
             return releases
-        installed = direct_url.installed_packages(environment.venv.packages)
+        installed = packages_in([environment.venv.packages])
         stated = set(map(requirements.name_of, environment.contents.needs))
         return {
             name: release
@@ -362,6 +363,5 @@ def _listing(folder: str) -> Sequence[str]:
     return os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ()
 
 
-def _top_level_names(info: Path) -> set[str]:
-    lines = (info / "RECORD").read_text().splitlines()
-    return {re.split("[/,]", line, maxsplit=1)[0] for line in lines}
+def _top_level_names(package: Installed) -> set[str]:
+    return {path.partition("/")[0] for path in package.hashes()}

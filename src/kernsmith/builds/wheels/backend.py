@@ -1,6 +1,7 @@
 """Call a project's build backend through PEP 517's hooks, with pyproject-hooks."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from kernsmith.artifacts.publish.metadata import steady_time
 from kernsmith.builds.wheels.project import Project
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime.diagnose import CommandError, Findings
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python.metadata import Metadata
@@ -107,6 +109,14 @@ class Backend:
             with self._warnings_logged():
                 return call(*map(str, folders), config_settings=settings, **keywords)
         except BackendUnavailable as error:
+            # A backend in the project's own tree may import what a workaround can supply.
+            missing = re.search(r"No module named '(\w+)", error.traceback)
+            if missing and missing[1] != re.split(r"\W", self.project.backend)[0]:
+                findings = Findings()
+                findings.feed(error.traceback)
+                raise CommandError(
+                    f"the build backend {self.project.backend} can't be imported", findings
+                ) from None
             raise SettingError(
                 f"the build backend {self.project.backend} can't be imported",
                 "Correct build-backend or requires under [build-system] in its pyproject.toml.",

@@ -38,12 +38,22 @@ from kernsmith.sources.base import Copy, Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.cuda import archs
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python import requirements, torch_releases
+from kernsmith.toolchain.python import beside, requirements, torch_releases
 from kernsmith.toolchain.python.metadata import Metadata
 from kernsmith.toolchain.tools import cmake, git
 from kernsmith.toolchain.tools.uv import Uv
 
 Answer = TypeVar("Answer")
+
+
+@dataclass
+class Discovered:
+    """What a project's backend has revealed, and its standard files didn't say."""
+
+    wants_torch: bool = False
+    metadata: bytes = b""
+    extra_requirements: list[str] | None = None
+    large_files: list[str] = field(default_factory=list)  # Those of `Copy.hollow` that it reads.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +68,18 @@ class WheelSpec:
     is_editable: bool = False  # By PEP 660, in the user's own folder.
     may_be_pure: bool = False  # It is wanted even if it has nothing to compile.
     facts: ProjectFacts | None = None  # In place of the table's and the flags'.
-    built_with: Sequence[str] = ()  # The hashes of our own wheels that it needs in order to build.
+    more_facts: ProjectFacts = field(
+        default_factory=ProjectFacts
+    )  # Beside those, from uv's settings.
+    lends_packages: bool = (
+        False  # The build may import the target's, as under --no-build-isolation.
+    )
+    describes_only: bool = False  # It ends once the backend has given the metadata.
+    discovered: Discovered | None = None  # Filled in, so that a later call needn't ask again.
+
+    def own_facts(self, options: WheelOptions) -> ProjectFacts:
+        """Return the facts that hold whatever the table says."""
+        return self.facts or options.own_facts.over(self.more_facts)
 
 
 @dataclass(frozen=True)
@@ -73,16 +94,6 @@ class BuiltWheel:
     supplied: Sequence[Supplied]  # The packages that a workaround has given it.
     copy: Copy
     trace: Trace | None  # An editable project has none, since its wheel is never reused.
-
-
-@dataclass
-class _Discovered:
-    """What a project's backend has revealed, and its standard files didn't say."""
-
-    wants_torch: bool = False
-    metadata: bytes = b""
-    extra_requirements: list[str] | None = None
-    large_files: list[str] = field(default_factory=list)  # Those of `Copy.hollow` that it reads.
 
 
 @contextmanager
@@ -121,7 +132,8 @@ class _Builder:
         self.work = plan.workspace.folder
         self.table = options.project_table
         self.original = source.original(self.runner, self.work)
-        self.discovered = _Discovered(wants_torch=_imports_torch(self.original / "setup.py"))
+        self.discovered = spec.discovered or Discovered()
+        self.discovered.wants_torch |= _imports_torch(self.original / "setup.py")
         self.workarounds: list[Workaround] = []
         # As far as the current attempt has got.
         self._copy = Copy(self.original)
@@ -135,10 +147,15 @@ class _Builder:
         # An editable project is built after each edit, and each question may cost an import of torch.
         memo = Memo(
             self.work / "discovered.memo",
-            (self.original, self.plan.python, self.options.own_facts, self.options.pyproject),
+            (
+                self.original,
+                self.plan.python,
+                self.spec.own_facts(self.options),
+                self.options.pyproject,
+            ),
         )
         if self.spec.is_editable and (remembered := memo.recall()):
-            self.discovered = _Discovered(**remembered.result)
+            vars(self.discovered).update(remembered.result)
         kinds = after_failure.FOR_WHEELS if self.options.workarounds else ()
         try:
             built = attempts.run(self.runner, self._attempt, kinds, self.workarounds)
@@ -191,9 +208,9 @@ class _Builder:
         needed = sorted(copy.hollow if is_unknown else names.intersection(copy.hollow))
         if needed:
             self.runner.say(f"The build reads {needed[0]}, so it starts again with a copy of that.")
-            self.discovered = _Discovered(
-                self.discovered.wants_torch, large_files=self.discovered.large_files + needed
-            )
+            self.discovered.large_files += needed
+            self.discovered.metadata = b""
+            self.discovered.extra_requirements = None
             raise StartAgain
 
     def _failure(self, error: CommandError, project: Project) -> Failure:
@@ -220,7 +237,9 @@ class _Builder:
         project = self._project = self._read(self._copy.folder)
         plan = self._plan_for(project, facts)
         needs = requirements.without_torch([*project.build_requires, *facts.requires])
-        setup = Setup(self.runner, Uv.of(self.options), needs)
+        if self.options.beside_target:
+            needs = beside.with_installed_numpy(needs, plan.target_python.sites)
+        setup = Setup(self.runner, Uv.of(self.options), needs, self.spec.lends_packages)
         for workaround in self.workarounds:
             workaround.apply(setup)
         backend, settings = self._prepare(project, facts, plan, setup)
@@ -231,6 +250,15 @@ class _Builder:
         project = self._project = backend.project
         if self._facts(project) != facts or self._plan_for(project, facts).torch != plan.torch:
             raise StartAgain
+        path = None if self.spec.describes_only else self._compile(backend, settings, facts)
+        trace = self.tracer.trace() if self.tracer else None
+        return BuiltWheel(
+            path, project, facts, plan, environment, setup.supplied, self._copy, trace
+        )
+
+    def _compile(self, backend: Backend, settings: Settings, facts: ProjectFacts) -> Path | None:
+        project = backend.project
+        environment = backend.environment
         for warning in self.table.mistakes(project.name):
             self.runner.warn(warning)
         self._warn_of_torch_bounds(project, environment)
@@ -244,10 +272,7 @@ class _Builder:
         else:
             path = backend_run.build_side_by_side(backend, settings)
         self.runner.do(_tell_of_silent_workarounds, backend)
-        trace = self.tracer.trace() if self.tracer else None
-        return BuiltWheel(
-            path, project, facts, plan, environment, setup.supplied, self._copy, trace
-        )
+        return path
 
     def _prepare(
         self, project: Project, facts: ProjectFacts, plan: Plan, setup: Setup
@@ -303,7 +328,8 @@ class _Builder:
             title = "Ask the backend what it needs"
             discovered.extra_requirements = ask(backend.extra_requirements, title)
         environment = backend.environment.with_requirements(discovered.extra_requirements)
-        if backend.project.dependencies is None and not discovered.metadata:
+        is_needed = backend.project.dependencies is None or self.spec.describes_only
+        if is_needed and not discovered.metadata:
             metadata = ask(backend.metadata, "Ask the backend for the project's metadata")
             discovered.metadata = metadata.text if metadata else b"\n"
         project = backend.project.described_by(Metadata(discovered.metadata))
@@ -328,7 +354,8 @@ class _Builder:
             return self.spec.facts
         known = self.table.facts(project.name, self.source.name)
         for_sdist = known.sdist_patches.get(project.sdist_version, ())
-        return self.options.own_facts.over(replace(known, patches=for_sdist + known.patches))
+        known = replace(known, patches=for_sdist + known.patches)
+        return self.spec.own_facts(self.options).over(known)
 
     def _fetch(self, project: Project, facts: ProjectFacts) -> Copy:
         """Return the tree to build in: a patched copy, unless the backend writes nothing there."""

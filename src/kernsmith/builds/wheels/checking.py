@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from kernsmith.artifacts.binaries import contents
+from kernsmith.artifacts.binaries import contents, wheelfile
 from kernsmith.builds.wheels import backend_run, provenance
 from kernsmith.builds.wheels.backend import Backend
 from kernsmith.compile.launcher.protocol import Settings
@@ -23,6 +23,13 @@ def check(backend: Backend, settings: Settings, facts: ProjectFacts, *, may_be_p
     needs_gpu_code = provenance.should_have_gpu_code(project, facts)
     has_gpu_code = provenance.compiled_gpu_code(journal)
     is_pure = wheel is not None and not contents.inspect(wheel)
+    if (
+        wheel
+        and is_pure
+        and may_be_pure
+        and provenance.compiles_at_run_time(project, facts, wheelfile.read(wheel).files)
+    ):
+        return
     started_all = wheel is not None or (backend.notes / "started-every-compile").exists()
     reached_every_gpu_file = started_all or _cmake_lists_no_gpu_file(environment.work / "cmake")
     if needs_gpu_code and (is_pure or (reached_every_gpu_file and not has_gpu_code)):

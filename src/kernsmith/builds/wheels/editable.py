@@ -39,7 +39,9 @@ def _publish(context: BuildContext, source: FolderSource, built: BuiltWheel) -> 
     for path in _libraries(source.folder):
         libraries += contents.inspect(path)
     held = contents.codes(libraries)
-    if provenance.should_have_gpu_code(built.project, built.facts):
+    if not libraries and provenance.compiles_at_run_time(built.project, built.facts, ()):
+        provenance.note_run_time_compiles(context.runner, built.project)
+    elif provenance.should_have_gpu_code(built.project, built.facts):
         journal = Launcher(built.environment).journal()
         if not provenance.compiled_gpu_code(journal):
             raise provenance.no_gpu_code(built.path.name, built.project, journal)

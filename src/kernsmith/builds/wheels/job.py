@@ -30,8 +30,9 @@ from kernsmith.toolchain import rocm
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cuda import archs, nvcc
 from kernsmith.toolchain.cuda.archs import ArchPolicy
-from kernsmith.toolchain.python import direct_url, installing
+from kernsmith.toolchain.python import direct_url, installed, installing
 from kernsmith.toolchain.python.interpreter import Python
+from kernsmith.toolchain.python.metadata import Metadata
 from kernsmith.toolchain.tools.uv import Uv
 
 
@@ -96,6 +97,23 @@ def run(
     return built.plan
 
 
+def describe(
+    context: BuildContext, options: WheelOptions, plan: Plan, source: Source, spec: WheelSpec
+) -> Metadata | None:
+    """Return a project's metadata, from its backend. Return None if only its wheel can tell.
+
+    That is so if the backend must build for it, or if an earlier wheel has just been published again.
+    """
+    if not spec.is_editable and WheelReuse(context, options, plan, source, spec).restore(
+        tells_why=False
+    ):
+        return None
+    with building(source, plan, options, replace(spec, describes_only=True)):
+        assert spec.discovered
+        metadata = Metadata(spec.discovered.metadata)
+    return metadata if metadata.get("Name") else None
+
+
 def publish(
     publisher: Publisher, options: WheelOptions, source: Source, built: BuiltWheel, spec: WheelSpec
 ) -> Path:
@@ -151,11 +169,20 @@ def _required_codes(
             built.path, libraries, journal, built.project, original, options.provided
         )
         return [_stand_in(code, held) for code in wanted]
+    files = wheelfile.read(built.path).files
+    if (
+        spec.may_be_pure
+        and not libraries
+        and provenance.compiles_at_run_time(built.project, built.facts, files)
+    ):
+        provenance.note_run_time_compiles(environment.runner, built.project)
+        return []
     if not spec.is_foreign or provenance.should_have_gpu_code(built.project, built.facts):
         raise provenance.no_gpu_code(built.path.name, built.project, journal)
     if not libraries and not spec.may_be_pure:
         raise provenance.pure_python(built.project)
-    environment.runner.say(f"Note: {built.project.name} has no GPU code of its own to compile.")
+    if libraries:
+        environment.runner.say(f"Note: {built.project.name} has no GPU code of its own to compile.")
     return []
 
 
@@ -176,6 +203,8 @@ def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
     """Return the record to put in a wheel."""
     environment = built.environment
     facts = built.facts
+    assert built.path
+    stated = wheelfile.read(built.path)
     return BuildRecord(
         source=source.origin,
         gpu=metadata.gpu_label(environment.toolchain),
@@ -188,6 +217,8 @@ def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
         config_settings=list(facts.config_settings),
         setup_args=list(facts.setup_args),
         workarounds=dict(sorted(environment.runner.report.workarounds.items())),
+        stated_version=stated.version,
+        stated_requires=stated.metadata.all("Requires-Dist"),
     )
 
 
@@ -205,4 +236,4 @@ def install(context: BuildContext, plan: Plan, wheels: Mapping[Path, str]) -> No
         return
     for wheel, url in wheels.items():
         name = normal_name(wheel.name.partition("-")[0])
-        direct_url.write(direct_url.installed_packages(python.packages)[name], url)
+        direct_url.write(installed.packages_in([python.packages])[name].info, url)

@@ -90,6 +90,10 @@ class CMakeOptions(WheelOptions):
     source: Path | None = option("DIR", "The project to build", Path)
 
 
+def _path_or_url(text: str) -> Path | str:
+    return text if "://" in text else Path(text)
+
+
 def _store_place(text: str) -> Path | str:
     return text if text == "none" else Path(text)
 
@@ -100,17 +104,17 @@ class ForeignOptions(WheelOptions):
 
     unsafe_characters = UNSAFE_FOR_BACKENDS
 
-    requirement: tuple[Path, ...] = option(
+    requirement: tuple[Path | str, ...] = option(
         "FILE",
-        "A requirements file or a pylock.toml",
-        Path,
+        "A requirements file, a pylock.toml or a pyproject.toml, or the URL of one",
+        _path_or_url,
         (),
         repeats=True,
         is_list=True,
         short="-r",
     )
-    constraint: tuple[Path, ...] = option(
-        "FILE", "A constraints file", Path, (), repeats=True, is_list=True, short="-c"
+    constraint: tuple[Path | str, ...] = option(
+        "FILE", "A constraints file", _path_or_url, (), repeats=True, is_list=True, short="-c"
     )
     store: Path | str | None = option(
         "DIR",

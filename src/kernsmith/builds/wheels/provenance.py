@@ -11,6 +11,7 @@ from kernsmith.builds.wheels.project import Project
 from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher.protocol import JournalEntry
 from kernsmith.core.errors import CheckError
+from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.projects import ProjectFacts
 
 _SWITCH = re.compile("CUDA|GPU|FORCE|EXT|ACCELERATOR|BUILD_OPS")
@@ -113,6 +114,23 @@ def should_have_gpu_code(project: Project, facts: ProjectFacts) -> bool:
     if facts.gpu_code is not None:
         return facts.gpu_code
     return any(project.folder.rglob("*.cu")) or any(project.folder.rglob("*.hip"))
+
+
+def compiles_at_run_time(project: Project, facts: ProjectFacts, packed: Sequence[str]) -> bool:
+    """Tell whether a pure wheel is meant to be so, though its source has GPU files."""
+    if facts.gpu_code is not None or not should_have_gpu_code(project, facts):
+        return False
+    builds_extensions = re.search(r"Extension|nvcc|cmake", project.script, re.I)
+    is_packed = any(name.endswith((".cu", ".hip")) for name in packed)
+    return is_packed or not (builds_extensions or project.uses_scikit_build)
+
+
+def note_run_time_compiles(runner: Runner, project: Project) -> None:
+    """Say what such a package will need."""
+    runner.say(
+        f"Note: the build of {project.name} compiles none of its GPU sources. "
+        "If it does that at run time, it will need nvcc and ninja then."
+    )
 
 
 def pure_python(project: Project) -> CheckError:

@@ -66,7 +66,13 @@ class WheelReuse:
         memo.remember(identity.recent if identity else None, **asdict(content))
         return content
 
-    def restore(self) -> bool:
+    def is_as_last_built(self, sha256: str) -> bool:
+        """Tell whether a new build would give the wheel with this hash."""
+        if self._last.why_outdated(self._key):
+            return False
+        return self._last.outcome.artifacts[0].sha256 == sha256
+
+    def restore(self, *, tells_why: bool = True) -> bool:
         """Publish an earlier wheel, and return True, if a new build would give the same."""
         reason = self._last.why_outdated(self._key) or self._last.why_unchecked()
         if not reason:
@@ -75,7 +81,8 @@ class WheelReuse:
             return True
         if self._restore_from_store():
             return True
-        self._last.tell_why(reason)
+        if tells_why:
+            self._last.tell_why(reason)
         return False
 
     def remember(self, built: BuiltWheel, publisher: Publisher) -> None:
@@ -203,7 +210,7 @@ def _settings(options: WheelOptions, plan: Plan, spec: WheelSpec) -> dict[str, o
     """Return what shapes the wheel and is known beforehand, by its name. None of it is a path."""
     python = plan.target_python
     tools = plan.toolchain
-    facts = described(spec.facts or options.own_facts)
+    facts = described(spec.own_facts(options))
     return {
         "kernsmith's version": __version__,
         "the Python": (python.full_version, python.suffixes[0], python.compile_flags),
@@ -212,6 +219,6 @@ def _settings(options: WheelOptions, plan: Plan, spec: WheelSpec) -> dict[str, o
         "the list of archs": (tools.arch_names, tools.codes),
         **{f"--{name.replace('_', '-')}": getattr(options, name) for name in _SWITCHES},
         **{_FLAG_FOR_FACT.get(name, f"the project's {name}"): facts[name] for name in facts},
-        "a wheel that it is built with": spec.built_with,
+        "--no-build-isolation": spec.lends_packages,
         "the session's call": (dict(spec.defines), spec.undeclared_imports, spec.is_foreign),
     }

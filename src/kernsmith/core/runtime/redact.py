@@ -36,6 +36,11 @@ def redact(text: str) -> str:
     return _ASSIGNED_SECRET.sub(rf"\1{HIDDEN}", text) if "=" in text else text
 
 
+def without_login(url: str) -> str:
+    """Return a URL that still works where a netrc file or a variable has its login. ssh keeps its user."""
+    return url if "ssh://" in url else redact(re.sub(r"://[^/]*@", "://", url))
+
+
 def redacted(value: Any, key: str = "") -> Any:
     """Redact all the text in lists and dicts. A value counts as assigned to its key."""
     if isinstance(value, dict):

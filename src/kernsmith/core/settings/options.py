@@ -187,7 +187,9 @@ class Options:
     origins: Mapping[str, Source] = no_flag({})  # Where each option's value came from.
     pyproject: Mapping[str, Any] = no_flag({})  # The table [tool.kernsmith].
     started_in: Path = no_flag(Path())
-    indexes: "Indexes | None" = no_flag(None)  # Those that a requirements file names.
+    indexes: "Indexes | None" = no_flag(None)  # In place of those that the settings name.
+    # The target is the environment that the result is for, as it will be, with every dependency.
+    beside_target: bool = no_flag(default=False)
 
     def usual_work_folder(self) -> Path | None:
         """Return the work folder without --work-dir. None is one under .kernsmith/ in the root."""

@@ -46,6 +46,11 @@ def link_requirements(
     return [text for text, need in direct.items() if normal_name(need.name) not in packages]
 
 
+def closure(needs: Iterable[str], python: Python, sites: Sequence[Path]) -> list[str]:
+    """Return the names of the packages in `sites` that these requirements come to."""
+    return list(_Selection(python, sites, list(map(requirements.parse, needs))).settle())
+
+
 @dataclass
 class _Selection:
     """The choice of one version of each package, where several sites have it."""

@@ -23,6 +23,8 @@ from kernsmith.toolchain.tools.uv import Uv
 if TYPE_CHECKING:
     from packaging.tags import Tag
 
+_OLDEST = Version(3, 8)  # That of uv too.
+
 
 @dataclass(frozen=True)
 class Torch:
@@ -124,12 +126,23 @@ def ask(executable: Path, question: str) -> dict[str, Any]:
     """Put one of describe_python.py's questions to a Python."""
     result = process.ask(script(executable, "describe_python.py")[question])
     if (answer := parse_answer(result.out)) is None:
+        _require_supported(executable)
         raise MachineError(
             f"{executable} gave no answer about its {question.lstrip('-')}",
             "Repair that Python or its torch, or choose another with --python.",
             details="\n".join((result.out + result.err).strip().splitlines()[-5:]),
         )
     return answer
+
+
+def _require_supported(executable: Path) -> None:
+    banner = process.ask(process.program(executable)["--version"])
+    stated = re.search(r"Python (\d+\.\d+)", banner.out + banner.err)
+    if stated and Version.parse(stated[1]) < _OLDEST:
+        problem = f"{executable} is Python {stated[1]}, and kernsmith builds for {_OLDEST} or later"
+        raise SettingError(
+            problem, "Make a virtualenv of a newer Python, and name it with --python."
+        )
 
 
 def describe(executable: Path) -> Python:

@@ -33,6 +33,7 @@ class Contents:
     borrowed_sites: Sequence[str] = ()  # Another Python's folders, used whole and where they lie.
     borrows_torch: bool = False  # Only the base Python's torch and what that needs, by links.
     leaves_torch: bool = False  # No requirement may bring a torch.
+    pins: Sequence[str] = ()  # These too, and they say which release of the others to take.
     # What `Venv.resolve` has found. Without it, the releases of the first day stay for good.
     releases: Mapping[str, str] = field(default_factory=dict)
 
@@ -118,9 +119,10 @@ class Venv:
         compile = self.uv.pip("compile")["--python", python]
         if contents.leaves_torch:
             compile = compile[LEAVE_TORCH]
-        found = releases.resolve(compile, [*needs, *optional], self.version)
-        if found is None and optional:
-            found = releases.resolve(compile, needs, self.version)
+        pins = _absent(contents.pins, contents.borrowed_sites) if self.uv.offline else contents.pins
+        tried = dict.fromkeys([(*optional, *pins), (*pins,), (*optional,), ()])
+        answers = (releases.resolve(compile, [*needs, *more], self.version) for more in tried)
+        found = next((answer for answer in answers if answer is not None), None)
         if found is None:
             return self._additions().releases
         users = dict(package.rsplit("-", 1) for package in self.installed() - self._added())
@@ -188,14 +190,16 @@ class Venv:
 
     def _install(self, runner: Runner, contents: Contents) -> list[str]:
         needs = sorted(set(contents.needs))
-        optional = list(contents.optional)
+        optional = [*contents.pins, *contents.optional]
         if self.uv.offline:
             needs = _absent(needs, contents.borrowed_sites)
             optional = _absent(optional, contents.borrowed_sites)
         install = self.uv.pip("install")["--python", self.python]
         if contents.leaves_torch:
             install = install[LEAVE_TORCH]
-        granted = runner.do(_those_that_resolve, install["--dry-run", "--", needs], optional)
+        # What only our own wheel meets can't be resolved without that.
+        ours = [pin for pin in optional if "@" in pin]
+        granted = runner.do(_those_that_resolve, install["--dry-run", "--", needs, ours], optional)
         granted = optional if granted is None else granted
 
         earlier = self._additions().releases
@@ -210,7 +214,7 @@ class Venv:
             sorted((self._added() & after) | (after - before)), earlier | dict(contents.releases)
         )
         runner.do(storage.write_json, self.path / storage.COMPLETE, asdict(additions))
-        return [text for text in optional if text not in granted]
+        return [text for text in optional if text not in (*granted, *contents.pins)]
 
 
 def activated(folders: Sequence[Path], *first: Path) -> dict[str, str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from kernsmith.core.errors import SettingError
 from kernsmith.core.settings import config
 from kernsmith.core.settings.indexes import Index, Indexes, as_url, local_path
+from kernsmith.core.settings.projects import normal_name
 
 # uv's settings that shape a lookup, and the variable for each.
 _PASSED_ON = {
@@ -22,17 +23,40 @@ _PASSED_ON = {
 }
 
 
-def discover(folder: Path) -> Indexes:
-    """Return the settings that hold in a folder. pip's count unless uv's replace PyPI."""
-    for_uv = _uv_variables(folder)
+def discover(folder: Path, prefix: str = "") -> Indexes:
+    """Return the settings that hold in a folder, for the Python under `prefix`."""
+    for_uv = of_uv(folder)
+    return for_uv.over(of_pip(pip_settings(prefix), folder, for_uv))
+
+
+def of_uv(folder: Path) -> Indexes:
+    """Return those that uv reads by itself."""
+    found = _uv_variables(folder)
     for path, table in _uv_files(folder):
-        for_uv = for_uv.over(_uv_table(table, path.parent))
+        found = found.over(_uv_table(table, path.parent))
+    return found
+
+
+def of_pip(settings: Mapping[str, str], folder: Path, for_uv: Indexes) -> Indexes:
+    """Return what pip's settings add, which is nothing if uv's replace PyPI."""
     if for_uv.default or for_uv.no_index:
-        return for_uv
-    for_pip = _pip_settings(folder)
-    if for_pip.extra and not for_uv.extra:
-        for_pip.variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # It is what pip does.
-    return for_uv.over(for_pip)
+        return Indexes()
+    found = from_pip_options(settings, folder)
+    if found.extra and not for_uv.extra and "UV_INDEX_STRATEGY" not in for_uv.variables:
+        found.variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # It is what pip does.
+    return found
+
+
+def extra_build_requirements(folder: Path, name: str) -> list[str]:
+    """Return what uv's `extra-build-dependencies` adds for a package."""
+    found = []
+    for _, table in _uv_files(folder):
+        for package, needs in (
+            (table | table.get("pip", {})).get("extra-build-dependencies", {}).items()
+        ):
+            if normal_name(package) == name:
+                found += [need if isinstance(need, str) else need["requirement"] for need in needs]
+    return found
 
 
 def _uv_variables(base: Path) -> Indexes:
@@ -57,9 +81,14 @@ def _uv_files(folder: Path) -> Iterator[tuple[Path, config.Table]]:
     if project := _uv_project_file(folder):
         yield project
     own = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-    for path in (own / "uv/uv.toml", Path("/etc/uv/uv.toml")):
-        if os.access(path, os.R_OK):
+    system = [Path(place, "uv/uv.toml") for place in (*_system_folders(), "/etc")]
+    for candidates in ([own / "uv/uv.toml"], system):
+        if path := next((path for path in candidates if os.access(path, os.R_OK)), None):
             yield path, config.read_toml(path)
+
+
+def _system_folders() -> list[str]:
+    return (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
 
 
 def _uv_project_file(folder: Path) -> tuple[Path, config.Table] | None:
@@ -105,12 +134,13 @@ def _uv_table(table: config.Table, base: Path) -> Indexes:
     return found
 
 
-def _pip_settings(base: Path) -> Indexes:
-    values = _pip_files()
+def pip_settings(prefix: str = "") -> dict[str, str]:
+    """Return pip's settings by their long names, as the pip of the Python under `prefix` has them."""
+    values = _pip_files(prefix or os.environ.get("VIRTUAL_ENV", ""))
     for name, value in os.environ.items():
         if name.startswith("PIP_") and value:
             values[name.removeprefix("PIP_").lower().replace("_", "-")] = value
-    return from_pip_options(values, base)
+    return values
 
 
 def from_pip_options(values: Mapping[str, str], base: Path) -> Indexes:
@@ -123,7 +153,7 @@ def from_pip_options(values: Mapping[str, str], base: Path) -> Indexes:
     found = Indexes(
         extra=[Index(url) for url in urls("extra-index-url")],
         find_links=urls("find-links"),
-        no_index=values.get("no-index", "").lower() in ("1", "true", "yes", "on"),
+        no_index=is_on(values.get("no-index", "")),
     )
     if values.get("index-url"):
         found.default = Index(as_url(values["index-url"], base))
@@ -134,18 +164,23 @@ def from_pip_options(values: Mapping[str, str], base: Path) -> Indexes:
     return found
 
 
-def _pip_files() -> dict[str, str]:
+def is_on(value: str) -> bool:
+    """Read one of pip's switches."""
+    return value.lower() in ("1", "true", "yes", "on")
+
+
+def _pip_files(prefix: str) -> dict[str, str]:
     import configparser
 
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return {}
-    paths = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf"]
+    paths = [*(f"{place}/pip/pip.conf" for place in _system_folders()), "/etc/pip.conf"]
     if not os.path.isfile(named):
         own = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         paths += [os.path.expanduser("~/.pip/pip.conf"), f"{own}/pip/pip.conf"]
-    if "VIRTUAL_ENV" in os.environ:
-        paths.append(f"{os.environ['VIRTUAL_ENV']}/pip.conf")
+    if prefix:
+        paths.append(f"{prefix}/pip.conf")
     parser = configparser.RawConfigParser()
     try:
         parser.read([*paths, named])
