@@ -362,6 +362,10 @@ def cold(bench: Bench) -> Iterator[Row]:
     return cold_builds.rows(flags.names, bench.scratch, flags)
 
 
+def published(bench: Bench) -> Iterator[Row]:
+    return environments.published(bench.scratch / "published")
+
+
 def install(bench: Bench) -> Iterator[Row]:
     return environments.install(bench.scratch / "install")
 
