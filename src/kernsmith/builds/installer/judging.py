@@ -115,7 +115,7 @@ class Judge:
             self._context.work / "sound.memo",
             (
                 __version__,
-                target,
+                target.executable,
                 self.gpus,
                 self._options.provided,
                 os.environ.get("LD_LIBRARY_PATH"),
