@@ -4,6 +4,7 @@ import base64
 import hashlib
 import http.server
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -581,3 +582,52 @@ def test_a_repair_reads_what_0_3_0_has_installed(user, tmp_path, target):
     assert (
         list(target.site.glob("ks_tiny/_C*.so")) and (target.site / "ks_tiny/patched.py").exists()
     )
+
+
+# What is in the target stays as uv would leave it.
+
+
+@pytest.mark.parametrize("installer", ["uv", pytest.param("kernsmith", marks=slow)])
+def test_a_package_from_a_folder_is_never_swapped_for_an_indexs(user, index, target, installer):
+    index.wheel("ks_lib", "9")
+    index.wheel("ks_app", requires=["ks_lib"])
+    tree = pure_project(user.cwd / "lib", "ks_lib", code="V = 1")
+    target.uv_install(tree) if installer == "uv" else user("install", tree).ok()
+    write(tree, {"src/ks_lib.py": "V = 2"})
+    user("install", "ks_app").ok()
+    assert target.value("ks_lib.V") == "1"
+    user("install", "ks_lib").ok()
+    assert target.frozen() == ["ks-app==1.0", f"ks-lib @ {tree.as_uri()}"]
+
+
+@slow
+def test_an_editable_projects_new_dependency_is_installed(user, tmp_path, target):
+    links(user, tmp_path).wheel("ks_dep")
+    keywords = "install_requires=open('needs.txt').read().split(),"
+    tree = c_project(user.cwd / "mine", files={"needs.txt": ""}, keywords=keywords)
+    user("install", "-e", "mine").ok()
+    write(tree, {"needs.txt": "ks_dep"})
+    user("install", "-e", "mine").ok()
+    assert "ks-dep==1.0" in target.frozen()
+
+
+def test_scripts_bytecode_and_removals(user, tmp_path, index):
+    files = {
+        "ks_a.py": "def main(): print('ran')",
+        "ks_a-1.0.dist-info/entry_points.txt": "[console_scripts]\nks-a = ks_a:main",
+    }
+    index.wheel("ks_a", files=files)
+    index.wheel("ks_b")
+    user.run(UV, "venv", "--relocatable", f"--python={sys.executable}", "first").ok()
+    install = "echo ks_b | kernsmith install -r - --python first"
+    user.run("sh", "-c", install).ok()
+    exact = ["install", "ks_a", "--exact", "--python=first"]
+    for flags in (["--dry-run"], []):
+        assert re.search("ks-b 1.0 +removed", user(*exact, *flags, UV_COMPILE_BYTECODE=1).ok().out)
+    moved = (user.cwd / "first").rename(tmp_path / "moved")
+    assert list(moved.rglob("ks_a.*.pyc")) and user.run(moved / "bin/ks-a").ok().out == "ran\n"
+
+
+def test_uvs_setting_for_another_place_is_refused(user, index, target):
+    write(user.cwd, {"uv.toml": '[pip]\ntarget = "elsewhere"'})
+    user("install", "ks_a").fails("`target`")

@@ -37,6 +37,8 @@ def _summarise_plan(console: Console, report: Report) -> None:
     if not report.settings["dry_run"]["value"]:
         console.success(f"{report.command}: prepared, and nothing built.")
         return
+    if "packages" in report.results:
+        console.say("\n".join(["The packages that would change:", *report.advice]))
     console.say("Settings:")
     for name, setting in report.settings.items():
         value = setting["value"]

@@ -14,7 +14,7 @@ from kernsmith.builds.installer.stage import Stage, own_sites
 from kernsmith.core.errors import CheckError, MachineError, from_os_error
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.toolchain.python.installed import Installed, packages_in
+from kernsmith.toolchain.python.installed import Installed, packages_in, record_hash
 from kernsmith.toolchain.python.interpreter import Python
 
 _FOLDER = ".kernsmith-change"
@@ -51,6 +51,8 @@ def apply(runner: Runner, stage: Stage) -> bool:
     stage.unlink()
     new = stage.new
     old = stage.removed
+    for package in new.values():
+        _lead_scripts_home(stage, package)
     for name in [name for name in new if name in old and _is_the_same(new[name], old[name])]:
         del new[name], old[name]
     if not new and not old:
@@ -94,6 +96,23 @@ def _as_error(error: OSError, target: Python) -> MachineError:
     return MachineError(f"can't install into {target}: {reason}. It is unchanged", fix)
 
 
+def _lead_scripts_home(stage: Stage, package: Installed) -> None:
+    """In a relocatable virtualenv, a script finds Python from where it lies, which was the stage."""
+    python = stage.target.executable
+    from_stage = os.fsencode(f"/'{os.path.relpath(python, stage.folder / 'bin')}'")
+    record = package.info / "RECORD"
+    for path, digest in package.hashes().items():
+        script = stage.site / path
+        content = (
+            script.read_bytes() if path.startswith("../../../bin/") and script.is_file() else b""
+        )
+        if from_stage in content[:4096]:
+            mended = content.replace(from_stage, os.fsencode(f"/'{python.name}'"), 1)
+            script.write_bytes(mended)
+            row = f"{record_hash(mended)},{len(mended)}"
+            record.write_text(record.read_text().replace(f"{digest},{len(content)}", row))
+
+
 def _is_the_same(new: Installed, old: Installed) -> bool:
     return bool(new.origin) and new.hashes() == old.hashes() and old.is_intact()
 
@@ -109,10 +128,16 @@ def _paths_of(packages: Iterable[Installed]) -> set[str]:
 def _units(stage: Stage, packages: Sequence[Installed]) -> list[str]:
     """Return what to move, from site-packages: whole folders where the target has none of the name."""
     taken = {"..", *os.listdir(stage.target.packages)}
+    tag = f"cpython-{stage.target.version.major}{stage.target.version.minor}"
     units = set()
     for path in (path for package in packages for path in package.hashes()):
         top = path.partition("/")[0]
         units.add(path if top in taken else top)
+        if (top in taken or top == path) and path.endswith(
+            ".py"
+        ):  # Its bytecode, which no RECORD lists.
+            folder, name = os.path.split(path.removesuffix(".py"))
+            units.add(os.path.join(folder, f"__pycache__/{name}.{tag}.pyc"))
     return sorted(unit for unit in units if os.path.lexists(stage.site / unit))
 
 

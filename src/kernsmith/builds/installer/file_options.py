@@ -39,12 +39,16 @@ class FileOptions:
         if url in self._seen or url.endswith(".toml"):
             return
         self._seen.add(url)
-        for line in logical_lines(_text_at(uv, url)):
-            self.note_requirement(line)
+        self.read_text(uv, url, _text_at(uv, url))
+
+    def read_text(self, uv: Uv, url: str, text: str) -> None:
+        """Add some lines, as if they were the file at that URL."""
+        for line in logical_lines(text):
+            self._note_requirement(line)
             if found := _OPTION.match(line):
                 self._add(uv, url, _LONG_NAMES.get(found[1]) or found[2], found[3])
 
-    def note_requirement(self, line: str) -> None:
+    def _note_requirement(self, line: str) -> None:
         """Note a requirement's login, and its local version if that names a GPU toolkit."""
         self.urls_with_logins += re.findall(r"https?://[^/\s]+@\S+", line)
         if pin := _PIN_WITH_GPU.match(line):

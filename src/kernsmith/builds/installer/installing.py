@@ -40,6 +40,9 @@ def install(
         installation = _Installation(context, request, prepared)
         installation.choose()
         prepared.build_all()
+        if prepared.has_told_wrong():
+            installation.choose()
+            prepared.build_all()
         if request.options.dry_run:
             return
         summary.require_all_ready(prepared, f", so {request.python} is unchanged")
@@ -107,8 +110,12 @@ class _Installation:
             if not again and not unusable:
                 break
             prepared.reasons |= again
+            # uv would take a package that the request has only by name from an index.
+            origins = (direct_url.as_requirement(self._stage.kept[name]) for name in again)
             prepared.demands = replace(
-                prepared.demands, reinstall=prepared.demands.reinstall | {*again}
+                prepared.demands,
+                reinstall=prepared.demands.reinstall | {*again},
+                origins=(*prepared.demands.origins, *filter(None, origins)),
             )
             for name, (version, reason) in unusable.items():
                 wanted = replace(prepared.demands, build={**prepared.demands.build, name: version})
@@ -160,12 +167,13 @@ class _Installation:
 
     def _why_outdated(self, package: Installed) -> str:
         url, is_editable = direct_url.read(package.info)
-        if is_editable and (package.origin or package.name in self._prepared.round.named):
-            return "it is editable"
+        is_named = package.name in self._prepared.round.named
+        if is_editable:
+            return "it is editable" if is_named else ""
         if setting := self._lacking_setting(package):
             return f"what is installed lacks {setting}"
         folder = local_path(url) if url.startswith("file:") else None
-        if not folder or not folder.is_dir():
+        if not is_named or not folder or not folder.is_dir():
             return ""
         source = Package(folder.resolve(), Description.of(package.metadata))
         sha256 = package.origin.get("sha256", "")

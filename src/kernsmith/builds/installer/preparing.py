@@ -90,7 +90,8 @@ class Preparation:
         return {name: version for name, version in planned.items() if name not in built}
 
     def freeze(self) -> None:
-        """Keep `published` as it is now, since the stage is about to be moved into the target."""
+        """Note what changes, since the stage is about to be moved into the target."""
+        self.round.removed = self.stage.removed.keys() - self.stage.new.keys()
         self._installed = self.published
 
     def _answers(self) -> dict[Path, Description]:
@@ -121,7 +122,9 @@ class Preparation:
     def _undescribed(self) -> list[Package]:
         waiting = [each for each in self._asked if not each.description and not each.error]
         if not self.round.error:  # What uv has left installed is as it was described then.
-            kept = self._as_installed.keys() - {package.folder for package in self._stubs}
+            # An editable project is built next anyway, and `has_told_wrong` then checks.
+            changing = {package.folder for package in self._stubs if not package.is_editable}
+            kept = self._as_installed.keys() - changing
             waiting = [each for each in waiting if each.folder not in kept]
         return [each for each in waiting if each.is_asked_about or self._may_be_blamed(each)]
 
@@ -189,6 +192,11 @@ class Preparation:
             self._runner.say(f"  {package.name} {package.version}".rstrip() + f": {package.reason}")
         if not self._request.options.dry_run:
             self._build_each(waiting)
+
+    def has_told_wrong(self) -> bool:
+        """Tell whether a wheel has turned out to differ from what uv was told of it."""
+        asked = (each for each in self.packages if each.is_asked_about and not each.error)
+        return any(each.description not in (None, each.told) for each in asked)
 
     def _among_sources(self, needs: Iterable[str]) -> list[Package]:
         names = set(map(requirements.name_of, needs))

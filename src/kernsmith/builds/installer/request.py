@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -43,6 +44,7 @@ class Request:
     earlier_indexes: Indexes | None = None  # For a repair, those that the package came from.
 
     def __post_init__(self) -> None:
+        indexes.require_no_other_place(Uv.of(self.options).folder)
         for file in self.options.requirement:
             for pattern, (what, fix) in _NOT_FOR_PIP.items():
                 if re.fullmatch(pattern, os.path.basename(file)):
@@ -56,13 +58,22 @@ class Request:
         )
 
     @cached_property
+    def _text(self) -> str:
+        """Its lines as one file, with the standard input if -r names that."""
+        piped = [sys.stdin.read()] if "-" in self.options.requirement else []
+        return "".join(f"{line}\n" for line in (*self.lines, *piped))
+
+    @cached_property
+    def _files(self) -> list[Path | str]:
+        return [file for file in self.options.requirement if file != "-"]
+
+    @cached_property
     def files(self) -> FileOptions:
         """The options in its files."""
         found = FileOptions()
-        for file in (*self.options.requirement, *self.options.constraint):
+        for file in (*self._files, *self.options.constraint):
             found.read(Uv.of(self.options), for_uv(file))
-        for line in self.lines:
-            found.note_requirement(line)
+        found.read_text(Uv.of(self.options), (self.options.started_in / "-").as_uri(), self._text)
         return found
 
     @cached_property
@@ -136,8 +147,8 @@ class Request:
             arguments.append("--no-editable")
         # On its command line, uv would take each folder for changed, and show any login in `ps`.
         named = scratch / "named.txt"
-        named.write_text("".join(f"{line}\n" for line in self.lines))
-        files = [*options.requirement, *([named] if self.lines else [])]
+        named.write_text(self._text)
+        files = [*self._files, *([named] if self._text else [])]
         arguments += [f"--requirements={file}" for file in files]
         constraints = [*options.constraint, *os.environ.get("UV_CONSTRAINT", "").split()]
         if not self.has_lock:

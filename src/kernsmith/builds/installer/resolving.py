@@ -33,6 +33,9 @@ class Demands:
     reinstall: frozenset[str] = frozenset()
     build: Mapping[str, str] = field(default_factory=dict)  # The version of each, or "" for any.
     download: frozenset[str] = frozenset()
+    origins: Sequence[
+        str
+    ] = ()  # Requirements for those to reinstall that came from a URL or a folder.
 
 
 @dataclass
@@ -43,6 +46,7 @@ class Round:
     named: set[str] = field(default_factory=set)  # The packages that the request itself names.
     needed: set[str] = field(default_factory=set)  # Those, with all that they depend on.
     planned: dict[str, str] = field(default_factory=dict)  # The version of each to install.
+    removed: set[str] = field(default_factory=set)  # In a dry run, those that would go.
     error: CommandError | None = None
 
 
@@ -129,6 +133,10 @@ class Resolver:
         except CommandError as error:
             done.error = self._explained(error)
         done.needed |= stage.new.keys()
+        if not named and not done.error:
+            done.named = done.needed
+        if "--exact" in self._arguments and is_dry:
+            done.removed = stage.before.keys() - done.needed
         done.calls = list(map(json.loads, (self._scratch / "calls").read_bytes().splitlines()))
         return done
 
@@ -166,6 +174,7 @@ class Resolver:
             held.append(f"torch=={self._stage.kept['torch'].version}")
         if not self._request.has_lock:
             arguments += self._listing("constraints", held)
+            arguments += self._listing("requirements", demands.origins)
             arguments += self._listing("overrides", self._overrides)
         inherited = os.environ.get("PYTHONPATH")
         search = filter(None, [str(probes.path("stand_in_site")), inherited])
@@ -177,7 +186,7 @@ class Resolver:
     def _listing(self, kind: str, lines: Sequence[str]) -> list[str]:
         file = self._scratch / f"{kind}.txt"
         storage.write(file, "".join(f"{line}\n" for line in lines))
-        return [f"--{kind}={file.as_uri()}"] if lines else []
+        return [f"--{kind}={file if kind == 'requirements' else file.as_uri()}"] if lines else []
 
     def _ask(self, command: Command) -> process.Answer:
         return process.ask(command.with_env(NO_COLOR="1"))

@@ -11,6 +11,10 @@ def describe(report: Report, prepared: Preparation) -> None:
         {"name": name, "version": version, "outcome": "downloaded"}
         for name, version in prepared.published.items()
     ]
+    for name in sorted(prepared.round.removed):
+        rows.append(
+            {"name": name, "version": prepared.stage.before[name].version, "outcome": "removed"}
+        )
     for package in prepared.packages:
         row: dict[str, object] = {"name": package.name, "version": package.version}
         row |= {"outcome": package.outcome, "seconds": round(package.seconds, 1)}

@@ -91,7 +91,7 @@ class CMakeOptions(WheelOptions):
 
 
 def _path_or_url(text: str) -> Path | str:
-    return text if "://" in text else Path(text)
+    return text if "://" in text or text == "-" else Path(text)
 
 
 def _store_place(text: str) -> Path | str:

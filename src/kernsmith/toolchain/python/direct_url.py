@@ -26,6 +26,15 @@ def read(info: Path) -> tuple[str, bool]:
     return url, bool(stored.get("dir_info", {}).get("editable"))
 
 
+def as_requirement(package: Installed) -> str:
+    """Return the line that asks for a package as it was asked for, or "" for one from an index."""
+    url, is_editable = read(package.info)
+    if vcs := storage.read_json(package.info / FILE_NAME).get("vcs_info"):
+        asked = vcs.get("requested_revision")
+        url = url.replace(f"@{vcs['commit_id']}", f"@{asked}" if asked else "")
+    return f"-e {url}" if is_editable else url and f"{package.name} @ {url}"
+
+
 def write(info: Path, url: str) -> None:
     """Record where a package that isn't editable came from. "" stands for an index."""
     content = json.dumps(_described(url)).encode() if url else None

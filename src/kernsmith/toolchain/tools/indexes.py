@@ -47,6 +47,16 @@ def of_pip(settings: Mapping[str, str], folder: Path, for_uv: Indexes) -> Indexe
     return found
 
 
+def require_no_other_place(folder: Path) -> None:
+    """Refuse settings under which uv installs elsewhere than in a Python's environment."""
+    for path, table in _uv_files(folder):
+        for key in {"target", "prefix"} & table.get("pip", {}).keys():
+            problem = f"{path} sets `{key}` for uv pip, but kernsmith installs only into a Python"
+            raise SettingError(
+                problem, "Remove that setting, or use `kernsmith wheel` and then uv."
+            )
+
+
 def extra_build_requirements(folder: Path, name: str) -> list[str]:
     """Return what uv's `extra-build-dependencies` adds for a package."""
     found = []
