@@ -1,4 +1,4 @@
-"""Read pylock.toml, the standard lock file, in which uv also answers kernsmith's questions."""
+"""Read pylock.toml, the standard lock file, in which uv answers kernsmith's questions."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from kernsmith.core.errors import SettingError
 from kernsmith.core.settings import config
 from kernsmith.core.settings.indexes import as_url
 
@@ -34,16 +33,9 @@ class LockedPackage:
 
     name: str
     version: str
-    marker: str
     sdist: LockedFile | None
     wheels: tuple[LockedFile, ...]
     direct_url: str  # As pip writes it: a git+ URL, or that of a folder or an archive.
-    is_editable: bool
-
-    @property
-    def is_native(self) -> bool:
-        """Whether any of its wheels is for one platform only."""
-        return any(not wheel.file_name.endswith("-any.whl") for wheel in self.wheels)
 
     def wheel_for(self, tags: Sequence["Tag"]) -> LockedFile | None:
         """Return the wheel that has the earliest of these tags, if any has one."""
@@ -56,14 +48,8 @@ class LockedPackage:
 
 
 def read(path: Path) -> list[LockedPackage]:
-    """Read a lock file."""
-    try:
-        return [
-            _package(table, path.parent) for table in config.read_toml(path).get("packages", [])
-        ]
-    except (KeyError, TypeError, AttributeError) as error:
-        problem = f"{path} is not a valid lock file: {error!r}"
-        raise SettingError(problem, "Write it again with `uv export` or `pip lock`.") from None
+    """Read a lock file that uv has just written."""
+    return [_package(table, path.parent) for table in config.read_toml(path).get("packages", [])]
 
 
 def _url(table: config.Table, base: Path) -> str:
@@ -86,9 +72,7 @@ def _package(table: config.Table, base: Path) -> LockedPackage:
     return LockedPackage(
         name=table["name"],
         version=table.get("version", ""),
-        marker=table.get("marker", ""),
         sdist=_file(table["sdist"], base) if "sdist" in table else None,
         wheels=tuple(_file(wheel, base) for wheel in table.get("wheels", [])),
         direct_url=f"{url}#{'&'.join(fragments)}" if fragments else url,
-        is_editable=bool(direct.get("editable")),
     )
