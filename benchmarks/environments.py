@@ -105,12 +105,13 @@ def published(scratch: Path) -> Iterator[Row]:
     peer = seconds(scratch, *by_uv, theirs)
     peer += sum(seconds(scratch, theirs, "-Ic", f"import {name}") for name in NATIVE)
     command = [*support.KERNSMITH, "install", "-r", "r.txt", f"--python={ours}"]
-    taken = seconds(scratch, *command)
+    home = {"KERNSMITH_HOME": scratch / "home"}  # So that no earlier check is remembered.
+    taken = seconds(scratch, *command, **home)
     compared = (
         f"{taken / peer:.2f}x the time of uv and one import of each native package ({peer:.1f} s)"
     )
     yield "install, of published wheels", f"{taken:.1f} s", compared
-    again = min(seconds(scratch, *command) for _ in range(3))
+    again = min(seconds(scratch, *command, **home) for _ in range(3))
     yield "the same, with nothing to do", f"{again:.2f} s", ""
 
 
