@@ -241,6 +241,38 @@ def guarded(tmp_path):
         serving.shutdown()
 
 
+@pytest.fixture
+def uncached(tmp_path):
+    """The URL of `tmp_path`, on a server that lets nothing be kept."""
+
+    class Forgetful(http.server.SimpleHTTPRequestHandler):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=tmp_path)
+
+        def end_headers(self):
+            self.send_header("Cache-Control", "no-store")
+            super().end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Forgetful) as serving:
+        threading.Thread(target=serving.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{serving.server_port}"
+        serving.shutdown()
+
+
+def test_an_sdist_that_uv_downloads_in_every_run(user, tmp_path, target, uncached):
+    links(user, tmp_path).wheel("ks_dep", "1")
+    # As in older sdists, only setup.py tells of the dependency.
+    setup = "from setuptools import setup\nsetup(name='ks_old', version='1', install_requires=['ks_dep'])\n"
+    info = "Metadata-Version: 1.1\nName: ks_old\nVersion: 1\n"
+    write(tmp_path / "ks_old-1", {"setup.py": setup, "PKG-INFO": info, "ks_old.py": "VALUE = 1\n"})
+    shutil.make_archive(tmp_path / "flat" / "ks_old-1", "gztar", tmp_path, "ks_old-1")
+    command = ["install", "ks_old", f"--find-links={uncached}/flat/"]
+    user(*command).ok()
+    assert target.value("ks_old.VALUE") == "1"
+    assert target.frozen() == ["ks-dep==1", "ks-old==1"]
+    assert "Nothing to do" in user(*command).ok().out
+
+
 def test_files_and_urls_as_people_have_them(user, tmp_path, index, target, server, guarded):
     for version in "12":
         index.wheel("ks_a", version)

@@ -60,7 +60,7 @@ class Preparation:
         self.builder = PackageBuilder(
             context, request, self.is_patched, self._resolver.cache, checks_only, repair
         )
-        self._known: dict[Path, Package] = {}
+        self._known: dict[Path, Package] = {}  # By the key that the stand-in gives each.
         self._as_installed = _descriptions_by_folder(stage.before.values())
         self._asked: list[Package] = []  # In the last round.
         self._stubs: dict[Package, Installed] = {}
@@ -95,9 +95,7 @@ class Preparation:
         self._installed = self.published
 
     def _answers(self) -> dict[Path, Description]:
-        known = {
-            folder: each.description for folder, each in self._known.items() if each.description
-        }
+        known = {key: each.description for key, each in self._known.items() if each.description}
         return self._as_installed | known
 
     def allows(self, demands: Demands) -> bool:
@@ -151,15 +149,14 @@ class Preparation:
         self._visited = {package for package in self._asked if package.error}
         self._stubs = {}
         for stub in self.stage.new.values():
-            if stub.stub_folder:
-                package = self._known[Path(stub.stub_folder)]
+            if stub.stub_key:
+                package = self._known[Path(stub.stub_key)]
                 package.url, package.is_editable = direct_url.read(stub.info)
                 self._stubs[package] = stub
 
     def _note_call(self, call: Mapping[str, Any]) -> Package:
-        folder = Path(call["folder"])
         told = Description(**call["answer"])
-        package = self._known.setdefault(folder, Package(folder, told))
+        package = self._known.setdefault(Path(call["key"]), Package(Path(call["folder"]), told))
         package.told = told
         package.is_asked_about |= call["hook"].startswith("prepare_metadata")
         package.is_editable = call["hook"].endswith("editable")

@@ -1,7 +1,7 @@
 """Stand in for every build backend that uv calls, so that no project's code runs under uv.
 
 A hook is answered from KERNSMITH_ANSWERS/answers.json, or else with a guess, and is logged there.
-Its wheel is a stub: metadata, and the folder in which uv has put the source.
+Its wheel is a stub: metadata, and the key of the source.
 """
 
 from __future__ import annotations
@@ -53,11 +53,26 @@ def _guess() -> dict[str, Any]:
     }
 
 
+def _key() -> str:
+    """Return the source's folder, less the random name that uv gives to each download of an archive.
+
+    uv downloads it again in every run if the server allows no caching.
+    """
+    return re.sub(r"(/sdists-v\d+/.+?)/[\w-]{16,}(/src(/|$))", r"\1\2", os.getcwd(), count=1)
+
+
 def _answer(hook: str, settings: Any) -> tuple[str, str]:
     """Log a call, and return the name of the .dist-info folder with its METADATA."""
     folder = os.getcwd()
-    answer = json.loads(_text(f"{_FOLDER}/answers.json")).get(folder) or _guess()
-    call = {"folder": folder, "hook": hook, "answer": answer, "settings": settings or {}}
+    answers = json.loads(_text(f"{_FOLDER}/answers.json"))
+    answer = answers.get(_key()) or answers.get(folder) or _guess()
+    call = {
+        "key": _key(),
+        "folder": folder,
+        "hook": hook,
+        "answer": answer,
+        "settings": settings or {},
+    }
     with open(f"{_FOLDER}/calls", "ab", buffering=0) as log:
         log.write(json.dumps({**call, "variables": dict(os.environ)}).encode() + b"\n")
     lines = ["Metadata-Version: 2.1", f"Name: {answer['name']}", f"Version: {answer['version']}"]
@@ -81,7 +96,7 @@ def _build(hook: str, folder: str, settings: Any) -> str:
     files = {
         "METADATA": metadata,
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        "kernsmith-stub.json": json.dumps({"folder": os.getcwd()}),
+        "kernsmith-stub.json": json.dumps({"key": _key()}),
     }
     files["RECORD"] = "".join(f"{info}/{name},,\n" for name in [*files, "RECORD"])
     name = f"{os.path.splitext(info)[0]}-py3-none-any.whl"

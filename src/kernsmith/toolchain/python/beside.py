@@ -24,7 +24,7 @@ def pins(needs: Sequence[str], sites: Sequence[str]) -> list[str]:
         wheel = Path(package.origin.get("wheel", ""))
         if wheel.is_file():
             found.append(f"{name} @ {wheel.as_uri()}")
-        elif not package.stub_folder and not direct_url.read(package.info)[0]:
+        elif not package.stub_key and not direct_url.read(package.info)[0]:
             found.append(f"{name}=={version}")
     return found
 

@@ -50,9 +50,9 @@ class Installed:
         return storage.read_json(self.info / ORIGIN_FILE)
 
     @property
-    def stub_folder(self) -> str:
-        """The folder of its source if it is only a stub, and otherwise ""."""
-        return str(storage.read_json(self.info / STUB_FILE).get("folder", ""))
+    def stub_key(self) -> str:
+        """What names its source if it is only a stub, and otherwise ""."""
+        return str(storage.read_json(self.info / STUB_FILE).get("key", ""))
 
     def hashes(self) -> dict[str, str]:
         """Return its files, by their path from site-packages, each with its hash or ""."""
