@@ -236,7 +236,7 @@ class World:
 
 _NO_MOVES = ("run", "result", "compare", "toggle")
 MOVES = [name for name in vars(World) if name[0] != "_" and name not in _NO_MOVES]
-IN_CI = [("setuptools", "install"), ("make", "wheel"), ("scikit-build", "wheel")]
+IN_CI = [("setuptools", "install"), ("make", "wheel")]
 RUNS = [
     pytest.param(backend, command, marks=[pytest.mark.slow] * ((backend, command) not in IN_CI))
     for backend in BACKENDS

@@ -273,6 +273,14 @@ def test_an_sdist_that_uv_downloads_in_every_run(user, tmp_path, target, uncache
     assert "Nothing to do" in user(*command).ok().out
 
 
+def test_a_package_that_imports_pkg_resources_gets_it(user, target):
+    setup_project(user.cwd / "mine", {"mine/__init__.py": "import pkg_resources\nVALUE = 1\n"})
+    command = ["install", "./mine", "setuptools"]
+    user(*command).ok()
+    assert target.value("mine.VALUE") == "1"
+    assert "Nothing to do" in user(*command).ok().out
+
+
 def test_files_and_urls_as_people_have_them(user, tmp_path, index, target, server, guarded):
     for version in "12":
         index.wheel("ks_a", version)

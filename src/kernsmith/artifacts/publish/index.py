@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kernsmith.artifacts.binaries import contents, wheelfile
 from kernsmith.artifacts.binaries.wheelfile import Wheel
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.runtime import storage
 from kernsmith.toolchain.python import requirements

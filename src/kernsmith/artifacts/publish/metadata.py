@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith.artifacts import record
 from kernsmith.artifacts.binaries import contents, wheelfile
 from kernsmith.artifacts.binaries.binary import Binary
-from kernsmith.artifacts.publish import record
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.core.arch import Version
 from kernsmith.core.runtime import process, storage
 from kernsmith.toolchain.base import Toolchain

@@ -11,6 +11,7 @@ from kernsmith.artifacts.binaries import binary, contents, loader
 from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.binaries.elf import is_torch_library
 from kernsmith.artifacts.binaries.wheelfile import Wheel
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify import faults, imports, loading
 from kernsmith.artifacts.verify.checks import Verdict
 from kernsmith.artifacts.verify.imports import ImportResult
@@ -70,7 +71,8 @@ class ImportTrial:
         if python.torch and environment.options.torch not in (None, python.torch.release):
             python = replace(python, torch=None)
             sites = [site]
-        absent = [] if is_complete else clean_site.link_requirements(needs, python, sites, None)
+        wanted = _added_needs(wheels) if is_complete else needs
+        absent = clean_site.link_requirements(wanted, python, sites, None)
         if absent:
             python = _with_downloads(environment, python, absent)
             sites.append(python.packages)
@@ -239,6 +241,18 @@ class ImportTrial:
         if missing and self.lacking and not any(self.site.glob(f"*/**/{missing}")):
             return f"it needs {missing}"
         return "it needs a GPU" if result.needs_gpu and not machine.gpus() else ""
+
+
+def _added_needs(wheels: Sequence[Wheel]) -> list[str]:
+    """Return what kernsmith has made wheels require, which uv hasn't put beside them."""
+    needs = []
+    for wheel in wheels:
+        record = BuildRecord.of(wheel)
+        if record and record.stated_version:
+            needs += [
+                text for text in wheel.metadata.requires if text not in record.stated_requires
+            ]
+    return requirements.without_torch(needs)
 
 
 def _may_provide(requirement: str, module: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernsmith.artifacts.binaries import wheelfile
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.builds import context as contexts
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.packages import Description, Package

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify.faults import Fault
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer import changing, summary

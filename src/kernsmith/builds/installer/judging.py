@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernsmith import __version__, probes
 from kernsmith.artifacts.binaries import contents, loader
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify.faults import Fault
 from kernsmith.artifacts.verify.import_trial import STRAY_NAMES
 from kernsmith.artifacts.verify.imports import ImportResult

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.builds.wheels.builder import Discovered
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime.redact import HIDDEN

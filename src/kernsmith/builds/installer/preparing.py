@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.building import PackageBuilder
 from kernsmith.builds.installer.packages import Description, Package

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.builds.installer.packages import Package
 from kernsmith.builds.reuse.record import Kind, Record
 from kernsmith.core import fingerprint

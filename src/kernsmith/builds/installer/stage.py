@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.builds.installer.packages import Description
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner

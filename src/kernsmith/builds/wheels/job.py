@@ -10,7 +10,7 @@ from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.publish import metadata
 from kernsmith.artifacts.publish.metadata import Amendments
 from kernsmith.artifacts.publish.publisher import Publisher
-from kernsmith.artifacts.publish.record import BuildRecord
+from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify.checks import Promise
 from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.context import BuildContext
