@@ -162,6 +162,8 @@ class _Recorder:
         self._add_loaded(program)
 
     def _add_sought(self, path: str, program: Program) -> None:
+        if "__pycache__" in path.split("/"):
+            return  # Any import may write bytecode, and its source is recorded anyway.
         # CMake asks for a folder only so as to look inside it.
         is_entered = program.name == "cmake" and os.path.isdir(path) and not os.path.islink(path)
         if is_entered or self._origins.is_on_the_way(path):
