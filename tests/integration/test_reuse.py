@@ -389,3 +389,13 @@ def test_a_search_up_to_the_root_is_no_input(user, tmp_path):
     build(user)
     write(tmp_path, {"unrelated": ""})
     assert build(user).report["results"]["reused"] == "last build"
+
+
+def test_bytecode_that_appears_beside_a_module_builds_nothing(user, tmp_path):
+    cache = tmp_path / "library" / "__pycache__"
+    cache.parent.mkdir()
+    # Python asks so before it writes the bytecode of what it has imported.
+    c_project(user.cwd / "mine", before=f"os.path.isdir({str(cache)!r})")
+    user("wheel", "mine", "--arch=8.9").ok()
+    cache.mkdir()
+    assert "Nothing to build" in user("wheel", "mine", "--arch=8.9").ok().out
