@@ -42,6 +42,12 @@ class BuildRecord:
         settings += [*self.requires, *self.cmake_args, *self.config_settings, *self.setup_args]
         return [setting for setting in settings if HIDDEN in setting]
 
+    def added_to(self, requires: list[str]) -> list[str]:
+        """Return those of a wheel's requirements that kernsmith has added to the project's own."""
+        if not self.stated_version:
+            return []
+        return [text for text in requires if text not in self.stated_requires]
+
     @classmethod
     def loads(cls, text: str | bytes | None) -> "BuildRecord | None":
         """Read the text of its file. Return None if there is none, or it is damaged."""

@@ -247,11 +247,8 @@ def _added_needs(wheels: Sequence[Wheel]) -> list[str]:
     """Return what kernsmith has made wheels require, which uv hasn't put beside them."""
     needs = []
     for wheel in wheels:
-        record = BuildRecord.of(wheel)
-        if record and record.stated_version:
-            needs += [
-                text for text in wheel.metadata.requires if text not in record.stated_requires
-            ]
+        if record := BuildRecord.of(wheel):
+            needs += record.added_to(wheel.metadata.requires)
     return requirements.without_torch(needs)
 
 

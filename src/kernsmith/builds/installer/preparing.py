@@ -256,12 +256,8 @@ class Preparation:
         lacking = []
         for name in self.round.needed & everything.keys():
             record = BuildRecord.of_installed(everything[name])
-            requires = (
-                everything[name].metadata.requires if record and record.stated_version else []
-            )
-            for text in (
-                text for text in requires if record and text not in record.stated_requires
-            ):
+            added = record.added_to(everything[name].metadata.requires) if record else []
+            for text in added:
                 need = requirements.parse(text)
                 present = everything.get(requirements.name_of(text))
                 is_met = present and (
