@@ -1,5 +1,6 @@
 """Run kernsmith as a user does, in a clean environment, on small trees."""
 
+import http.server
 import json
 import os
 import re
@@ -7,7 +8,9 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -295,3 +298,12 @@ def other_python():
             ):
                 return str(python), minor
     pytest.skip("only one Python is installed")
+
+
+@contextmanager
+def serving(handler):
+    """Run an HTTP server on this machine, and yield its host and port."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -1,10 +1,9 @@
 import http.server
-import threading
 from pathlib import Path
 
 import pytest
 import upstreams
-from support import User, clean_env, ex_tree, script
+from support import User, clean_env, ex_tree, script, serving
 
 from kernsmith.toolchain.cuda import toolkits
 
@@ -98,7 +97,5 @@ def server(tmp_path):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Quiet) as serving:
-        threading.Thread(target=serving.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{serving.server_port}"
-        serving.shutdown()
+    with serving(Quiet) as address:
+        yield f"http://{address}"

@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 
 import pytest
 from projects import (
@@ -22,7 +21,17 @@ from projects import (
     setup_project,
     shared_library,
 )
-from support import KERNSMITH, needs, release, script, snapshot, virtualenv, wait_until, write
+from support import (
+    KERNSMITH,
+    needs,
+    release,
+    script,
+    serving,
+    snapshot,
+    virtualenv,
+    wait_until,
+    write,
+)
 from upstreams import UV, commit
 
 slow = pytest.mark.slow
@@ -235,10 +244,8 @@ def guarded(tmp_path):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Guarded) as serving:
-        threading.Thread(target=serving.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{serving.server_port}"
-        serving.shutdown()
+    with serving(Guarded) as address:
+        yield address
 
 
 @pytest.fixture
@@ -253,10 +260,8 @@ def uncached(tmp_path):
             self.send_header("Cache-Control", "no-store")
             super().end_headers()
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Forgetful) as serving:
-        threading.Thread(target=serving.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{serving.server_port}"
-        serving.shutdown()
+    with serving(Forgetful) as address:
+        yield f"http://{address}"
 
 
 def test_an_sdist_that_uv_downloads_in_every_run(user, tmp_path, target, uncached):
