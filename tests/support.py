@@ -27,6 +27,8 @@ _AMBIENT = re.compile(
     r"CI$|GITHUB_|CUDA|NVCC|TORCH_|PYTORCH_|FLASHINFER_|CCCL_|CMAKE_|S?CCACHE_|KERNSMITH_|COREX_"
     r"|(CC|CXX|C(XX)?FLAGS|LDFLAGS|MAX_JOBS|PARALLEL_LEVEL|BUILD_WHEEL|GPU_BACKEND|VIRTUAL_ENV)$"
     r"|PYTHONDONTWRITEBYTECODE$"
+    # nox sets these for the tests' own virtualenv, which `install` would then take for its target.
+    r"|(UV_PYTHON|UV_PROJECT_ENVIRONMENT|CONDA_PREFIX)$"
 )
 
 
