@@ -52,7 +52,7 @@ class Needs:
 
     toolchain: Callable[[Options, Python | None], Toolchain]
     disk_gib: float = 0.05  # The least that a first build takes.
-    python: bool = True
+    python: bool | Python = True  # The one to use, if the caller has found it already.
     torch: bool = False
     torch_in_place: bool = False  # It needs only torch's headers and libraries, where they lie.
     install: bool = False
@@ -248,7 +248,9 @@ def make_plan(runner: Runner, options: Options, workspace: Workspace, needs: Nee
     _check_disk(runner, workspace.folder, needs.disk_gib)
     _check_writable(runner, workspace.output_dir)
     _check_temporary_folder()
-    python = interpreter.find(runner, options) if needs.python else None
+    python = needs.python or None
+    if python is True:
+        python = interpreter.find(runner, options)
     if python and needs.install:
         installing.check_installable(runner, python)
     cache = caches.choose(runner, options)

@@ -56,7 +56,7 @@ def probe(name: str | Path) -> Compiler | None:
     if not path:
         return None
     command = process.program(path)["-dM", "-E", "-v", "-x", "c", probes.path("libc.h")]
-    answer = process.ask(command.with_env(LC_ALL="C"))
+    answer = process.ask_tool(command.with_env(LC_ALL="C"))
     macros = dict(re.findall(r"^#define (__[A-Za-z_]+__) (.*)", answer.out, re.M))
     if "__VERSION__" not in macros:
         return None

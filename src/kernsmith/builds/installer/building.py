@@ -129,7 +129,7 @@ class PackageBuilder:
             with contexts.opened(Runner(console, report), options, folder) as context:
                 if self.repair:
                     self.repair.require_same_source(package)
-                plan = job.plan(context, options, foreign.default_archs())
+                plan = job.plan(context, options, foreign.default_archs(), python=python)
                 source = self._source_of(package, context, options, plan)
                 yield _Job(context, options, plan, source, self._spec_for(package))
         finally:

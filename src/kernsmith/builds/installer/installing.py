@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kernsmith.artifacts.record import BuildRecord
@@ -19,7 +20,7 @@ from kernsmith.builds.installer.request import Request
 from kernsmith.builds.installer.resolving import Demands
 from kernsmith.builds.installer.stage import Stage
 from kernsmith.core.errors import CheckError, SettingError
-from kernsmith.core.runtime import storage
+from kernsmith.core.runtime import storage, threads
 from kernsmith.core.runtime.redact import redact
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.core.settings.projects import ProjectFacts
@@ -66,7 +67,7 @@ def _preparing(
     context: BuildContext, request: Request, *, is_fresh: bool = False, repair: Repair | None = None
 ) -> Iterator[Preparation]:
     options = request.options
-    with tempfile.TemporaryDirectory() as temporary:
+    with tempfile.TemporaryDirectory() as temporary, threads.sharing_answers():
         scratch = Path(temporary).resolve()
         folder = (scratch if options.dry_run else context.work) / "stage"
         uv = Uv.of(replace(options, indexes=request.indexes))
@@ -142,8 +143,8 @@ class _Installation:
     def _not_good_enough(self) -> dict[str, str]:
         """Return why each package that uv takes for installed must be installed again."""
         kept = self._unseen(self._kept(), are_new=False)
-        reasons = {name: self._why_outdated(package) for name, package in kept.items()}
-        reasons = {name: reason for name, reason in reasons.items() if reason}
+        answers = threads.run_all([partial(self._why_outdated, each) for each in kept.values()])
+        reasons = {name: reason for name, reason in zip(kept, answers, strict=True) if reason}
         is_changing = bool(self._stage.removed)
         doubtful = [
             name

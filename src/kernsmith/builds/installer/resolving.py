@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from kernsmith import probes
 from kernsmith.builds.installer.packages import Description
 from kernsmith.builds.installer.request import Request
 from kernsmith.builds.installer.stage import Stage
-from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime import process, storage, threads
 from kernsmith.core.runtime.diagnose import CommandError, Findings
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
@@ -116,12 +117,19 @@ class Resolver:
         mark = self._begin(answers)
         done = Round()
         self._holds_torch = False
-        if named := self._plan(mark, demands, "--no-deps"):
+        is_dry = self._request.options.dry_run
+        questions = [partial(self._plan, mark, demands, "--no-deps")]
+        if stage.kept or is_dry:
+            questions.append(partial(self._plan, mark, demands))
+        named, *plans = threads.run_all(questions)
+        plan = plans[0] if plans else None
+        if named:
             done.named = named[0]
         self._holds_torch = "torch" in stage.kept and "torch" not in done.named
-
-        is_dry = self._request.options.dry_run
-        plan = self._plan(mark, demands) if stage.kept or is_dry else None
+        changes_nothing = plan and not plan[1]
+        if self._holds_torch and not changes_nothing:
+            mark = self._begin(answers)  # Without the hold, uv may have come across other sources.
+            plan = self._plan(mark, demands)
         if plan:
             done.needed, done.planned = plan
         has_work = not plan or done.planned or "--exact" in self._arguments

@@ -55,6 +55,8 @@ class Answers:
         self._disk = Disk()
         self.places = Places.of(tree, plan.target_python, self._tools)
         self._tree = Path(tree)
+        # No cached_property: before Python 3.12, that has all threads take turns.
+        self._releases: dict[str, str] | None = None
 
     def changes(self) -> Iterator[str]:
         """Name each input that isn't as the record has it, the quickest to tell first."""
@@ -99,6 +101,8 @@ class Answers:
             case Kind.PROGRAM:
                 return self._read(Kind.FILE, shutil.which(subject) or "", _content)
             case Kind.REQUIREMENT:
+                if self._releases is None:
+                    self._releases = self._resolve()
                 return self._releases.get(subject, MISSING)
             case Kind.TORCH | Kind.COMPILERS | Kind.TABLE | Kind.PROCESSOR | Kind.GIT:
                 return fingerprint.digest(self._setting(question))
@@ -184,8 +188,7 @@ class Answers:
             self._known[kind.value, path] = signature, digest
         return digest
 
-    @cached_property
-    def _releases(self) -> dict[str, str]:
+    def _resolve(self) -> dict[str, str]:
         record = self._record
         sites = self._plan.target_python.sites if record.borrows else ()
         contents = Contents(record.needs, record.optional, sites, leaves_torch=record.leaves_torch)

@@ -37,7 +37,12 @@ from kernsmith.toolchain.tools.uv import Uv
 
 
 def plan(
-    context: BuildContext, options: WheelOptions, policy: ArchPolicy, *, with_torch: bool = False
+    context: BuildContext,
+    options: WheelOptions,
+    policy: ArchPolicy,
+    *,
+    with_torch: bool = False,
+    python: Python | None = None,
 ) -> Plan:
     """Choose the tools. Unless the project is known to be built `with_torch`, that comes later."""
     uses_rocm = _uses_rocm(context, options)
@@ -49,7 +54,12 @@ def plan(
         return nvcc.choose(context.runner, settled, python, replace(policy, stated=stated))
 
     needs = Needs(
-        toolchain=toolchain, disk_gib=2, torch=with_torch, install=options.install, cache=True
+        toolchain=toolchain,
+        disk_gib=2,
+        python=python or True,
+        torch=with_torch,
+        install=options.install,
+        cache=True,
     )
     return context.plan(needs)
 

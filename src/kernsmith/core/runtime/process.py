@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernsmith import probes
+from kernsmith.core import fingerprint
 from kernsmith.core.errors import MachineError
-from kernsmith.core.runtime import storage
+from kernsmith.core.runtime import storage, threads
 
 if TYPE_CHECKING:
     from plumbum.commands.base import BaseCommand as Command
@@ -136,6 +137,13 @@ def ask(command: Command) -> Answer:
     return Answer(process.returncode, os.fsdecode(out), os.fsdecode(err))
 
 
+def ask_tool(command: Command) -> Answer:
+    """Ask a compiler about itself. The builds of one command share the answer."""
+    argv, env = describe(command)
+    key = repr((argv, env, fingerprint.signature(argv[0])))  # It may just have been downloaded.
+    return threads.once(key, lambda: ask(command))
+
+
 def argv_of(command: Command) -> list[str]:
     """Return a command's program and arguments."""
     return describe(command)[0]
@@ -164,6 +172,7 @@ def follow(command: Command, mark: str, sink: Callable[[str], None]) -> int:
             os.close(writer)
         pending = b""
         while True:
+            threads.check_stopped()
             if not select.select([pipe], [], [], 0.25)[0]:
                 # A daemon that the command started may hold the pipe open for ever.
                 if process.poll() is not None and not select.select([pipe], [], [], 0)[0]:

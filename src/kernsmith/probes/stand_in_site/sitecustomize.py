@@ -11,8 +11,10 @@ import json
 import os
 import re
 import sys
-import zipfile
-from typing import Any
+
+TYPE_CHECKING = False  # This starts for each source in each run of uv, so it imports little.
+if TYPE_CHECKING:
+    from typing import Any
 
 _FOLDER = os.environ.get("KERNSMITH_ANSWERS", "")
 _STANDARD = getattr(sys, "stdlib_module_names", ("sys", "os", "json"))
@@ -92,6 +94,8 @@ def _prepare_metadata(hook: str, folder: str, settings: Any) -> str:
 
 
 def _build(hook: str, folder: str, settings: Any) -> str:
+    import zipfile
+
     info, metadata = _answer(hook, settings)
     files = {
         "METADATA": metadata,

@@ -3,11 +3,12 @@
 import os
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from kernsmith.core import fingerprint
 from kernsmith.core.arch import Version
-from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime import process, storage, threads
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.toolchain.python import interpreter
@@ -20,6 +21,17 @@ def resolve(compile: Command, needs: Sequence[str], python: Version) -> dict[str
 
     `compile` is `uv pip compile`. A release is a version and a digest of its file.
     """
+    ask = partial(_lock, compile, needs)
+    names_a_file = any("file:" in need for need in needs)  # That may be built again meanwhile.
+    packages = (
+        ask() if names_a_file else threads.once(repr((process.describe(compile), needs)), ask)
+    )
+    if packages is None:
+        return None
+    return {package.name: _release(package, python) for package in packages}
+
+
+def _lock(compile: Command, needs: Sequence[str]) -> list[LockedPackage] | None:
     with tempfile.TemporaryDirectory() as folder:
         listing = Path(folder, "needs.txt")
         lock = Path(folder, "pylock.toml")
@@ -28,7 +40,7 @@ def resolve(compile: Command, needs: Sequence[str], python: Version) -> dict[str
         # An index that is down must not hold up a build that has all it needs.
         for attempt in (command.with_env(UV_HTTP_RETRIES="0"), command.with_env(UV_OFFLINE="1")):
             if not process.ask(attempt).status:
-                return {package.name: _release(package, python) for package in pylock.read(lock)}
+                return pylock.read(lock)
     return None
 
 
