@@ -183,7 +183,7 @@ def bench_kernels(session: nox.Session) -> None:
 @nox.session
 def bench_build(session: nox.Session) -> None:
     """Time kernsmith's builds beside the usual ways."""
-    install(session, "tests", TORCH, "cmake", "pip", "setuptools")
+    install(session, "tests", TORCH, "cmake", "pip", "setuptools", "scipy", "pybind11")
     session.run("python", "benchmarks/build.py", *session.posargs)
 
 

@@ -24,7 +24,7 @@ USUAL = """
     ex extensions headers wheels matrix sccache launcher size scale faults large_tree against
     published install editable cold
 """.split()
-ONLY_WHEN_NAMED = ["project"]
+ONLY_WHEN_NAMED = ["project", "lean"]
 
 
 def bench_in(folder: Path, source: Path, toolkit: toolkits.Toolkit, turns: Turns) -> Bench:

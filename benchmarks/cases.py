@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from harness import ARCH, Bench, Row, faster, median  # It puts the tests' helpers in reach.
 
 # isort: split
-import cold as cold_builds
 import environments
+import first_builds
+import lean_headers
 import projects
 import support
 import upstreams
@@ -358,8 +359,13 @@ def against(bench: Bench) -> Iterator[Row]:
 
 
 def cold(bench: Bench) -> Iterator[Row]:
-    flags = cold_builds.parser().parse_args([])
-    return cold_builds.rows(flags.names, bench.scratch, flags)
+    flags = first_builds.parser().parse_args([])
+    yield from first_builds.wheels(bench.scratch, flags)
+    yield from first_builds.environment(bench.scratch, flags)
+
+
+def lean(bench: Bench) -> Iterator[Row]:
+    return lean_headers.rows(bench.scratch, first_builds.parser().parse_args([]))
 
 
 def published(bench: Bench) -> Iterator[Row]:
@@ -371,4 +377,4 @@ def install(bench: Bench) -> Iterator[Row]:
 
 
 def editable(bench: Bench) -> Iterator[Row]:
-    return environments.editable(bench.scratch / "editable")
+    return first_builds.edits(bench.scratch, first_builds.parser().parse_args([]))

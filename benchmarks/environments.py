@@ -1,4 +1,4 @@
-"""Time `kernsmith install` beside uv, and an editable rebuild beside pip. Then try a repair."""
+"""Time `kernsmith install` beside uv where it has nothing to compile. Then try a repair."""
 
 import argparse
 import json
@@ -8,8 +8,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-
-from kernsmith.toolchain.cuda import toolkits
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import projects
@@ -22,22 +20,6 @@ MODULES = ["torch", "six", "idna", "torchsort", "warp_rnnt", "upper", "lower"]
 PUBLISHED = "torch==2.16.*\nnumpy\nscipy\npillow\npyyaml\ntqdm\nrequests\n"
 NATIVE = ["torch", "numpy", "scipy", "PIL.Image", "yaml", "markupsafe", "charset_normalizer"]
 PATCH = "--- /dev/null\n+++ b/warp_rnnt/patched.py\n@@ -0,0 +1 @@\n+pass\n"
-SETUP = """
-from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CUDAExtension
-setup(name="twice", version="1", py_modules=[], cmdclass={"build_ext": BuildExtension},
-      ext_modules=[CUDAExtension("twice", ["bind.cpp", "twice.cu"])])
-"""
-KERNEL = """
-#include <torch/extension.h>
-__global__ void kernel(float* x) { x[blockIdx.x] *= 2; }
-void twice(torch::Tensor x) { kernel<<<x.numel(), 1>>>(x.data_ptr<float>()); }
-"""
-BINDING = """
-#include <torch/extension.h>
-void twice(torch::Tensor x);
-PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }
-"""
 
 
 def seconds(cwd: Path, *command: object, **variables: object) -> float:
@@ -115,38 +97,8 @@ def published(scratch: Path) -> Iterator[Row]:
     yield "the same, with nothing to do", f"{again:.2f} s", ""
 
 
-def editable(scratch: Path) -> Iterator[Row]:
-    files = {"setup.py": SETUP, "twice.cu": KERNEL, "bind.cpp": BINDING}
-    python = support.virtualenv(
-        scratch / "venv", "torch==2.16.*", "pip", "setuptools", "ninja", "numpy"
-    )
-    path = f"{python.parent}:{support.uncached_env()['PATH']}"
-    commands = {
-        "pip": [python, "-m", "pip", "install", "--no-build-isolation", "-e", "."],
-        "ours": [*support.KERNSMITH, "install", f"--python={python}", "-e", "."],
-    }
-
-    def rebuild(tool: str) -> float:
-        folder = scratch / tool
-        taken = seconds(
-            folder, *commands[tool], PATH=path, CUDA_HOME=next(toolkits.installed()).home
-        )
-        return taken + seconds(folder, python, "-Ic", "import torch, twice")
-
-    for tool in commands:
-        support.write(scratch / tool, files)
-    rebuild("ours")
-    for edited in ("twice.cu", "bind.cpp"):
-        times = {}
-        for tool in commands:
-            support.append(scratch / tool / edited, f"int edited_{edited[0]};\n")
-            times[tool] = rebuild(tool)
-        compared = f"{times['pip'] / times['ours']:.1f}x sooner than pip ({times['pip']:.0f} s)"
-        yield f"install -e, after an edit to {edited}", f"{times['ours']:.0f} s", compared
-
-
 def main() -> None:
-    groups = {"published": published, "install": install, "editable": editable}
+    groups = {"published": published, "install": install}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", default=list(groups))
     for name in parser.parse_args().groups:

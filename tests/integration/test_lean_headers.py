@@ -90,10 +90,11 @@ def printed_when_lean(user, header, expression, first="", then=""):
     argv = ["g++", "-std=c++20", f"-I{torch}", "-c", f"{user.cwd}/m.cpp", "-o", f"{user.cwd}/m.o"]
     command = CompilerCommand(argv)
     roots = Roots(str(torch), "", search_paths.of(command, str(user.cwd)))
-    lean = shims.prepare(command, roots, f"{user.cwd}/lean")
-    if isinstance(lean, str):
-        return lean
-    read = user.run(*lean.applied_to(argv), "-H").ok().err
+    lean = shims.choose(command, roots, f"{user.cwd}/lean")
+    lean.write()
+    if flaw := lean.flaw():
+        return flaw
+    read = user.run(*shims.applied_to(argv, lean.folder), "-H").ok().err
     assert f"{torch}/ATen/unused.h" not in read
     user.run("g++", "m.o", "-o", "m").ok()
     return user.run("./m").status

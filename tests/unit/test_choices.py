@@ -5,7 +5,6 @@ import json
 import pytest
 from support import write
 
-from kernsmith.compile.jobs import Budget
 from kernsmith.core import arch
 from kernsmith.core.arch import Version
 from kernsmith.core.runtime import machine
@@ -54,19 +53,6 @@ def test_cgroup_limits_beat_the_hosts_size(tmp_path, listing, limits):
     write(tmp_path / "sys/fs/cgroup", {name: str(value) for name, value in limits.items()})
     assert machine.resources(tmp_path, host_cores=188) == machine.Resources(3, 16 * GIB)
     assert machine.Resources(188, 16 * GIB).compilers(4) == 4
-
-
-@pytest.mark.parametrize(
-    ("compilers", "files", "archs", "budget"),
-    [
-        (16, 2, 6, Budget(2, 6)),
-        (16, 300, 6, Budget(16)),
-        (3, 1, 8, Budget(1, 3)),
-        (8, 1, 1, Budget(8)),
-    ],
-)
-def test_jobs_and_threads_share_the_cores(compilers, files, archs, budget):
-    assert Budget.split(compilers, files, archs) == budget
 
 
 def test_the_arch_command(user):

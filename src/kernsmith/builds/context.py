@@ -108,6 +108,7 @@ def opened(
     session: Path | None = None,
     *,
     only_prepares: bool = False,
+    slots: Path | None = None,
 ) -> Iterator[BuildContext]:
     """Lock a work folder and the `session`'s virtualenv, and record what is published from there."""
     output_dir = options.output_folder(work)
@@ -130,5 +131,5 @@ def opened(
             if runner.report.steps:
                 runner.do(scrubbing.scrub, own_folders, runner.report, started_ns)
 
-        workspace = Workspace(work, output_dir, session, only_prepares)
+        workspace = Workspace(work, output_dir, session, only_prepares, slots)
         yield BuildContext(runner, options, workspace, ledger, own_folders)

@@ -44,6 +44,7 @@ class Workspace:
     output_dir: Path
     session: Path | None = None  # The virtualenv of the nox session, if there is one.
     only_prepares: bool = False
+    slots: Path | None = None  # Where builds that run side by side keep their one budget.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +158,16 @@ class Plan:
             raise PreparedOnly
         work = self.workspace.folder
         return BuildEnvironment(
-            runner, self.options, work, toolchain, cache, venv, contents, python, torch
+            runner,
+            self.options,
+            work,
+            toolchain,
+            cache,
+            venv,
+            contents,
+            python,
+            torch,
+            slots=self.workspace.slots,
         )
 
     def pins(self, needs: Sequence[str]) -> list[str]:

@@ -20,12 +20,6 @@ class Budget:
     jobs: int
     threads: int = 1
 
-    @classmethod
-    def split(cls, compilers: int, files: int, archs: int) -> "Budget":
-        """Give spare cores to threads, but only when there are too few files to fill them."""
-        threads = max(1, min(archs, compilers // files)) if files else 1
-        return cls(max(1, compilers // threads), threads)
-
     def halved(self) -> "Budget | None":
         """Return a budget that takes half the memory, or None if this is the smallest."""
         if self.threads > 1:
@@ -34,7 +28,7 @@ class Budget:
 
 
 def choose_budget(
-    environment: BuildEnvironment, peaks: list[int], cuda_files: int, cluster_cores: int | None
+    environment: BuildEnvironment, peaks: list[int], cluster_cores: int | None
 ) -> Budget:
     """Size the jobs for the lightest of the `peaks`. The launcher holds back heavier files."""
     options = environment.options
@@ -53,8 +47,7 @@ def choose_budget(
         threads = min(options.nvcc_threads, compilers)
         budget = Budget(compilers // threads, threads)
     else:
-        heaviest_at_once = options.jobs or resources.compilers(max(1, *peaks) / machine.GIB)
-        budget = Budget.split(compilers, cuda_files, min(archs, heaviest_at_once))
+        budget = Budget(compilers)
 
     runner = environment.runner
     if budget.jobs * budget.threads > fitting and not cluster_cores:

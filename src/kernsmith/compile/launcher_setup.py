@@ -17,6 +17,7 @@ from kernsmith.core.fingerprint import Disk, Inputs, Remembered
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
+from kernsmith.toolchain.python.interpreter import Torch
 
 _MAIN = Path(protocol.__file__).with_name("__main__.py")
 
@@ -146,9 +147,12 @@ class Launcher:
             cache_kind=environment.cache.kind,
             cache_program=environment.cache.path,
             cache_env=environment.cache.env(base),
+            slots=str(environment.slots or self.path / "slots"),
             jobs=1,
+            threads=1,
             memory=0,
             peaks={},
+            seconds={},
             usual_peak=0,
             lean_headers=environment.options.headers == "lean",
             python_flags=environment.python.compile_flags if environment.python else [],
@@ -158,10 +162,23 @@ class Launcher:
         """Get the launcher's folder ready for a run with these settings."""
         for name in (self.folder.failed, self.folder.search_paths, self.folder.twins):
             storage.emptied(Path(name))
-        for name in (self.folder.steps, self.folder.slots, self.folder.preview_slots):
-            Path(name).mkdir(exist_ok=True)
+        for name in (self.folder.steps, settings.compile_slots, settings.preview_slots):
+            Path(name).mkdir(parents=True, exist_ok=True)
+        if settings.lean_headers and self.environment.torch:
+            settings.header_index = str(self._header_index(self.environment.torch))
         self.link_folders()
         self.folder.write_settings(settings)
+
+    def _header_index(self, torch: Torch) -> Path:
+        """Return the file that every build with this torch shares, or else one of this build's."""
+        folder = storage.user_cache() / "header-index"
+        try:
+            storage.claim(folder)
+        except OSError:
+            folder = self.path
+        if not os.access(folder, os.W_OK):
+            folder = self.path
+        return folder / f"torch-{storage.digest(torch.identity)}"
 
     def clear_journal(self) -> None:
         """Start a new journal."""

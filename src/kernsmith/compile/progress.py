@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from kernsmith.compile.history import History, really_compiled
-from kernsmith.compile.launcher.protocol import CHECKED, JournalEntry
-from kernsmith.compile.launcher.slots import running_sources
+from kernsmith.compile.launcher import slots
+from kernsmith.compile.launcher.protocol import CHECKED, JournalEntry, Settings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core import fingerprint
 from kernsmith.core.runtime.runner import Watcher
@@ -33,7 +33,7 @@ class Progress(Watcher):
         launcher: Launcher,
         history: History,
         outputs: list[str] | None,
-        jobs: int,
+        settings: Settings,
         *,
         is_quiet: bool,
     ) -> None:
@@ -43,7 +43,8 @@ class Progress(Watcher):
         self._launcher = launcher
         self._history = history
         self._objects = outputs and [name for name in outputs if name.endswith((".o", ".gch"))]
-        self._jobs = jobs
+        self._jobs = settings.jobs
+        self._slots = settings.compile_slots
         self._done: list[JournalEntry] = []
         self._counts_by_folder: dict[str, int] = {}
         self._entries_read = len(launcher.journal())
@@ -62,7 +63,8 @@ class Progress(Watcher):
 
     def status(self) -> str:
         """Return the count, the time left, and the files that are being compiled now."""
-        names = [os.path.basename(path) for path in running_sources(self._launcher.folder)]
+        labels = map(Path, slots.labels(self._slots))
+        names = [label.name for label in labels if label.parent == self._launcher.path]
         return f"{self._count()}{self._time_left()} compiling {', '.join(names)}" if names else ""
 
     def failed_output(self) -> str:

@@ -28,7 +28,6 @@ class Compilation:
     command: Callable[[int], Command]  # For a number of jobs.
     settings: Settings
     gib_each: float
-    cuda_files: int = 0  # If known.
     objects: Path | None = None  # Where someone else's build puts them, if that starts empty.
     outputs: list[str] | None = None  # If kernsmith knows them.
     is_quiet: bool = False  # What the compilers print goes only to the log.
@@ -52,12 +51,11 @@ def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
 
     history = History(launcher.path)
     job.settings.peaks = history.peaks
+    job.settings.seconds = {name: cost.seconds for name, cost in history.costs.items()}
     job.settings.usual_peak = int(job.gib_each * machine.GIB)
     objects = [name for name in job.outputs or history.peaks if name.endswith(".o")]
     peaks = [job.settings.peaks.get(name) or job.settings.usual_peak for name in objects]
-    budget = choose_budget(
-        environment, peaks or [job.settings.usual_peak], job.cuda_files, cluster_cores
-    )
+    budget = choose_budget(environment, peaks or [job.settings.usual_peak], cluster_cores)
     limits_memory = not (cluster_cores or environment.options.jobs)
     try:
         while smaller := _attempt(launcher, job, budget, history, limits_memory=limits_memory):
@@ -84,6 +82,7 @@ def _attempt(
     """Run the command once. Return a smaller budget if memory ran out."""
     environment = launcher.environment
     job.settings.jobs = budget.jobs
+    job.settings.threads = budget.threads
     job.settings.memory = _UNLIMITED
     if limits_memory:
         job.settings.memory = machine.resources().memory // budget.threads
@@ -100,7 +99,7 @@ def _attempt(
         appended = os.environ.get("NVCC_APPEND_FLAGS", "")
         variables["NVCC_APPEND_FLAGS"] = f"{appended} --threads={budget.threads}".strip()
     variables = {name: text for name, text in variables.items() if name not in job.kept_variables}
-    progress = Progress(launcher, history, job.outputs, budget.jobs, is_quiet=job.is_quiet)
+    progress = Progress(launcher, history, job.outputs, job.settings, is_quiet=job.is_quiet)
     if job.is_users:
         progress.hide = None
     try:

@@ -42,3 +42,9 @@ def parse_depfile(text: str, *, is_escaped: bool = True) -> list[str]:
         return [line.strip() for line in inputs.split("\\\n") if line.strip()]
     words = re.findall(r"(?:\\[ #]|\S)+", inputs.replace("\\\n", " "))
     return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]
+
+
+def format_depfile(target: str, inputs: list[str]) -> str:
+    """Return the Makefile rule that `parse_depfile` reads."""
+    escaped = (re.sub(r"([ #])", r"\\\1", path).replace("$", "$$") for path in inputs)
+    return f"{target}: " + " \\\n ".join(escaped) + "\n"

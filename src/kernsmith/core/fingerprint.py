@@ -29,10 +29,11 @@ _COARSEST_CLOCK_NS = 2 * 10**9
 
 def digest(*parts: object) -> str:
     """Hash values by their repr. Sets have no stable one, so sort them first."""
-    return _hash(repr(parts).encode())
+    return digest_of(repr(parts).encode())
 
 
-def _hash(content: bytes) -> str:
+def digest_of(content: bytes) -> str:
+    """Hash bytes."""
     return blake2b(content, digest_size=12).hexdigest()
 
 
@@ -73,7 +74,7 @@ def read_and_digest(path: str) -> tuple[bytes, str]:
             content = file.read()
     except OSError:
         return b"", MISSING
-    return content, _hash(content)
+    return content, digest_of(content)
 
 
 @cache

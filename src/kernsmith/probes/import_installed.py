@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -31,6 +32,8 @@ def main() -> None:
                 "mapped": [],
             }
     request.write_text(json.dumps(failures))
+    sys.stdout.flush()
+    os._exit(0)  # Taking torch down would take a second.
 
 
 if __name__ == "__main__":

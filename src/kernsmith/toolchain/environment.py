@@ -30,6 +30,7 @@ class BuildEnvironment:
     library_sites: Sequence[Path] = ()  # Folders with more of NVIDIA's wheels.
     # Those that take the place of the virtualenv's bin/ on PATH, if that isn't in use.
     program_folders: Sequence[Path] = ()
+    slots: Path | None = None  # Where builds that run side by side keep their one budget.
 
     @property
     def identity(self) -> str:

@@ -18,7 +18,7 @@ from kernsmith.artifacts.verify.imports import ImportResult
 from kernsmith.artifacts.verify.loading import Judgement, LoadPolicy
 from kernsmith.artifacts.verify.python_code import module_name
 from kernsmith.core.errors import CheckError
-from kernsmith.core.runtime import machine, storage
+from kernsmith.core.runtime import machine, storage, threads
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import clean_site, interpreter, requirements, torch_releases
 from kernsmith.toolchain.python.interpreter import Python
@@ -106,15 +106,18 @@ class ImportTrial:
         ]
         parents = self._parent_packages(modules)
         tops = [*self._top_level_names(verdict), *parents]
-        results = imports.try_each(
-            self.environment.runner,
-            self.venv,
-            list(dict.fromkeys([*tops, *modules])),
-            after_torch=[*parents, *modules] if self.python.torch else [],
-            env=self.environment.toolchain.loader_env(),
-        )
+        with threads.Pool[str, loader.Loader]() as meanwhile:
+            meanwhile.start("torch", lambda: loader.inside(self.python, with_torch=True))
+            results = imports.try_each(
+                self.environment.runner,
+                self.venv,
+                list(dict.fromkeys([*tops, *modules])),
+                after_torch=[*parents, *modules] if self.python.torch else [],
+                env=self.environment.toolchain.loader_env(),
+            )
+            _, process = meanwhile.next_ended()
         mapped = {path for name in tops if name not in modules for path in results[name].mapped}
-        from_toolkit = self._resolve_libraries(mapped, provided, verdict)
+        from_toolkit = self._resolve_libraries(process, mapped, provided, verdict)
         for name, result in results.items():
             self._conclude(name, result, [*provided, *from_toolkit], verdict)
         return verdict
@@ -144,10 +147,9 @@ class ImportTrial:
         return {self.site.resolve(), *(entry.resolve().parent for entry in self.site.iterdir())}
 
     def _resolve_libraries(
-        self, mapped: set[str], provided: Sequence[str], verdict: Verdict
+        self, process: loader.Loader, mapped: set[str], provided: Sequence[str], verdict: Verdict
     ) -> list[str]:
         """Resolve each library. Return the toolkit's that the wheels need and don't bring."""
-        process = loader.inside(self.python, with_torch=True)
         with_python = set(process.loaded.values())
         process.folders = ()
         process.trusts_absolute_paths = self.environment.options.beside_target

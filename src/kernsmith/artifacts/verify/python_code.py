@@ -3,13 +3,13 @@
 import ast
 import re
 import sys
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from kernsmith.artifacts.binaries.binary import installed_name
 from kernsmith.artifacts.binaries.wheelfile import Wheel
+from kernsmith.core.runtime import threads
 
 # The ways in which Python code loads a library itself, or changes how the next one is loaded.
 _LOADS_BY_HAND = re.compile(
@@ -99,8 +99,7 @@ class PythonCode:
         """Parse one of its modules. One that isn't its own, or doesn't parse, comes back empty."""
         source = self._read(self._paths[module]) if module in self._paths else b""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with threads.catching_warnings():
                 return ast.parse(source)
         except (SyntaxError, ValueError):
             return ast.parse("")

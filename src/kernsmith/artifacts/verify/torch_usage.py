@@ -4,12 +4,14 @@ import ast
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernsmith import probes
 from kernsmith.artifacts.verify.python_code import PythonCode, statements_at_import
+from kernsmith.compile.launcher.protocol import UNTRACED
 from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import process
+from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter, torch_releases
-from kernsmith.toolchain.python.interpreter import Python
 
 # Every torch has these, so a package that uses no more spares an import of torch.
 _ALWAYS_THERE = ("torch.Tensor", "torch.nn.Module", "torch.autograd.Function", "torch.ops")
@@ -36,14 +38,15 @@ def _names_in(statement: ast.stmt) -> Iterator[str]:
             yield from map(_dotted, ast.walk(child))
 
 
-def _missing(environment: BuildEnvironment, python: Python, names: list[str]) -> list[str]:
+def _missing(environment: BuildEnvironment, python: Command, names: list[str]) -> list[str]:
     """Return the names that the build's torch lacks. Asking takes an import, so the answer is kept."""
     if not names:
         return []
     memo = Memo(environment.work / "torch-names.memo", environment.identity, names)
     if remembered := memo.recall():
         return list(remembered.result["missing"])
-    asked = process.ask(interpreter.script(python.executable, "find_in_torch.py")[names])
+    command = python[probes.path("find_in_torch.py"), names]
+    asked = process.ask(command.with_env(**{UNTRACED: "1"}))
     answer = interpreter.parse_answer(asked.out)
     if not answer:
         return []
@@ -51,8 +54,13 @@ def _missing(environment: BuildEnvironment, python: Python, names: list[str]) ->
     return list(answer["missing"])
 
 
-def warn_of_removed_names(environment: BuildEnvironment, project: Path) -> None:
-    """Warn, before the long compile, if a project's import is sure to fail on this torch."""
+def warn_of_removed_names(
+    environment: BuildEnvironment, project: Path, preloaded: Command | None = None
+) -> None:
+    """Warn, before the long compile, if a project's import is sure to fail on this torch.
+
+    `preloaded` is a Python that has imported that torch already.
+    """
     python = environment.python
     torch = environment.torch
     if not (python and torch):
@@ -65,7 +73,8 @@ def warn_of_removed_names(environment: BuildEnvironment, project: Path) -> None:
                 if name.startswith("torch.") and not name.startswith(_ALWAYS_THERE):
                     users[name] = module
     names = sorted(users.keys() - _ALWAYS_THERE_TOO)
-    for name in _missing(environment, python, names)[:3]:
+    asked = preloaded or process.program(python.executable)["-B"]
+    for name in _missing(environment, asked, names)[:3]:
         last = next(
             (release for prefix, release in _LAST_WITH.items() if name.startswith(prefix)), ""
         )

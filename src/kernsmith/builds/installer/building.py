@@ -1,5 +1,6 @@
 """Describe or build one package of many, in a work folder and with a log of its own."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,6 +35,8 @@ from kernsmith.toolchain.python.interpreter import Python
 from kernsmith.toolchain.tools import indexes
 from kernsmith.toolchain.tools.uv import Uv
 
+_reporting = threading.Lock()
+
 
 class _Job(NamedTuple):
     context: BuildContext
@@ -45,18 +48,22 @@ class _Job(NamedTuple):
 
 @dataclass
 class PackageBuilder:
-    """Builds the packages of one request. An error is shown, and is kept in the package."""
+    """Builds the packages of one request. An error is kept in the package.
+
+    Several may build at once, each in a thread. A `label` then starts each line of theirs.
+    """
 
     parent: BuildContext
     request: Request
     is_patched: Callable[[str], bool]  # Whether --patch is meant for the package of that name.
     uvs_cache: Callable[[], Path]
+    slots: Path  # Where all the builds keep their one budget.
     checks_only: bool = False
     repair: Repair | None = None
 
-    def describe(self, package: Package, python: Python) -> None:
+    def describe(self, package: Package, python: Python, label: str) -> None:
         """Learn a package's metadata, from an earlier wheel or from its backend."""
-        with self._attempt(package), self._job(package, python) as work:
+        with self._attempt(package), self._job(package, python, label) as work:
             if metadata := job.describe(*work):
                 package.description = Description.of(metadata)
                 return
@@ -64,16 +71,16 @@ class PackageBuilder:
                 self._build(package, work._replace(spec=replace(work.spec, checks_only=False)))
             self._note_wheel(package, work)
 
-    def build(self, package: Package, python: Python) -> None:
+    def build(self, package: Package, python: Python, label: str) -> None:
         """Make the package's wheel for that Python."""
-        with self._attempt(package), self._job(package, python) as work:
+        with self._attempt(package), self._job(package, python, label) as work:
             self._build(package, work)
             self._note_wheel(package, work)
 
     def would_build_the_same(self, package: Package, python: Python, sha256: str) -> bool:
         """Tell whether a project's last wheel is still right, and has that hash."""
         try:
-            with self._job(package, python, is_reported=False) as work:
+            with self._job(package, python, "", is_reported=False) as work:
                 return WheelReuse(*work).is_as_last_built(sha256)
         except KernsmithError:
             return False  # Its build will say so.
@@ -109,24 +116,26 @@ class PackageBuilder:
             assert isinstance(failure, KernsmithError)
             package.error = failure
             package.outcome = "failed"
-            self.parent.runner.console.error(failure, package.log)
         else:
             if package.outcome == "failed":
                 package.outcome = "waiting"
         package.seconds += time.monotonic() - began
 
     @contextmanager
-    def _job(self, package: Package, python: Python, *, is_reported: bool = True) -> Iterator[_Job]:
+    def _job(
+        self, package: Package, python: Python, label: str, *, is_reported: bool = True
+    ) -> Iterator[_Job]:
         """Open a package's work folder. Unless it `is_reported`, the whole command hears nothing."""
         options = self._options_for(package, python)
-        console = Console(quiet=not is_reported)
-        console.live &= not options.verbose
+        console = self.parent.runner.console.part(label) if is_reported else Console(quiet=True)
         report = Report("wheel")
         name = foreign.work_folder_name(self._key_of(package), Path("/"))
         folder = (self.request.options.work_dir or storage.cached_work(options.root)) / name
         folder = contexts.usable_folder(folder, options.root, UNSAFE_FOR_BACKENDS, "wheel")
         try:
-            with contexts.opened(Runner(console, report), options, folder) as context:
+            with contexts.opened(
+                Runner(console, report), options, folder, slots=self.slots
+            ) as context:
                 if self.repair:
                     self.repair.require_same_source(package)
                 plan = job.plan(context, options, foreign.default_archs(), python=python)
@@ -136,7 +145,8 @@ class PackageBuilder:
             console.close()
             if is_reported:
                 package.log = report.log
-                self._pass_on(report, package)
+                with _reporting:
+                    self._pass_on(report, package)
 
     def _is_fetched(self, package: Package) -> bool:
         return package.folder.is_relative_to(self.uvs_cache())

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify.faults import Fault
@@ -20,13 +21,16 @@ from kernsmith.builds.installer.request import Request
 from kernsmith.builds.installer.resolving import Demands
 from kernsmith.builds.installer.stage import Stage
 from kernsmith.core.errors import CheckError, SettingError
-from kernsmith.core.runtime import storage, threads
+from kernsmith.core.runtime import threads
 from kernsmith.core.runtime.redact import redact
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.core.settings.projects import ProjectFacts
 from kernsmith.toolchain.python import direct_url
 from kernsmith.toolchain.python.installed import Installed
 from kernsmith.toolchain.tools.uv import Uv
+
+if TYPE_CHECKING:
+    from kernsmith.toolchain.python.fork_server import ForkServer
 
 
 def install(
@@ -40,6 +44,7 @@ def install(
         prepared.demands = Demands(frozenset(built), dict.fromkeys(built, ""))
         installation = _Installation(context, request, prepared)
         installation.choose()
+        installation.import_torch_ahead()
         prepared.build_all()
         if prepared.has_told_wrong():
             installation.choose()
@@ -47,8 +52,6 @@ def install(
         if request.options.dry_run:
             return
         summary.require_all_ready(prepared, f", so {request.python} is unchanged")
-        if not getattr(request.options, "no_deps", False):
-            prepared.add_what_wheels_need()
         installation.finish()
 
 
@@ -80,7 +83,7 @@ def _preparing(
                 yield prepared
         finally:
             summary.describe(context.report, prepared)
-            storage.remove(folder)
+            stage.remove()
 
 
 class _Installation:
@@ -97,6 +100,7 @@ class _Installation:
         self._seen: set[tuple[str, str, bool]] = (
             set()
         )  # Each name and version, and whether it is new.
+        self._importer: ForkServer | None = None
         self._faults: dict[str, Fault] = {}  # Of the published wheels that have no other source.
 
     def choose(self) -> None:
@@ -258,9 +262,27 @@ class _Installation:
                 details="\n".join(f"{name}: {fault.problem}" for name, fault in faults.items()),
             )
 
+    def import_torch_ahead(self) -> None:
+        """Start the Python for the last check now, so that its import overlaps with the builds."""
+        from kernsmith.toolchain.python import fork_server
+
+        if self._options.dry_run or not any(
+            each.mentions_torch for each in self._prepared.packages
+        ):
+            return
+        python = self._stage.python
+        if python.torch:
+            serving = fork_server.serving(self._runner, python.executable, ["-I"], {}, Path("/"))
+            self._importer = self._prepared.held.enter_context(serving)
+
     def finish(self) -> None:
-        """Check the stage, and move it into the target."""
+        """Complete the stage, check it, and move it into the target."""
         stage = self._stage
+        if self._importer:
+            self._importer.wait_until_ready()  # uv is about to have the stage to itself.
+        self._prepared.put_on_stage()
+        if not getattr(self._options, "no_deps", False):
+            self._prepared.add_what_wheels_need()
         needed = self._prepared.round.needed
         if stage.new or stage.removed:
             with self._runner.stage("Check the new environment"):
@@ -277,7 +299,9 @@ class _Installation:
         new = stage.new
         self._judge.require_own_files(new, stage.kept)
         ours = [package for package in (self._kept() | new).values() if is_built_here(package)]
-        for error in self._judge.import_errors(stage.python, ours).values() if ours else ():
+        preloaded = self._importer.python if self._importer else None
+        errors = self._judge.import_errors(stage.python, ours, preloaded) if ours else {}
+        for error in errors.values():
             error.message += f" in the new environment, so {self._target} is unchanged"
             raise error
         # Published wheels have been judged already, but without the sources that they may need.

@@ -20,6 +20,7 @@ from kernsmith.core.errors import CheckError
 from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import machine, process, storage
 from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.runtime.process import Command
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.core.settings.projects import normal_name
 from kernsmith.toolchain.python import direct_url
@@ -53,17 +54,19 @@ class Judge:
         return {normal_name(each.name): each.faults[0][1] for each in verdicts if each.faults}
 
     def import_errors(
-        self, python: Python, packages: Iterable[Installed]
+        self, python: Python, packages: Iterable[Installed], preloaded: Command | None = None
     ) -> dict[str, CommandError]:
-        """Import these packages in one process, and return the error of each that fails."""
+        """Import these packages in one process, and return the error of each that fails.
+
+        `preloaded` is that Python, under -I and with torch imported.
+        """
         owners = {name: package.name for package in packages for name in _modules_of(package)}
         if not owners:
             return {}
         request = self._context.work / "imports.json"
         storage.write_json(request, {"names": list(owners)})
-        command = process.program(python.executable)[
-            "-I", probes.path("import_installed.py"), request
-        ]
+        isolated = preloaded or process.program(python.executable)["-I"]
+        command = isolated[probes.path("import_installed.py"), request]
         self._runner.run("Import what was built", command.with_cwd(self._context.work))
         errors = {}
         for name, fields in storage.read_json(request).items():

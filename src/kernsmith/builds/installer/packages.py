@@ -8,6 +8,7 @@ from kernsmith.builds.wheels.builder import Discovered
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime.redact import HIDDEN
 from kernsmith.core.settings.projects import ProjectFacts, normal_name
+from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.python.metadata import Metadata
 
 
@@ -76,6 +77,14 @@ class Package:
     def is_sdist(self) -> bool:
         """Whether it states its name and version, so that no guess at those is wrong."""
         return (self.folder / "PKG-INFO").is_file()
+
+    @property
+    def mentions_torch(self) -> bool:
+        """Whether its metadata or its build files name torch, so that its import likely needs that."""
+        files = filter(Path.is_file, (self.folder / "setup.py", self.folder / "pyproject.toml"))
+        requires = (self.description or self.told).requires
+        is_required = any(map(requirements.is_torch, requires))
+        return is_required or any(b"torch" in file.read_bytes() for file in files)
 
     @property
     def cause(self) -> str:

@@ -6,9 +6,10 @@ can be asked, and uv then runs again with the true answers. Only then is anythin
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +20,19 @@ from kernsmith.builds.installer.packages import Description, Package
 from kernsmith.builds.installer.repairing import Repair
 from kernsmith.builds.installer.request import Request
 from kernsmith.builds.installer.resolving import ROUND_SETTING, Demands, Resolver, Round
+from kernsmith.builds.installer.schedule import Schedule, Task
 from kernsmith.builds.installer.stage import Stage
 from kernsmith.builds.reuse import variables
 from kernsmith.builds.wheels import editable
 from kernsmith.builds.wheels.project import Project
+from kernsmith.compile import jobs
 from kernsmith.core.errors import KernsmithError
+from kernsmith.core.runtime import machine
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.core.settings.projects import ProjectFacts
 from kernsmith.toolchain.python import direct_url, requirements
-from kernsmith.toolchain.python.installed import ORIGIN_FILE, Installed
+from kernsmith.toolchain.python.installed import ORIGIN_FILE, Installed, packages_in
 
-# A build that ends so may lack only a package that another build of the same command makes.
-_LACKS_A_PACKAGE = re.compile(r"No module named|No solution found")
 _UVS_OWN_VARIABLES = re.compile(r"UV($|_)|PYTHON|PYX_|HF_|RUST_")
 _KEPT_FROM_STUB = (direct_url.FILE_NAME, "uv_cache.json", "REQUESTED")
 
@@ -58,13 +60,19 @@ class Preparation:
         self._request = request
         self._resolver = Resolver(context.runner, request, stage, scratch)
         self.builder = PackageBuilder(
-            context, request, self.is_patched, self._resolver.cache, checks_only, repair
+            context,
+            request,
+            self.is_patched,
+            self._resolver.cache,
+            scratch / "slots",
+            checks_only,
+            repair,
         )
         self._known: dict[Path, Package] = {}  # By the key that the stand-in gives each.
         self._as_installed = _descriptions_by_folder(stage.before.values())
         self._asked: list[Package] = []  # In the last round.
-        self._stubs: dict[Package, Installed] = {}
-        self._visited: set[Package] = set()  # Since then: built, failed, or being built.
+        self._stubs: dict[Package, dict[str, bytes | None]] = {}  # With what uv has put in each.
+        self._schedule = self._new_schedule()
         self._guarded: set[Package] = set()
         self._installed: dict[str, str] | None = None
 
@@ -109,8 +117,9 @@ class Preparation:
             self._prefer_binaries()
         while not self._request.options.dry_run and (pending := self._undescribed()):
             # A wrong guess at a name may have sent uv to an index, whose package then mustn't run.
-            for package in [each for each in pending if not each.is_sdist] or pending:
-                self._describe(package)
+            self._schedule.run(
+                [each for each in pending if not each.is_sdist] or pending, builds=False
+            )
             if any(each.description not in (None, each.told) for each in self._asked):
                 self._runner.report.mark_failed_steps("restarted")
                 self._run_round()
@@ -146,13 +155,31 @@ class Preparation:
     def _run_round(self) -> None:
         self.round = self._resolver.resolve(self._answers(), self.demands)
         self._asked = list(dict.fromkeys(map(self._note_call, self.round.calls)))
-        self._visited = {package for package in self._asked if package.error}
         self._stubs = {}
         for stub in self.stage.new.values():
             if stub.stub_key:
                 package = self._known[Path(stub.stub_key)]
                 package.url, package.is_editable = direct_url.read(stub.info)
-                self._stubs[package] = stub
+                self._stubs[package] = {
+                    name: (stub.info / name).read_bytes() if (stub.info / name).is_file() else None
+                    for name in _KEPT_FROM_STUB
+                }
+        self._schedule = self._new_schedule()
+
+    def _new_schedule(self) -> Schedule:
+        @cache
+        def needs_of(package: Package, *, builds: bool) -> list[Package]:
+            names = set(map(requirements.name_of, _stated_needs(package, with_dependencies=builds)))
+            return [other for other in self._stubs if other.name in names]
+
+        return Schedule(
+            sources=list(self._stubs),
+            needs_of=lambda task: needs_of(task.package, builds=task.builds),
+            prepare=self._prepare,
+            show_failure=self._show_failure,
+            most_at_once=self._request.options.jobs
+            or machine.resources().compilers(jobs.TORCH_GIB),
+        )
 
     def _note_call(self, call: Mapping[str, Any]) -> Package:
         told = Description(**call["answer"])
@@ -163,22 +190,8 @@ class Preparation:
         package.facts = _facts_in(call, self._resolver.variables)
         return package
 
-    def _describe(self, package: Package) -> None:
-        """Learn its metadata. If its setup.py imports another of the sources, build that first."""
-        if package.description or package.error:
-            return
-        was_visited = package in self._visited
-        self._visited.add(package)
-        self._build_each(self._among_sources(_stated_needs(package, with_dependencies=False)))
-        self._keep_libraries(package)
-        self.builder.describe(package, self.stage.python)
-        if _lacks_a_package(package.error) and self._build_each(self._stubs):
-            self.builder.describe(package, self.stage.python)
-        if not was_visited and not package.error:
-            self._visited.remove(package)
-
     def build_all(self) -> None:
-        """Build each source after those that it needs, and put its wheel on the stage."""
+        """Build each source, or take it from the store."""
         waiting = [package for package in self.packages if not package.error]
         for package in waiting:
             usual = "named by its source" if package.url else "it has no wheel that may be used"
@@ -188,36 +201,31 @@ class Preparation:
         for package in waiting:
             self._runner.say(f"  {package.name} {package.version}".rstrip() + f": {package.reason}")
         if not self._request.options.dry_run:
-            self._build_each(waiting)
+            self._schedule.run(waiting, builds=True)
 
     def has_told_wrong(self) -> bool:
         """Tell whether a wheel has turned out to differ from what uv was told of it."""
         asked = (each for each in self.packages if each.is_asked_about and not each.error)
         return any(each.description not in (None, each.told) for each in asked)
 
-    def _among_sources(self, needs: Iterable[str]) -> list[Package]:
-        names = set(map(requirements.name_of, needs))
-        return [package for package in self._stubs if package.name in names]
-
-    def _build_each(self, packages: Iterable[Package]) -> bool:
-        """Build those that haven't had their turn, and tell whether there is a new wheel."""
-        built = False
-        for package in list(packages):
-            if package not in self._visited:
-                self._visited.add(package)
-                self._build(package)
-                built |= not package.error
-        return built
-
-    def _build(self, package: Package) -> None:
-        self._build_each(self._among_sources(_stated_needs(package, with_dependencies=True)))
-        self._runner.say(f"== {package.name} {package.version}".rstrip(), "1")
+    def _prepare(self, task: Task) -> Callable[[], None]:
+        package = task.package
+        if task.builds:
+            self._runner.say(f"== {package.name} {package.version}".rstrip(), "1")
         self._keep_libraries(package)
-        self.builder.build(package, self.stage.python)
-        if _lacks_a_package(package.error) and self._build_each(self._stubs):
-            self.builder.build(package, self.stage.python)
-        if package.wheel and not package.error:
-            self._put_on_stage(package, package.wheel)
+        python = self.stage.python
+        if beside := [other for other in task.beside if other.wheel]:
+            venv = self.stage.extension(package.name)
+            self._install_wheels(beside, [f"--python={venv.python}"], venv.packages)
+            python = self.stage.describe(venv)
+        run = self.builder.build if task.builds else self.builder.describe
+        return partial(run, package, python, label=package.name if self._asked[1:] else "")
+
+    def _show_failure(self, package: Package) -> None:
+        assert package.error
+        if self._asked[1:]:
+            self._runner.say(f"== {package.name} has failed", "1")
+        self._runner.console.error(package.error, package.log)
 
     def _keep_libraries(self, package: Package) -> None:
         if package.is_editable and package not in self._guarded:
@@ -225,20 +233,28 @@ class Preparation:
             self._guarded.add(package)
             self.held.enter_context(editable.keeping_libraries(package.folder, copies))
 
-    def _put_on_stage(self, package: Package, wheel: Path) -> None:
-        """Install the wheel, and give it the origin that uv has recorded for its stub."""
-        stub = self._stubs[package].info
-        files: dict[str, bytes | None] = {
-            name: (stub / name).read_bytes() if (stub / name).is_file() else None
-            for name in _KEPT_FROM_STUB
-        }
+    def put_on_stage(self) -> None:
+        """Install each wheel in place of its stub."""
+        if built := [package for package in self._schedule.built if package.wheel]:
+            self._install_wheels(built, self.stage.for_uv(), self.stage.site)
+
+    def _install_wheels(self, packages: list[Package], place: list[str], site: Path) -> None:
+        """`place` are uv's arguments for the environment with that `site`."""
+        self._resolver.install_wheels(
+            [package.wheel for package in packages if package.wheel], place
+        )
+        installed = packages_in([site])
+        for package in packages:
+            self._mark_origin(package, installed[package.name])
+
+    def _mark_origin(self, package: Package, staged: Installed) -> None:
+        """Give an installed wheel the origin that uv has recorded for its stub."""
+        files = dict(self._stubs[package])
         stated = json.loads(files[direct_url.FILE_NAME] or "{}")
         if stated.get("archive_info") == {} and (sha256 := self._request.sha256_of(stated["url"])):
             stated["archive_info"] = {"hashes": {"sha256": sha256}}
             files[direct_url.FILE_NAME] = json.dumps(stated).encode()
         files[ORIGIN_FILE] = json.dumps(package.origin, indent=1).encode()
-        self._resolver.install_wheel(wheel)
-        staged = self.stage.new[package.name]
         # With the project's own version, pip freeze and lock files can name what is installed.
         version = ""
         if staged.version != package.version and not self._request.options.is_given(
@@ -305,7 +321,3 @@ def _stated_needs(package: Package, *, with_dependencies: bool) -> list[str]:
         return []  # Its build will say so.
     dependencies = package.description.requires if package.description else project.dependencies
     return [*project.build_requires, *(dependencies or () if with_dependencies else ())]
-
-
-def _lacks_a_package(error: KernsmithError | None) -> bool:
-    return bool(error and _LACKS_A_PACKAGE.search(error.details))

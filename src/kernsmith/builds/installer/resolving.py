@@ -212,12 +212,13 @@ class Resolver:
         finally:
             self._stage.note_changes()
 
-    def install_wheel(self, wheel: Path) -> None:
-        """Put a wheel of ours on the stage, in place of its stub."""
+    def install_wheels(self, wheels: Sequence[Path], place: Sequence[str]) -> None:
+        """Install wheels of ours. `place` are uv's arguments for where."""
         uv = self._stage.uv.command["pip", "install", "--no-config", "--no-deps", "--no-cache"]
-        command = uv[self._stage.for_uv(), "--reinstall", wheel.as_uri()]
+        command = uv[place, "--reinstall", [wheel.as_uri() for wheel in wheels]]
         unset = {"UV_CONSTRAINT": "", "UV_OVERRIDE": "", "UV_EXCLUDE": "", "UV_REQUIRE_HASHES": "0"}
-        self._run(f"Stage {wheel.name}", command.with_env(**unset, UV_LINK_MODE="copy"))
+        with self._runner.console.mode(hushed=not self._request.options.verbose):
+            self._runner.run("Stage what was built", command.with_env(**unset, UV_LINK_MODE="copy"))
 
     def install_more(self, needs: Sequence[str]) -> None:
         """Add what our wheels require beyond what their projects state."""

@@ -58,7 +58,7 @@ class Stage:
 
     def reset(self) -> None:
         """Make it the target as that is now."""
-        storage.remove(self.folder)
+        self.remove()
         self.site.mkdir(parents=True)
         self._links = []
         self._python = None
@@ -122,13 +122,32 @@ class Stage:
         """A Python that imports what the target will."""
         if not self._python:
             self._link()
-            python = interpreter.describe(self._venv.python)
-            if python.torch:  # What a build keeps must not lead through the stage, which goes.
-                python = replace(
-                    python, torch=replace(python.torch, folder=python.torch.folder.resolve())
-                )
-            self._python = python
+            self._python = self.describe(self._venv)
         return self._python
+
+    def extension(self, name: str) -> Venv:
+        """Make a virtualenv that imports its own packages, and then the stage's.
+
+        A build gets other builds' wheels there, since the stage mustn't change while any runs.
+        """
+        venv = replace(self._venv, path=self.folder.with_name("beside") / name)
+        storage.remove(venv.path)
+        with self._runner.console.mode(hushed=True):
+            venv.create(self._runner)
+        storage.write(venv.packages / "kernsmith-stage.pth", _adding_sites([str(self.site)]))
+        return venv
+
+    def describe(self, venv: Venv) -> Python:
+        """Describe its Python or an extension's. What a build keeps must not lead through either."""
+        python = interpreter.describe(venv.python)
+        if not python.torch:
+            return python
+        return replace(python, torch=replace(python.torch, folder=python.torch.folder.resolve()))
+
+    def remove(self) -> None:
+        """Delete it, with its extensions."""
+        storage.remove(self.folder)
+        storage.remove(self.folder.with_name("beside"))
 
     def _link(self) -> None:
         if not self._venv.python.exists():
@@ -141,8 +160,7 @@ class Stage:
         for site in own:
             self._link_folder(site, "", gone, _folders_of(gone))
         others = [site for site in self.target.sites if Path(site) not in own]
-        lines = [f"import site; site.addsitedir({site!a})\n" for site in others]
-        storage.write(self.site / "kernsmith-stage.pth", "".join(lines))
+        storage.write(self.site / "kernsmith-stage.pth", _adding_sites(others))
 
     def _link_folder(
         self, site: Path, folder: str, gone: Collection[str], opened: Collection[str]
@@ -167,6 +185,10 @@ class Stage:
             link.unlink()
         self._links = []
         self._python = None
+
+
+def _adding_sites(sites: Collection[str]) -> str:
+    return "".join(f"import site; site.addsitedir({site!a})\n" for site in sites)
 
 
 def _folders_of(paths: Collection[str]) -> set[str]:

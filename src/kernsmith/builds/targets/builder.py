@@ -273,7 +273,6 @@ class _GraphBuilder:
             command=lambda count: ninja["-k", "0", "-j", count].with_cwd(root),
             settings=self.graph.launcher.settings(root),
             gib_each=jobs.TORCH_GIB if environment.torch else jobs.PLAIN_GIB,
-            cuda_files=sum(node.action.endswith(".cu") for node in outdated.values()),
             outputs=list(outdated),
         )
         try:

@@ -2,10 +2,9 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ from kernsmith import probes
 from kernsmith.artifacts.publish.metadata import steady_time
 from kernsmith.builds.wheels.project import Project
 from kernsmith.core.errors import CheckError, SettingError
-from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime import process, storage, threads
 from kernsmith.core.runtime.diagnose import CommandError, Findings
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
@@ -34,6 +33,23 @@ class Backend:
     variables: Mapping[str, str]
     config_settings: Sequence[str] = ()  # Each is KEY=VALUE.
     kind: str = "wheel"  # Or editable.
+    preloaded: Command | None = None  # The virtualenv's Python, with torch imported already.
+
+    @property
+    def python(self) -> Command:
+        """What runs a script in the virtualenv."""
+        return self.preloaded or process.program(self.environment.venv.python)
+
+    @contextmanager
+    def preloading_torch(self) -> Iterator["Backend"]:
+        """Yield it with one import of torch for all its hooks."""
+        from kernsmith.toolchain.python import fork_server
+
+        environment = self.environment
+        with fork_server.serving(
+            environment.runner, environment.venv.python, (), self._env(), self.project.folder
+        ) as server:
+            yield replace(self, preloaded=server.python)
 
     @property
     def notes(self) -> Path:
@@ -97,16 +113,20 @@ class Backend:
         """Call a hook. A dry run only shows it, and returns None."""
         from pyproject_hooks import BackendUnavailable, HookMissing
 
-        python = self.environment.venv.python
         if self.environment.options.dry_run:
             shown = [f"{self.project.backend}:{hook}", self.project.folder, *self.config_settings]
-            run(process.program(python)[shown].with_env(**self._env()))
+            run(self.python[shown].with_env(**self._env()))
             return None
         self.notes.mkdir(exist_ok=True)
         try:
-            call = getattr(self._caller(run), hook)
-            settings = self._settings() or None
-            with self._warnings_logged():
+            with ExitStack() as held:
+
+                def run_then_catch(command: Command) -> None:
+                    run(command)
+                    held.enter_context(self._warnings_logged())
+
+                call = getattr(self._caller(run_then_catch), hook)
+                settings = self._settings() or None
                 return call(*map(str, folders), config_settings=settings, **keywords)
         except BackendUnavailable as error:
             # A backend in the project's own tree may import what a workaround can supply.
@@ -134,7 +154,7 @@ class Backend:
 
         They are meant for the project's authors, and would bury our own.
         """
-        with warnings.catch_warnings(record=True) as caught:
+        with threads.catching_warnings() as caught:
             yield
         for warning in caught:
             self.environment.runner.console.log(f"The backend warns: {warning.message}\n")
@@ -147,7 +167,7 @@ class Backend:
             cwd: str | None = None,
             extra_environ: Mapping[str, str] | None = None,
         ) -> None:
-            command = process.program(cmd[0])[cmd[1:]].with_cwd(cwd or self.project.folder)
+            command = self.python[cmd[1:]].with_cwd(cwd or self.project.folder)
             run(command.with_env(**self._env(), **(extra_environ or {})))
 
         try:

@@ -32,7 +32,6 @@ def hook_runner(
 ) -> RunHook:
     """Return what runs one of the backend's hooks. A setup.py may compile in any of them."""
     environment = backend.environment
-    folder = backend.project.folder
 
     def run(command: Command) -> None:
         job = Compilation(
@@ -40,8 +39,6 @@ def hook_runner(
             command=lambda _: command,
             settings=settings,
             gib_each=_gib_each(backend),
-            # Only the backend knows the count. A few files near the top are worth nvcc threads.
-            cuda_files=len([*folder.glob("*/*.cu"), *folder.glob("*/*/*/*.cu")]),
             objects=objects,
             is_quiet=is_quiet,
         )

@@ -244,13 +244,17 @@ class _Builder:
             workaround.apply(setup)
         backend, settings = self._prepare(project, facts, plan, setup)
 
-        with self.runner.console.mode(hushed=not self.options.verbose):
-            backend = self._ask(backend, settings, reset_tree)
-        environment = self._environment = backend.environment
-        project = self._project = backend.project
-        if self._facts(project) != facts or self._plan_for(project, facts).torch != plan.torch:
-            raise StartAgain
-        path = None if self.spec.describes_only else self._compile(backend, settings, facts)
+        with ExitStack() as held:
+            # Only a setup.py imports torch in the backend's own process.
+            if plan.torch and project.script and not self.options.dry_run:
+                backend = held.enter_context(backend.preloading_torch())
+            with self.runner.console.mode(hushed=not self.options.verbose):
+                backend = self._ask(backend, settings, reset_tree)
+            environment = self._environment = backend.environment
+            project = self._project = backend.project
+            if self._facts(project) != facts or self._plan_for(project, facts).torch != plan.torch:
+                raise StartAgain
+            path = None if self.spec.describes_only else self._compile(backend, settings, facts)
         trace = self.tracer.trace() if self.tracer else None
         return BuiltWheel(
             path, project, facts, plan, environment, setup.supplied, self._copy, trace
@@ -263,7 +267,9 @@ class _Builder:
             self.runner.warn(warning)
         self._warn_of_torch_bounds(project, environment)
 
-        self.runner.do(torch_usage.warn_of_removed_names, environment, project.folder)
+        self.runner.do(
+            torch_usage.warn_of_removed_names, environment, project.folder, backend.preloaded
+        )
         path = None
         if self.options.dry_run or (self.spec.is_editable and not self.spec.checks_only):
             path = backend_run.build_wheel(backend, settings)

@@ -120,7 +120,7 @@ def _blame_the_cache(step: Step, argv: list[str], settings: Settings, stop_file:
     if full := _full_cache_folder(step, settings):
         print(f"error: {full}: No space left on device", file=sys.stderr)
         return
-    status, _ = spawn.spawn(argv, {}, os.devnull, stop_file)
+    status, _ = spawn.spawn(argv, {}, os.devnull, spawn.once_there(stop_file))
     if not status:
         spawn.remove(step.command.output)
         problem = f"{settings.cache_program} doesn't work with {os.path.basename(argv[0])} here"
@@ -195,7 +195,7 @@ def _through_ccache(
         INSIDE: f"{step.stem}.started",
     }
     argv = [settings.cache_program, *_listing_headers(step)]
-    status, entry.peak = spawn.spawn(argv, env, step.log, stop_file)
+    status, entry.peak = spawn.spawn(argv, env, step.log, spawn.once_there(stop_file))
     entry.status = 0 if status == _EDITED else status
     entry.how, entry.uncached = _read_statistics(f"{step.stem}.stats")
 

@@ -2,17 +2,18 @@
 
 import os
 import re
+from collections.abc import Callable
 
-from kernsmith.compile.launcher import slots, source_fixes, spawn
+from kernsmith.compile.launcher import source_fixes, spawn
 from kernsmith.compile.launcher.command import OBJECT, CompilerCommand
 from kernsmith.compile.launcher.protocol import FULL, LEAN, Settings
+from kernsmith.compile.launcher.slots import Slots
 from kernsmith.compile.launcher.step import Step
 from kernsmith.core import fingerprint
-from kernsmith.core.compilers import parse_depfile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kernsmith.compile.launcher.lean.shims import LeanHeaders
+    from kernsmith.compile.launcher.lean.compiling import LeanCompile
 
 _ANY_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.M)
 
@@ -28,6 +29,7 @@ class Compile:
         self.prefix: list[str] = []  # A cache that takes the final command, as sccache does.
         self.env: dict[str, str] = {}
         self.peak = 0
+        self._slots = Slots(settings.compile_slots, settings.jobs, settings.memory)
         self.tags: list[str] = []  # Which headers it took, and the name of each fix.
         # What earlier compiles of this source have shown, whatever has been edited since.
         source = os.path.abspath(step.command.sources[0]) if step.command.sources else ""
@@ -39,9 +41,8 @@ class Compile:
         may_be_lean = True
         while True:
             fixed = [*argv, *(flag for flags in fixes.values() for flag in flags)]
-            lean = self._lean_headers(fixed) if may_be_lean else None
-            status = self._compile_lean(lean, fixed) if lean else self._spawn(fixed)
-            if not status and lean and not self._complete_depfile(lean):
+            lean, status = self._compile(fixed, may_be_lean=may_be_lean)
+            if not status and lean and not lean.complete_depfile():
                 may_be_lean = False
                 continue
             if not status or not self._is_sources_fault(status):
@@ -67,46 +68,40 @@ class Compile:
         is_stopped = self.stop_file and os.path.exists(self.stop_file)
         return status < 128 and not is_stopped and b"Killed" not in spawn.excerpt(self.log)
 
-    def _spawn(self, argv: list[str]) -> int:
-        status, self.peak = spawn.spawn([*self.prefix, *argv], self.env, self.log, self.stop_file)
+    def _compile(self, argv: list[str], *, may_be_lean: bool) -> tuple["LeanCompile | None", int]:
+        """Return the lean compile, if there has been one, and the exit status."""
+        lean = self._lean_compile(argv) if may_be_lean else None
+        if lean:
+            from kernsmith.compile.launcher.lean.shims import NeedsFullHeaders
+
+            try:
+                status = lean.run(self._spawn, self.log)
+            except NeedsFullHeaders as reason:
+                spawn.write(f"{self.step.stem}.why-full", os.fsencode(str(reason)))
+            else:
+                self.tags = [] if status is None else [LEAN]
+                if status is not None:
+                    return lean, status
+        return None, self._spawn(argv)
+
+    def _spawn(self, argv: list[str], is_in_vain: Callable[[], bool] | None = None) -> int:
+        reasons = list(filter(None, [is_in_vain, spawn.once_there(self.stop_file)]))
+
+        def must_stop() -> bool:
+            return any(reason() for reason in reasons)
+
+        ended = None
+        if self.step.command.is_nvcc and self.settings.jobs > 1 and not self.prefix:
+            from kernsmith.compile.launcher import nvcc_stages
+
+            threads = self.settings.threads
+            ended = nvcc_stages.compile(argv, self.log, self._slots, threads, must_stop)
+        command = [*self.prefix, *argv]
+        ended = ended or spawn.spawn(command, self.env, self.log, must_stop if reasons else None)
+        status, self.peak = ended
         return status
 
-    def _compile_lean(self, lean: "LeanHeaders", argv: list[str]) -> int:
-        """Compile, unless this run has made the same object already.
-
-        A project that builds a module for the CPU and one for the GPU compiles many files twice,
-        with defines that those files never read.
-        """
-        command = CompilerCommand(argv)
-        # A define can shape these objects and leave the preprocessed text as it is.
-        hides_defines = command.is_cuda or lean.is_for_clang or command.has("-g3", "-ggdb3")
-        if hides_defines or command.has_side_outputs:
-            return self._spawn(lean.applied_to(argv))
-        flags = command.without("-D", "-U", "-I", "-o", "-MF", "-MT")
-        # Extensions that compile together each have a folder of their own.
-        reads_cwd = lean.embeds_files or any(re.match("-g|-fprofile|@", word) for word in flags)
-        key = fingerprint.digest(lean.digest, flags, reads_cwd and self.step.cwd)
-        twin = f"{self.step.folder.twins}/{key}"
-        lock = slots.wait_for_lock(f"{twin}.lock")
-        try:
-            return self._compile_once(lean, command, twin)
-        finally:
-            os.close(lock)
-
-    def _compile_once(self, lean: "LeanHeaders", command: CompilerCommand, twin: str) -> int:
-        if made := fingerprint.load(twin):
-            spawn.write(command.output, made["object"])
-            spawn.write(self.log, made["log"])
-            self._write_depfile(command.value("-MT") or command.output, made["read"])
-            return 0
-        status = self._spawn(lean.applied_to(command.argv))
-        if not status:
-            read = parse_depfile(os.fsdecode(spawn.read(self.step.depfile)))
-            made = {"object": spawn.read(command.output), "log": spawn.excerpt(self.log)}
-            fingerprint.save(twin, {**made, "read": lean.without_shims(read)})
-        return status
-
-    def _lean_headers(self, argv: list[str]) -> "LeanHeaders | None":
+    def _lean_compile(self, argv: list[str]) -> "LeanCompile | None":
         command = CompilerCommand(argv)
         self.tags = []
         if not self.settings.lean_headers or self.step.command.mode != OBJECT or command.is_c:
@@ -121,30 +116,11 @@ class Compile:
         is_clang_cuda = command.is_cuda and not command.is_nvcc  # Its -E prints every pass.
         if os.path.exists(self._needs_full) or is_clang_cuda or _has_precompiled(command, folders):
             return None
-        from kernsmith.compile.launcher.lean import shims
+        from kernsmith.compile.launcher.lean.compiling import LeanCompile
         from kernsmith.compile.launcher.lean.selection import Roots
 
         roots = Roots(torch, _holder(folders, "Python.h"), self.step.search_path)
-        headers = shims.prepare(command, roots, f"{self.step.stem}.lean")
-        if isinstance(headers, str):
-            spawn.write(f"{self.step.stem}.why-full", os.fsencode(headers))
-            self.tags = [FULL] if headers else []
-            return None
-        self.tags = [LEAN]
-        return headers
-
-    def _complete_depfile(self, lean: "LeanHeaders") -> bool:
-        """Make the depfile name the real headers, and not the shims. Return False if in doubt."""
-        text = os.fsdecode(spawn.read(self.step.depfile))
-        inputs = lean.inputs(parse_depfile(text))
-        if inputs is None:
-            return False
-        self._write_depfile(re.split(r"\s*:\s", text, maxsplit=1)[0], inputs)
-        return True
-
-    def _write_depfile(self, target: str, inputs: list[str]) -> None:
-        escaped = (re.sub(r"([ #])", r"\\\1", path).replace("$", "$$") for path in inputs)
-        spawn.write(self.step.depfile, os.fsencode(f"{target}: " + " \\\n ".join(escaped) + "\n"))
+        return LeanCompile(self.step, command, roots, self._slots, self.settings.header_index)
 
 
 def _holder(folders: list[str], *names: str) -> str:

@@ -5,11 +5,12 @@ import re
 import sys
 import time
 
-from kernsmith.compile.launcher import caching, preview, protocol, search_paths, slots, spawn
+from kernsmith.compile.launcher import caching, preview, protocol, search_paths, spawn
 from kernsmith.compile.launcher.caching import Findings
 from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, OTHER, CompilerCommand
 from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
 from kernsmith.compile.launcher.rewrite import rewrite
+from kernsmith.compile.launcher.slots import Slots
 from kernsmith.compile.launcher.step import Step, StepResult
 from kernsmith.core import fingerprint
 from kernsmith.core.fingerprint import Remembered
@@ -80,7 +81,7 @@ def _execute(step: Step, settings: Settings, entry: JournalEntry, stop_file: str
         return
     if settings.checks_only and preview.is_projects_own(step, settings):
         entry.how = protocol.CHECKED
-        preview.admit(step, settings)
+        preview.admit(settings)
         entry.status = preview.preprocess(step)
         return
     if command.mode in (OTHER, BATCH) or not command.output:
@@ -91,8 +92,16 @@ def _execute(step: Step, settings: Settings, entry: JournalEntry, stop_file: str
     spawn.remove(step.output, step.log)
     if command.mode == OBJECT:
         need = settings.peaks.get(step.name, settings.usual_peak)
-        slots.admit(step.folder.slots, settings.jobs, settings.memory, need, command.sources[0])
+        seconds = settings.seconds.get(step.name) or _guess_seconds(command)
+        slots = Slots(settings.compile_slots, settings.jobs, settings.memory)
+        slots.admit(need, step.label, seconds)
     _run(step, settings, entry, stop_file)
+
+
+def _guess_seconds(command: CompilerCommand) -> float:
+    """Guess the time of a file's first compile, well enough to tell the long from the short."""
+    [size] = fingerprint.signature(command.sources[0])[:1] or [0]
+    return 20 + size / 500 if command.is_cuda else 5 + size / 2000
 
 
 def _preview(step: Step, settings: Settings, entry: JournalEntry) -> None:
@@ -100,7 +109,7 @@ def _preview(step: Step, settings: Settings, entry: JournalEntry) -> None:
     step.search_path = search_paths.of(step.command, step.folder.search_paths)
     if not step.keeps_object or _kept_result(step):
         return
-    preview.admit(step, settings)
+    preview.admit(settings)
     os.makedirs(os.path.dirname(step.output), exist_ok=True)
     findings = caching.look_up(step, settings, entry)
     if findings and not findings.is_stale_hit and not findings.edited:

@@ -30,13 +30,19 @@ def main(folder: str, ninja: str, *arguments: str) -> int:
     elif request and not os.environ.get(protocol.PREVIEWED):
         graph = Graph(ninja, request.C, request.f)
         if os.environ.get(protocol.PREVIEW):  # The caller wants no more than the answers.
-            graph.preview(request.targets, settings, os.environ[protocol.PREVIEW])
+            compiles, _ = graph.commands(request.targets, settings)
+            graph.preview(compiles, settings, os.environ[protocol.PREVIEW])
             return 1
-        faulty = graph.faulty_objects(request.targets, settings)
+        compiles, other_commands = graph.commands(request.targets, settings)
+        # Where no file waits for its turn, each shows its own fault as soon as a preview would.
+        faulty = graph.faulty_objects(compiles, settings) if len(compiles) > settings.jobs else []
         if faulty:
             status = subprocess.call([*graph.ninja, "-j", str(settings.jobs), *faulty])
             if status:
                 return status
+        if not other_commands and len(compiles) > settings.jobs:
+            # The launcher holds them to the budget, and lets the longest go first.
+            arguments = (*arguments, "-j", str(4 * settings.jobs))
     os.execvp(ninja, [ninja, *arguments])
 
 
@@ -69,10 +75,14 @@ class Graph:
     def _ask(self, *tool: str) -> str:
         return os.fsdecode(subprocess.run([*self.ninja, "-t", *tool], capture_output=True).stdout)
 
-    def preview(self, targets: list[str], settings: Settings, answers: str) -> None:
-        """Have the launcher preview each compile that the targets need, and answer in that file."""
+    def commands(self, targets: list[str], settings: Settings) -> tuple[list[list[str]], int]:
+        """Return the compiles that the targets need, and the count of their other commands."""
         lines = self._ask("commands", *targets).splitlines()
-        compiles = filter(None, (_lone_compile(line, settings) for line in lines))
+        compiles = list(filter(None, (_lone_compile(line, settings) for line in lines)))
+        return compiles, len(lines) - len(compiles)
+
+    def preview(self, compiles: list[list[str]], settings: Settings, answers: str) -> None:
+        """Have the launcher preview these compiles, and answer in that file."""
         variables = os.environ | {protocol.PREVIEW: answers}
 
         def run(argv: list[str]) -> None:
@@ -81,10 +91,10 @@ class Graph:
         with ThreadPoolExecutor(settings.jobs) as pool:
             list(pool.map(run, compiles))
 
-    def faulty_objects(self, targets: list[str], settings: Settings) -> list[str]:
+    def faulty_objects(self, compiles: list[list[str]], settings: Settings) -> list[str]:
         """Return the objects whose sources don't preprocess."""
         with tempfile.NamedTemporaryFile() as answers:
-            self.preview(targets, settings, answers.name)
+            self.preview(compiles, settings, answers.name)
             faults = protocol.read_preview_faults(answers.name)
         if not faults:
             return []

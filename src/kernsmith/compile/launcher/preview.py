@@ -2,9 +2,10 @@
 
 import os
 
-from kernsmith.compile.launcher import slots, spawn
+from kernsmith.compile.launcher import spawn
 from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, CompilerCommand
 from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.slots import Slots
 from kernsmith.compile.launcher.step import Step
 
 _LARGEST_PROBE_BYTES = 2048
@@ -26,9 +27,9 @@ def is_projects_own(step: Step, settings: Settings) -> bool:
     return command.is_cuda or not is_new or status.st_size > _LARGEST_PROBE_BYTES
 
 
-def admit(step: Step, settings: Settings) -> None:
-    """Wait for a turn. Previews have their own queue, so that none waits for a long compile."""
-    slots.admit(step.folder.preview_slots, settings.jobs, settings.memory, 0)
+def admit(settings: Settings) -> None:
+    """Wait for a turn."""
+    Slots(settings.preview_slots, settings.jobs, settings.memory).admit(0)
 
 
 def preprocess(step: Step) -> int:

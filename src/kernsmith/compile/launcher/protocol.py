@@ -65,10 +65,14 @@ class Settings:
     cache_kind: str
     cache_program: str
     cache_env: dict[str, str]
+    slots: str  # A folder that all the builds of one command share.
     jobs: int
+    threads: int  # The compilers that each job of nvcc's stands for.
     memory: int  # For all compiles together, in bytes.
     peaks: dict[str, int]  # The memory that each object took last time.
+    seconds: dict[str, float]  # And its time.
     usual_peak: int
+    header_index: str = ""  # The file that keeps what this torch's headers declare.
     lean_headers: bool = False
     python_flags: Sequence[str] = ()  # The CFLAGS that this Python gives each extension.
     fixes_sources: bool = False
@@ -79,6 +83,16 @@ class Settings:
     project_folders: Sequence[str] = ()
     started_ns: int = 0
     checks_only: bool = False
+
+    @property
+    def compile_slots(self) -> str:
+        """The folder with a ticket for each compile that runs or waits."""
+        return f"{self.slots}/compiles"
+
+    @property
+    def preview_slots(self) -> str:
+        """Previews have their own queue, so that none waits for a long compile."""
+        return f"{self.slots}/previews"
 
 
 @record
@@ -108,9 +122,7 @@ class Folder:
         self.path = str(path)
         self.journal = f"{path}/journal"
         self.steps = f"{path}/steps"  # Each step's memo, log and kept object.
-        self.slots = f"{path}/slots"  # A ticket for each running compile.
         self.failed = f"{path}/failed"  # A file for each target that has had an error.
-        self.preview_slots = f"{path}/preview-slots"
         self.empty_umbrellas = f"{path}/empty-umbrellas"  # For previews.
         self.twins = f"{path}/twins"  # This run's objects, by their preprocessed source.
         self.search_paths = f"{path}/search-paths"  # The compilers' answers, for this run only.

@@ -50,6 +50,11 @@ class Step:
         """Whether a copy of the output can stand in for the next run, in a new build folder."""
         return self.command.mode == OBJECT and not self.command.has_side_outputs
 
+    @property
+    def label(self) -> str:
+        """What tells its ticket from those of other builds, and names its source."""
+        return f"{self.folder.path}/{os.path.basename(self.command.sources[0])}"
+
     def is_done(self, disk: Disk) -> bool:
         """Tell whether the output is there, and running the step again would give the same."""
         remembered = self.memo.recall(disk)

@@ -9,13 +9,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TextIO
+from typing import BinaryIO, TextIO
 
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime.redact import redact
-
-if TYPE_CHECKING:
-    from rich.status import Status
+from kernsmith.core.runtime.screen import Screen
 
 _BOLD = "1"
 _RED = "1;31"
@@ -39,15 +37,24 @@ class Console:
 
     def __init__(self, *, quiet: bool = False) -> None:
         self.quiet = quiet
+        self._screen = Screen()
+        self._label = ""
         self.hushed = False  # Tools' output then goes to the log alone.
         self.ci = in_ci()
         self.live = sys.stdout.isatty() and not self.ci
         self._log: BinaryIO | None = None
         self._unlogged = ""
-        self._status: Status | None = None
         self._title = ""
         self._latest = ""
         self._started = 0.0
+
+    def part(self, name: str) -> Console:
+        """Return a console with a log of its own. With a `name`, that starts each of its lines."""
+        part = Console(quiet=self.quiet)
+        part.live = self.live
+        part._screen = self._screen
+        part._label = f"[{name}] " if name else ""
+        return part
 
     def open_log(self, path: Path) -> None:
         """Start a log with all that was said so far, and keep the last one beside it."""
@@ -58,6 +65,7 @@ class Console:
 
     def close(self) -> None:
         """Close the log."""
+        self._screen.hide(self._label)
         if self._log:
             self._log.close()
             self._log = None
@@ -76,7 +84,6 @@ class Console:
         text = _inert(redact(text)) if self.ci else redact(text)
         if colour and self.live and not os.environ.get("NO_COLOR"):
             text = f"\033[{colour}m{text}\033[0m"
-        self._stop_spinner()
         self._write(text + "\n", stream)
 
     def success(self, text: str) -> None:
@@ -119,7 +126,8 @@ class Console:
         self._title = title
         self._latest = ""
         self._started = time.monotonic()
-        if self.ci:
+        folds = self.ci and not self._label  # Groups can't overlap.
+        if folds:
             self.log(f"==> {title}\n")
             one_line = " ".join(_inert(redact(title)).splitlines())
             self._write(f"::group::{one_line.replace('%', '%25')}\n")
@@ -128,8 +136,8 @@ class Console:
         try:
             yield
         finally:
-            self._stop_spinner()
-            if self.ci:
+            self._screen.hide(self._label)
+            if folds:
                 self._write("::endgroup::\n")
 
     @contextmanager
@@ -158,25 +166,9 @@ class Console:
         elapsed = time.monotonic() - self._started
         if elapsed < 0.3 or self.quiet:  # A quick step isn't worth importing rich for.
             return
-        from rich.status import Status
-        from rich.text import Text
-
-        line = Text(f"{elapsed:.0f}s {self._latest or self._title}", no_wrap=True)
-        line.truncate(os.get_terminal_size().columns - 4, overflow="ellipsis")
-        if self._status is None:
-            self._status = Status(line)
-            self._status.start()
-        self._status.update(line)
-
-    def _stop_spinner(self) -> None:
-        if self._status:
-            self._status.stop()
-            self._status = None
+        self._screen.show(self._label, f"{self._label}{elapsed:.0f}s {self._latest or self._title}")
 
     def _write(self, text: str, stream: TextIO | None = None) -> None:
         if not self.quiet:
-            stream = stream or sys.stdout
-            encoding = stream.encoding or "utf-8"
-            with suppress(OSError):  # A closed pipe, as with `| head`, doesn't fail the build.
-                stream.write(text.encode(encoding, "replace").decode(encoding))
-                stream.flush()
+            labelled = "".join(f"{self._label}{line}\n" for line in text.split("\n")[:-1])
+            self._screen.write(labelled, stream)

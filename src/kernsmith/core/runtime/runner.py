@@ -4,9 +4,10 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -127,6 +128,14 @@ class Runner:
                 f"{name} failed: {tool} exited with status {status}", findings, status
             )
         step.status = "ok"
+
+    def start(self, command: Command, descriptors: Sequence[int]) -> "subprocess.Popen[bytes]":
+        """Start a silent helper, which inherits these descriptors. The caller ends it."""
+        silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        helper: subprocess.Popen[bytes] = process.start(
+            command, self._mark, pass_fds=descriptors, **silent
+        )
+        return helper
 
     def _add_step(self, name: str, command: Command, show: Callable[[str], None]) -> Step:
         step = Step(name, *process.describe(command))

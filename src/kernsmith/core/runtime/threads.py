@@ -2,6 +2,7 @@
 
 import threading
 import time
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -12,6 +13,7 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 _SECONDS_TO_STOP = 10  # A thread that waits for another command's lock can't be told to.
+_catching = threading.RLock()
 _stop_signals: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_signals", default=())
 _shared: ContextVar[dict[Hashable, "_Answer"] | None] = ContextVar("shared", default=None)
 
@@ -104,3 +106,11 @@ def once(key: Hashable, ask: Callable[[], Result]) -> Result:
             answer.values.append(ask())
     result: Result = answer.values[0]
     return result
+
+
+@contextmanager
+def catching_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """Collect the warnings of a short block. Threads take turns, as Python has one filter for all."""
+    with _catching, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield caught

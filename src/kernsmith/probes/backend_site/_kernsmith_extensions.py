@@ -100,6 +100,9 @@ def _own_folder(command: Any, extension: Any) -> str:
 
 def _compile_ahead(command: Any, jobs: list[Job]) -> None:
     """Preview every job. Run those with a fault first, so that it shows in seconds."""
+    if sum(len(job.sources) for job in jobs) <= _most_jobs():  # No file will wait for its turn.
+        _compile(command, jobs)
+        return
     with tempfile.TemporaryDirectory() as folder:
         list(_run_together(command, jobs, answers_folder=folder))
         answers = [_answers(os.path.join(folder, str(number))) for number in range(len(jobs))]
@@ -108,6 +111,10 @@ def _compile_ahead(command: Any, jobs: list[Job]) -> None:
     _compile(command, faulty)
     with _previewed():
         _compile(command, sorted(needed, key=_likely_cost, reverse=True))
+
+
+def _most_jobs() -> int:
+    return int(os.environ.get("MAX_JOBS") or 1)
 
 
 def _answers(path: str) -> set[bytes]:
@@ -165,7 +172,7 @@ def _run_together(
     With an `answers_folder`, the jobs are only previewed, and each answers there under its number.
     """
     # The launcher holds the compilers to the budget. This only keeps enough of them waiting.
-    most = 2 * int(os.environ.get("MAX_JOBS") or 1)
+    most = 2 * _most_jobs()
     waiting = list(enumerate(jobs))
     running: dict[int, tuple[int, int]] = {}  # Each child's job and process, by its pipe.
     try:

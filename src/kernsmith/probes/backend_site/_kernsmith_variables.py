@@ -20,7 +20,8 @@ _pauses: list[None] = []
 
 def _note(kind: str, text: str) -> None:
     """Write an event as probes/tracer.c does."""
-    if _pauses or (kind, text) in _noted:
+    is_paused = _pauses or os.fsencode(_UNTRACED) in os.environ._data  # type: ignore[attr-defined]
+    if is_paused or (kind, text) in _noted:
         return
     _noted.add((kind, text))
     with contextlib.suppress(OSError), open(_LOG, "ab", buffering=0) as log:

@@ -68,7 +68,6 @@ class NinjaFolder:
             command=lambda count: self.ninja[flags, "-k0", f"-j{count}", targets],
             settings=launcher.settings(self.environment.work),
             gib_each=jobs.TEMPLATE_GIB,
-            cuda_files=len(targets),
             outputs=list(targets),
         )
         try:

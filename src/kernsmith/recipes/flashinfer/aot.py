@@ -122,7 +122,7 @@ class Aot:
     def compile(self, ninja: Command, ops: list[Op]) -> None:
         """Compile the ops, and check that each library holds the archs that it should."""
         settings = self.launcher.settings(self.work)
-        self._run(f"Compile {len(ops) or 'the'} op(s)", ninja, ops, settings)
+        self._run(f"Compile {len(ops) or 'the'} op(s)", ninja, settings)
         for op in ops:
             op.archs = self._checked_archs(op)
 
@@ -133,17 +133,16 @@ class Aot:
             previews.set_up, self.environment, settings, self.tree.folder, checks_only=True
         )
         with previews.checking(self.environment):
-            self._run(f"Preprocess {len(ops) or 'the'} op(s)", ninja["-k", "0"], ops, settings)
+            self._run(f"Preprocess {len(ops) or 'the'} op(s)", ninja["-k", "0"], settings)
         if not self.options.dry_run:
             self.runner.outcome = "checked"
 
-    def _run(self, name: str, ninja: Command, ops: list[Op], settings: Settings) -> None:
+    def _run(self, name: str, ninja: Command, settings: Settings) -> None:
         job = Compilation(
             name=name,
             command=lambda count: ninja["-j", count],
             settings=settings,
             gib_each=jobs.TEMPLATE_GIB,
-            cuda_files=sum(source.endswith(".cu") for op in ops for source in op.sources),
             objects=self.objects,
             is_quiet=settings.checks_only,
         )

@@ -8,7 +8,7 @@ from kernsmith.core.arch import Version
 from kernsmith.core.compilers import compiler_variables
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.fingerprint import Inputs, Memo
-from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime import process, storage, threads
 from kernsmith.core.runtime.diagnose import CommandError, Findings
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.cuda.toolkits import Toolkit
@@ -34,7 +34,7 @@ def problem(runner: Runner, toolkit: Toolkit, cxx: Compiler) -> KernsmithError |
             return None
         fix = f"Pass --cuda-version {oldest} or later, or set CXX to conda-forge's g++."
         return KernsmithError(f"{message}: glibc {cxx.glibc} is too new for it", fix)
-    output = _trial_compile(runner, toolkit, cxx)
+    output = threads.once((toolkit, cxx), lambda: _trial_compile(runner, toolkit, cxx))
     if not output:
         return None
     findings = Findings()

@@ -45,17 +45,24 @@ class Declaration:
 
     __slots__ = ("has_body", "head", "kind", "name", "namespace")
 
-    def __init__(self, kind: str, name: str, namespace: tuple[str, ...], head: str) -> None:
+    def __init__(
+        self, kind: str, name: str, namespace: tuple[str, ...], head: str, *, has_body: bool = False
+    ) -> None:
         self.kind = kind
         self.name = name  # For an extension, that of the template or the class that it extends.
         self.namespace = namespace
         self.head = head
-        self.has_body = False
+        self.has_body = has_body
+
+
+def bare(text: str) -> str:
+    """Return C++ text without its comments, strings and #include lines."""
+    return _COMMENT_OR_LITERAL.sub(" ", text)
 
 
 def words_in_source(text: str) -> set[str]:
-    """Return the identifiers in C++ text, but not those in comments, strings and #include lines."""
-    return set(WORD.findall(_COMMENT_OR_LITERAL.sub(" ", text)))
+    """Return the identifiers in the `bare` text."""
+    return set(WORD.findall(bare(text)))
 
 
 def scan(code: str) -> Iterator[Declaration]:
@@ -119,9 +126,7 @@ def _classify(head: str, body: str | None, scope: tuple[str, ...]) -> Iterator[D
         for part in parts if name.endswith("@") or kind == TYPE else parts[:-1]:
             yield Declaration(EXTENSION, part, scope, head)
     elif name:
-        declaration = Declaration(kind, name, scope, head)
-        declaration.has_body = body is not None
-        yield declaration
+        yield Declaration(kind, name, scope, head, has_body=body is not None)
     elif kind:
         yield from (Declaration(FUNCTION, word, scope, head) for word in WORD.findall(plain))
     if body and re.match(r"(typedef\s+)?enum\b(?!\s+(class|struct))", plain):

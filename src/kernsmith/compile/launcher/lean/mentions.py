@@ -7,13 +7,15 @@ from kernsmith.compile.launcher import spawn
 from kernsmith.compile.launcher.lean.declarations import (
     FUNCTION,
     USING,
+    WORD,
     Declaration,
+    bare,
     words_in_source,
 )
 from kernsmith.compile.launcher.lean.preprocessed import File
 
 _QUALIFIED = re.compile(r"(?<=\w)\s*::\s*(?:template\s+)?(\w+)|(?=\b(\w+)\s*::)")
-_CALLED_WITH_ARGUMENTS = re.compile(r"(?<![.\w])(?<!->)(\w+)\s*(?:<|\((?!\s*\)))")
+_CALLED_WITH_ARGUMENTS = re.compile(r"(?<![.\w])(?<!->)(\w+)\b\s*(?:<|\((?!\s*\)))")
 _NAMESPACE = re.compile(r"\bnamespace\s+(?:\w+\s*=\s*)?([\w:\s]+)")
 # The scanner of declarations takes one of these for the name of an anonymous or a nested one.
 _KEYWORDS = {"int", "void", "char", "long", "enum", "struct", "union", "unsigned", "const"}
@@ -23,10 +25,10 @@ class Mentions:
     """The words of the user's files: as written, as preprocessed, and in every branch of an #if."""
 
     def __init__(self, users: Sequence[File], every_file: Iterable[File]) -> None:
-        written = "\n".join(spawn.read(file.path).decode(errors="replace") for file in users)
-        preprocessed = "\n".join(file.code for file in users)
-        self.written = words_in_source(written)
-        self.words = self.written | words_in_source(preprocessed)
+        written = bare("\n".join(spawn.read(file.path).decode(errors="replace") for file in users))
+        preprocessed = bare("\n".join(file.code for file in users))
+        self.written = set(WORD.findall(written))
+        self.words = self.written | set(WORD.findall(preprocessed))
         text = "\n".join([written, preprocessed, *self._expand_macros(every_file)])
         self.words -= _KEYWORDS
         self._qualified = {word for pair in _QUALIFIED.findall(text) for word in pair}

@@ -2,12 +2,15 @@
 
 import os
 import re
-from functools import cache
+from functools import cache, cached_property
 
-_LINE_MARKER = re.compile(r'^# \d+ "(.*)"((?: \d)*)$', re.M)
-_INCLUDE = re.compile(r'^#(include(?:_next)?) ([<"])(.*)[>"]$', re.M)
-_MACRO = re.compile(r"^#(?:define|undef) (\w+)(.*)", re.M)
-_DIRECTIVE = re.compile(r"^#(?!pragma (?!once|GCC system_header)).*", re.M)
+from kernsmith.core import fingerprint
+
+# Each starts with a newline, which is many times quicker to find than ^.
+_LINE_MARKER = re.compile(r'\n# (\d+) "(.*)"((?: \d)*)$', re.M)
+_INCLUDE = re.compile(r'\n#(include(?:_next)?) ([<"])(.*)[>"]$', re.M)
+_MACRO = re.compile(r"\n#(?:define|undef) (\w+)(.*)")
+_DIRECTIVE = re.compile(r"\n#(?!pragma (?!once|GCC system_header)).*")
 
 
 class Include:
@@ -29,17 +32,23 @@ class File:
         self.entered_by = entered_by
         self.is_system_header = False
         self.chunks: list[str] = []
+        self.first_lines: list[str] = []  # The number of each chunk's.
         self.includes: list[File] = []  # Also those that an include guard then skipped.
 
-    @property
+    @cached_property
     def code(self) -> str:
         """Its preprocessed text, without the directives that -dD and -dI add."""
-        return _DIRECTIVE.sub("", "".join(self.chunks))
+        return _DIRECTIVE.sub("\n", "".join(self.chunks))
 
-    @property
+    @cached_property
     def macros(self) -> list[tuple[str, str]]:
         """The name and the body of each macro that it defines or undefines."""
         return _MACRO.findall("".join(self.chunks))
+
+    @cached_property
+    def digest(self) -> str:
+        """That of its code."""
+        return fingerprint.digest_of(self.code.encode(errors="surrogateescape"))
 
 
 @cache
@@ -47,6 +56,7 @@ def _real_folder(folder: str) -> str:
     return os.path.realpath(folder)
 
 
+@cache
 def real_path(spelled: str) -> str:
     """Resolve the links in a file's folder. Thousands of headers share a few dozen of those."""
     folder, name = os.path.split(spelled)
@@ -61,10 +71,11 @@ class TranslationUnit:
         self.files: dict[str, File] = {}
         self.by_name: dict[str, File] = {}  # What each #include <name> has led to.
         self._mentioned: list[tuple[File, Include]] = []
-        pieces = _LINE_MARKER.split(output)
+        pieces = _LINE_MARKER.split(f"\n{output}")
         current = None
         last_include = None
-        for spelled, flags, text in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        markers = zip(pieces[1::4], pieces[2::4], pieces[3::4], pieces[4::4], strict=True)
+        for line, spelled, flags, text in markers:
             is_entered = "1" in flags
             file = self.files.get(real_path(spelled))
             if not file:
@@ -78,6 +89,7 @@ class TranslationUnit:
                 last_include = None
             current = file
             file.chunks.append(text)
+            file.first_lines.append(line)
             for match in _INCLUDE.findall(text) if "#include" in text else ():
                 last_include = Include(*match)
                 self._mentioned.append((file, last_include))

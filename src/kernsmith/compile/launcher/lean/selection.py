@@ -16,7 +16,8 @@ from collections.abc import Iterable, Sequence
 
 from kernsmith.compile.launcher import spawn
 from kernsmith.compile.launcher.lean import declarations as kinds
-from kernsmith.compile.launcher.lean.declarations import WORD, Declaration, scan, words_in_source
+from kernsmith.compile.launcher.lean import index
+from kernsmith.compile.launcher.lean.declarations import WORD, Declaration, words_in_source
 from kernsmith.compile.launcher.lean.mentions import Mentions
 from kernsmith.compile.launcher.lean.preprocessed import File, TranslationUnit
 from kernsmith.compile.launcher.protocol import UMBRELLAS
@@ -57,7 +58,9 @@ class Roots:
 class Selection:
     """The headers to keep of one translation unit."""
 
-    def __init__(self, unit: TranslationUnit, roots: Roots, *, is_cuda: bool) -> None:
+    def __init__(
+        self, unit: TranslationUnit, roots: Roots, *, is_cuda: bool, index_file: str = ""
+    ) -> None:
         self.unit = unit
         self.roots = roots
         files = list(unit.files.values())
@@ -66,7 +69,7 @@ class Selection:
         self.users = [file for file in files if self._is_users(file)]
         self.kept: set[File] = set()  # Their code is compiled.
         self.reached: set[File] = set()  # Those, and the umbrellas that something kept includes.
-        self._declarations = {file: list(scan(file.code)) for file in self.droppable}
+        self._declarations = index.declarations_of(self.droppable, index_file)
         self._macros = {file: {name for name, _ in file.macros} for file in self.droppable}
         self._kept_names: set[str] = set()
         self._kept_functions: set[tuple[tuple[str, ...], str]] = set()

@@ -13,26 +13,62 @@ from kernsmith.core import fingerprint
 
 # gcc spends a tenth of its time collecting garbage that a lean file has room for. This is in KiB.
 _LARGE_HEAP = "--param=ggc-min-heapsize=1048576"
+_DIGEST = "kernsmith-digest"
+_FOR_CLANG = "kernsmith-for-clang"
 _INCLUDE_LINE = re.compile(r"^[ \t]*#[ \t]*(include\b|pragma once).*", re.M)
 
 
-class LeanHeaders:
-    """Umbrellas that have been proved safe for one source."""
+def applied_to(argv: Sequence[str], folder: str) -> list[str]:
+    """Return a compile's command with the umbrellas in `folder` first on its include path."""
+    lean = [argv[0], f"-I{folder}", *argv[1:]]
+    if not os.path.exists(f"{folder}/{_FOR_CLANG}"):
+        is_nvcc = CompilerCommand(argv).is_nvcc
+        lean.append(f"-Xcompiler={_LARGE_HEAP}" if is_nvcc else _LARGE_HEAP)
+    return lean
 
-    def __init__(self, folder: str, selection: Selection) -> None:
+
+def written_in(folder: str) -> str:
+    """Return the digest of the umbrellas that lie whole in a folder, or ""."""
+    return spawn.read(f"{folder}/{_DIGEST}").decode()
+
+
+class LeanHeaders:
+    """The umbrellas for one source. They are safe once `flaw` has found none."""
+
+    def __init__(self, command: CompilerCommand, folder: str, selection: Selection) -> None:
         self.folder = folder
         self.is_for_clang = "#define __clang__ " in selection.unit.text
         self.embeds_files = ".incbin" in selection.unit.text
-        self.digest = ""  # Of the source as it is preprocessed with them.
+        self._command = command
         self._selection = selection
+        self._files = _umbrellas(selection) | ({_FOR_CLANG: ""} if self.is_for_clang else {})
+        self.digest = fingerprint.digest(sorted(self._files.items()))
 
-    def applied_to(self, argv: Sequence[str]) -> list[str]:
-        """Return a compile's command with these umbrellas first on its include path."""
-        lean = [argv[0], f"-I{self.folder}", *argv[1:]]
-        if not self.is_for_clang:
-            is_nvcc = CompilerCommand(argv).is_nvcc
-            lean.append(f"-Xcompiler={_LARGE_HEAP}" if is_nvcc else _LARGE_HEAP)
-        return lean
+    def code_digest(self) -> str:
+        """Return a digest of all the code that is compiled with them."""
+        selection = self._selection
+        files = (file for file in selection.unit.files.values() if file in selection.kept)
+        parts = [
+            (file.spelled, file.is_system_header, file.first_lines, file.digest)
+            for file in files
+            if not file.spelled.startswith("<")  # Such as <command-line>, which has the defines.
+        ]
+        return fingerprint.digest(self.digest, parts)
+
+    def write(self) -> None:
+        """Put them in their folder."""
+        spawn.remove(f"{self.folder}/{_DIGEST}")
+        shutil.rmtree(self.folder, ignore_errors=True)
+        for name, text in (*self._files.items(), (_DIGEST, self.digest)):
+            os.makedirs(os.path.dirname(f"{self.folder}/{name}"), exist_ok=True)
+            spawn.write(f"{self.folder}/{name}", os.fsencode(text))
+
+    def flaw(self) -> str:
+        """Preprocess the source with them, and say how that changes what is left, or return ""."""
+        lean = _preprocess(applied_to(self._command.argv, self.folder), f"{self.folder}.ii", [])
+        if not lean:
+            return "it doesn't preprocess with lean headers"
+        return _difference(self._selection, lean, self.folder)
 
     def without_shims(self, paths: list[str]) -> list[str]:
         """Leave out the files that were written for this one compile."""
@@ -60,25 +96,23 @@ class LeanHeaders:
         return read + dropped
 
 
-def prepare(command: CompilerCommand, roots: Roots, folder: str) -> LeanHeaders | str:
-    """Write the umbrellas for a compile into `folder`. When in doubt, return the reason instead."""
-    shutil.rmtree(folder, ignore_errors=True)
-    os.makedirs(folder)
-    full = _preprocess(command.argv, f"{folder}/full.ii", ["-dD", "-dI"])
+class NeedsFullHeaders(Exception):
+    """Says why a source gets no lean headers."""
+
+
+def choose(
+    command: CompilerCommand, roots: Roots, folder: str, index_file: str = ""
+) -> LeanHeaders | None:
+    """Choose the umbrellas for a compile, or return None if its source includes no umbrella."""
+    full = _preprocess(command.argv, f"{folder}.ii", ["-dD", "-dI"])
     if not full:
-        return "it doesn't preprocess"
+        raise NeedsFullHeaders("it doesn't preprocess")
     if not any(map(roots.is_umbrella, full.files.values())):
-        return ""
-    selection = Selection(full, roots, is_cuda=command.is_cuda)
+        return None
+    selection = Selection(full, roots, is_cuda=command.is_cuda, index_file=index_file)
     if selection.droppable <= selection.reached:
-        return "it uses all of them"
-    _write_umbrellas(selection, folder)
-    headers = LeanHeaders(folder, selection)
-    lean = _preprocess(headers.applied_to(command.argv), f"{folder}/lean.ii", [])
-    if not lean:
-        return "it doesn't preprocess with lean headers"
-    headers.digest = fingerprint.digest(lean.text.replace(folder, ""))
-    return _difference(selection, lean, folder) or headers
+        raise NeedsFullHeaders("it uses all of them")
+    return LeanHeaders(command, folder, selection)
 
 
 def _preprocess(argv: list[str], output: str, flags: list[str]) -> TranslationUnit | None:
@@ -93,9 +127,12 @@ def _preprocess(argv: list[str], output: str, flags: list[str]) -> TranslationUn
     return None if status else TranslationUnit(text)
 
 
-def _write_umbrellas(selection: Selection, folder: str) -> None:
-    """Have each umbrella include the kept headers that it was the first to lead to, in order."""
-    lines: dict[File, list[str]] = {file: [] for file in selection.umbrellas & selection.reached}
+def _umbrellas(selection: Selection) -> dict[str, str]:
+    """Return each new file's text. An umbrella includes the kept headers that it first led to."""
+    reached = selection.umbrellas & selection.reached
+    lines: dict[File, list[str]] = {
+        file: [] for file in selection.unit.files.values() if file in reached
+    }
     for file in selection.unit.files.values():
         holder = file.parent
         while holder and holder not in selection.reached:
@@ -103,6 +140,7 @@ def _write_umbrellas(selection: Selection, folder: str) -> None:
         if file in selection.reached and holder in lines and file.entered_by:
             lines[holder].append(f"#include <{file.entered_by.name}>")
 
+    files = {}
     for number, (umbrella, includes) in enumerate(lines.items()):
         text = ["#pragma once"]
         if umbrella.is_system_header:
@@ -111,16 +149,15 @@ def _write_umbrellas(selection: Selection, folder: str) -> None:
         if umbrella in selection.kept:
             own_code = _INCLUDE_LINE.sub("", os.fsdecode(spawn.read(umbrella.path)))
             text += [f'#line 1 "{umbrella.spelled}"', own_code]
-        spawn.write(f"{folder}/kernsmith-{number}.h", os.fsencode("\n".join(text) + "\n"))
+        files[f"kernsmith-{number}.h"] = "\n".join(text) + "\n"
         names = {name for name, file in selection.unit.by_name.items() if file is umbrella}
         names.add(
             umbrella.path.removeprefix(selection.roots.torch).removeprefix(
                 "torch/csrc/api/include/"
             )
         )
-        for name in names:
-            os.makedirs(os.path.dirname(f"{folder}/{name}"), exist_ok=True)
-            spawn.write(f"{folder}/{name}", f"#include <kernsmith-{number}.h>\n".encode())
+        files |= dict.fromkeys(names, f"#include <kernsmith-{number}.h>\n")
+    return files
 
 
 def _difference(selection: Selection, lean: TranslationUnit, folder: str) -> str:
