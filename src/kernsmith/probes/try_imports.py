@@ -69,26 +69,36 @@ def attempt(module: str) -> dict[str, Any]:
     return {**result, "mapped": loaded_libraries()}
 
 
-def in_a_fork(answer: Path, names: list[str], work: Callable[[], Results]) -> Results:
-    """Do `work` in a copy of this process. If that dies, each of `names` has failed."""
-    answer.write_text("{}")
+def start_fork(
+    answer: Path, names: list[str], work: Callable[[], Results]
+) -> Callable[[], Results]:
+    """Do `work` in a copy of this process, and return what waits for its results.
+
+    If the copy dies, each of `names` has failed.
+    """
+    own = answer.with_suffix(f".{os.urandom(4).hex()}")
+    own.write_text("{}")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of torch's idle threads, which no import waits for.
         child = os.fork()
     if not child:
-        answer.write_text(json.dumps(work()))
+        own.write_text(json.dumps(work()))
         os._exit(0)
-    status = os.waitpid(child, 0)[1]
-    error = f"Python ended in the middle of the import (wait status {status})"
-    crashed = {"error": error, "exception": error, "missing_module": "", "mapped": []}
-    return {**dict.fromkeys(names, crashed), **json.loads(answer.read_text())}
+
+    def wait() -> Results:
+        status = os.waitpid(child, 0)[1]
+        error = f"Python ended in the middle of the import (wait status {status})"
+        crashed = {"error": error, "exception": error, "missing_module": "", "mapped": []}
+        return {**dict.fromkeys(names, crashed), **json.loads(own.read_text())}
+
+    return wait
 
 
 def import_family(answer: Path, top: str, members: list[str]) -> Results:
     """Import a top-level name, and then each of its `members` in a fork of its own."""
     results = {top: attempt(top)}
     for member in members:
-        results |= in_a_fork(answer, [member], partial(import_family, answer, member, []))
+        results |= start_fork(answer, [member], partial(import_family, answer, member, []))()
     return results
 
 
@@ -99,7 +109,17 @@ def import_all(answer: Path, names: list[str]) -> Results:
         if name not in results:
             members = [other for other in names if other.startswith(f"{name}.")]
             work = partial(import_family, answer, name, members)
-            results |= in_a_fork(answer, [name, *members], work)
+            results |= start_fork(answer, [name, *members], work)()
+    return results
+
+
+def import_with_second_try(answer: Path, names: list[str], after_torch: list[str]) -> Results:
+    """Import each name, and again after torch if it fails and may need that."""
+    results = import_all(answer, names)
+    again = [name for name in after_torch if name in results and results[name]["error"]]
+    if again:
+        attempt("torch")
+        results |= import_all(answer, again)
     return results
 
 
@@ -110,11 +130,17 @@ def main() -> None:
     # torch warns without NumPy, which is left out here unless the wheel requires it.
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     watch_extensions()
-    results = import_all(answer, request["names"])
-    again = [name for name in request["after_torch"] if results[name]["error"]]
-    if again:
-        attempt("torch")
-        results |= import_all(answer, again)
+    # Packages and bare extensions each take an import of torch, so the two groups go side by side.
+    names = request["names"]
+    after_torch = request["after_torch"]
+    bare = [name for name in names if name.partition(".")[0] in after_torch]
+    groups = [bare, [name for name in names if name not in bare]]
+    forks = [
+        start_fork(answer, group, partial(import_with_second_try, answer, group, after_torch))
+        for group in groups
+    ]
+    results = {name: result for wait in forks for name, result in wait().items()}
+    results = {name: results[name] for name in names}
     answer.write_text(json.dumps(results))
     os._exit(0)  # Taking torch down would take a second.
 

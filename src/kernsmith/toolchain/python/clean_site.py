@@ -7,12 +7,14 @@ import csv
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernsmith.core.settings.projects import normal_name
 from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.python.interpreter import Python
+from kernsmith.toolchain.python.metadata import Metadata
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -86,7 +88,13 @@ class _Selection:
         return packages
 
     def _needs_of(self, package: "Distribution", extra: str) -> list["Requirement"]:
-        needs = map(requirements.parse, package.requires or [])
+        texts = _stated(package).requires
+        # Parsing those of every extra would take most of the time.
+        needs = [
+            requirements.parse(text)
+            for text in texts
+            if extra or "extra ==" not in text or " or " in text
+        ]
         version = self.python.full_version
         return [need for need in needs if requirements.applies(need, version, extra)]
 
@@ -100,11 +108,29 @@ class _Selection:
         preferred = _for_same_package(need, self.known)
         bounds_met = {}
         for package in requirements.installed_copies(need.name, self.sites):
-            version = package.version  # Each use of this property reads the metadata again.
+            version = _stated(package).version
             if all(requirements.allows(bound, version) for bound in required):
                 verdicts = [requirements.allows(bound, version) for bound in preferred]
                 bounds_met[package] = verdicts.count(True)
         return max(bounds_met, key=lambda package: bounds_met[package], default=None)
+
+
+class _Stated(NamedTuple):
+    version: str
+    requires: list[str]
+
+
+def _stated(package: "Distribution") -> _Stated:
+    """Its own properties parse the whole of METADATA, README included, at each use."""
+    if text := package.read_text("METADATA"):
+        return _parse(text.partition("\n\n")[0])
+    return _Stated(package.version, package.requires or [])
+
+
+@lru_cache(maxsize=1024)
+def _parse(head: str) -> _Stated:
+    metadata = Metadata(head.encode())
+    return _Stated(metadata.get("Version"), metadata.all("Requires-Dist"))
 
 
 def _for_same_package(need: "Requirement", others: Iterable["Requirement"]) -> list["Requirement"]:

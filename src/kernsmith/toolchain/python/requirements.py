@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,9 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 
+@lru_cache(maxsize=4096)
 def parse(text: str) -> "Requirement":
-    """Parse a requirement, or say what is wrong with it."""
+    """Parse a requirement, or say what is wrong with it. Callers share the result."""
     from packaging.requirements import InvalidRequirement, Requirement
 
     try:
