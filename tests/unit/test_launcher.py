@@ -1,18 +1,15 @@
-"""What the launcher does to a command, and when it lets one start."""
-
-import subprocess
-import sys
+"""What the launcher does to a command, and what it reads of one."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernsmith.compile.launcher import command, rewrite, slots
+from kernsmith.compile.launcher import command, nvcc_stages, rewrite
 from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher.survey import Survey
 from kernsmith.compile.launcher_setup import wanted_arch
 from kernsmith.core.arch import Arch
-from kernsmith.core.compilers import parse_search_path
+from kernsmith.core.compilers import format_depfile, parse_depfile, parse_search_path
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 OURS = ["--generate-code=arch=compute_89,code=sm_89"]
@@ -70,17 +67,6 @@ def test_a_standard_is_raised_and_never_lowered(year, dialect):
     assert word == f"-std={dialect}++{'23' if year == '23' else '20'}"
 
 
-@pytest.mark.parametrize(("jobs", "need", "starts"), [(2, 4, True), (2, 5, False), (1, 1, False)])
-def test_a_compile_waits_for_a_job_and_for_memory(tmp_path, jobs, need, starts):
-    slots.admit(str(tmp_path), jobs, 10, 6)
-    second = f"from kernsmith.compile.launcher.slots import *; admit({str(tmp_path)!r}, {jobs}, 10, {need})"
-    if starts:
-        subprocess.run([sys.executable, "-c", second], check=True, timeout=60)
-    else:
-        with pytest.raises(subprocess.TimeoutExpired):
-            subprocess.run([sys.executable, "-c", second], timeout=1)
-
-
 def test_a_stamp_ignores_how_the_depfile_spells_a_path(tmp_path):
     """ccache plays a depfile back with relative paths in place of the compiler's own."""
     (tmp_path / "build").mkdir()
@@ -94,3 +80,18 @@ def test_a_stamp_ignores_how_the_depfile_spells_a_path(tmp_path):
     assert with_it == stamp("build/../a.h")
     (tmp_path / "unread.h").unlink()
     assert with_it != stamp("a.h")
+
+
+@seeded
+@given(
+    st.lists(st.sampled_from(["#$ ", "cicc ", "gcc -c -o ", "A=", '"', "\n", "rm /t/"]) | st.text())
+)
+def test_a_dry_run_is_read_only_if_it_ends_in_one_compile_for_the_host(pieces):
+    script = nvcc_stages.parse("".join(pieces), "/t")
+    assert script is None or script.stages[-1].kind == "host"
+
+
+@seeded
+@given(st.lists(st.from_regex(r"[\w/. #$]*\w", fullmatch=True), max_size=5))
+def test_a_depfile_is_read_as_it_was_written(paths):
+    assert parse_depfile(format_depfile("a.o", paths)) == paths

@@ -58,6 +58,17 @@ def build_wheel(
     )
 
 
+def build_editable(backend: Backend, settings: Settings) -> Path:
+    """Run the backend once, in the user's folder. CMake's own folder stays from build to build."""
+    if not backend.project.uses_scikit_build:
+        return build_wheel(backend, settings)
+    from kernsmith.builds.wheels import configuring
+
+    Launcher(backend.environment).drop_stale_outputs()
+    with configuring.only_if_changed(backend) as sparing:
+        return build_wheel(sparing, settings)
+
+
 def _gib_each(backend: Backend) -> float:
     environment = backend.environment
     if not environment.torch:

@@ -246,7 +246,8 @@ class _Builder:
 
         with ExitStack() as held:
             # Only a setup.py imports torch in the backend's own process.
-            if plan.torch and project.script and not self.options.dry_run:
+            uses_torch = plan.torch and project.script and not project.uses_scikit_build
+            if uses_torch and not self.options.dry_run:
                 backend = held.enter_context(backend.preloading_torch())
             with self.runner.console.mode(hushed=not self.options.verbose):
                 backend = self._ask(backend, settings, reset_tree)
@@ -271,8 +272,10 @@ class _Builder:
             torch_usage.warn_of_removed_names, environment, project.folder, backend.preloaded
         )
         path = None
-        if self.options.dry_run or (self.spec.is_editable and not self.spec.checks_only):
+        if self.options.dry_run:
             path = backend_run.build_wheel(backend, settings)
+        elif self.spec.is_editable and not self.spec.checks_only:
+            path = backend_run.build_editable(backend, settings)
         elif self.spec.checks_only:
             checking.check(backend, settings, facts, may_be_pure=self.spec.may_be_pure)
         else:

@@ -36,6 +36,7 @@ def build_in_place(
 def _publish(context: BuildContext, source: FolderSource, built: BuiltWheel) -> None:
     assert built.path
     libraries = contents.inspect(built.path)
+    packs_gpu_code = bool(contents.codes(libraries))  # CMake may have had nothing to compile.
     for path in _libraries(source.folder):
         libraries += contents.inspect(path)
     held = contents.codes(libraries)
@@ -43,7 +44,7 @@ def _publish(context: BuildContext, source: FolderSource, built: BuiltWheel) -> 
         provenance.note_run_time_compiles(context.runner, built.project)
     elif provenance.should_have_gpu_code(built.project, built.facts):
         journal = Launcher(built.environment).journal()
-        if not provenance.compiled_gpu_code(journal):
+        if not packs_gpu_code and not provenance.compiled_gpu_code(journal):
             raise provenance.no_gpu_code(built.path.name, built.project, journal)
         checks.require_codes(built.project.name, held, built.environment.toolchain.codes)
     place = context.output_dir / built.path.name

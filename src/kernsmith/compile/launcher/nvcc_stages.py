@@ -120,6 +120,7 @@ def compile(
         script = None if status else parse(os.fsdecode(spawn.read(log)), folder)
         if not script:
             return None
+        script.variables["TMPDIR"] = folder  # cicc leaves files there when it is stopped.
         run = _Run(script, slots, threads)
         run.until_done(must_stop)
         return run.conclude(command, log)
@@ -230,7 +231,7 @@ class _Run:
                 with open(stage.log, "rb") as part:
                     while block := part.read(spawn.SHOWN_BYTES):
                         whole.write(block)
-            if status > 128:
+            if status - 128 in range(1, 65):
                 whole.write(
                     f"nvcc error : '{last.kind}' died due to signal {status - 128}\n".encode()
                 )

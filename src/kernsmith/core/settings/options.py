@@ -155,7 +155,7 @@ class Options:
     )
     nvcc_threads: int | None = option(
         "N",
-        "Archs that one nvcc compiles at once (default: sized with the jobs)",
+        "Cores set aside for each nvcc (default: 1, and any that are idle)",
         count,
         env=("NVCC_THREADS", "FLASHINFER_NVCC_THREADS"),
         env_unset=("0",),

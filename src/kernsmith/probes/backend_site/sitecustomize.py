@@ -130,13 +130,18 @@ class ImportWatcher:
 
 
 def keep_objects_in(folder: str) -> None:
-    """Give setuptools' editable build one folder for its objects, not a new one each time."""
+    """Give an editable build one temporary folder, not a new one each time.
+
+    setuptools has its objects there, and scikit-build-core tells CMake of it.
+    """
     import tempfile
 
     make_temporary = tempfile.mkdtemp
 
     def make(suffix: Any = None, *more: Any, **keywords: Any) -> Any:
-        if suffix != ".build-temp":
+        caller = sys._getframe(1).f_back  # That of TemporaryDirectory.
+        is_cmakes = caller and caller.f_globals.get("__name__") == "scikit_build_core.build.wheel"
+        if suffix != ".build-temp" and not is_cmakes:
             return make_temporary(suffix, *more, **keywords)
         os.makedirs(folder, exist_ok=True)
         return folder
@@ -156,6 +161,8 @@ if "KERNSMITH_NOTES" in os.environ:
     sys.meta_path.insert(0, ImportWatcher())
 if "KERNSMITH_TRACE" in os.environ:
     _kernsmith_variables.watch()
+if "KERNSMITH_CMAKE" in os.environ:
+    importlib.import_module("_kernsmith_cmake").watch()
 if "KERNSMITH_OBJECTS" in os.environ:
     keep_objects_in(os.environ["KERNSMITH_OBJECTS"])
 run_the_one_that_this_hides()
