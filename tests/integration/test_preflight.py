@@ -93,7 +93,7 @@ def test_nvcc_threads_count_against_the_budget(user):
     declare(user.cwd, {"a.cu": "__global__ void k() {}\n"})
     planned = user("build-ex", "--dry-run", NVCC_THREADS=8).ok()
     assert planned.setting("jobs") * planned.setting("nvcc_threads") <= machine.resources().cores
-    built = user("build-ex", "--arch=80,90", "--jobs=2").ok()
+    built = user("build-ex", "--arch=80,90", "--jobs=2", "--nvcc-threads=2").ok()
     assert built.step("Compile")["env"]["NVCC_APPEND_FLAGS"] == "--threads=2"
     assert user("build-ex", "--arch=80,90", "--jobs=1").ok().compiled == []
 
