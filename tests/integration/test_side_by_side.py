@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from projects import KERNEL, cmake_project, noted, setup_project
+from projects import KERNEL, cmake_project, noted, pure_project, setup_project
 from support import KERNSMITH, append, virtualenv, wait_until, write
 
 from kernsmith.core.runtime import process as processes
@@ -109,20 +109,53 @@ note("variable", os.environ.get("SHAPES_IT"))
         assert noted(user("wheel", *flags, SHAPES_IT=value).wheel, "variable") == value
 
 
-def test_a_script_gets_a_new_python_if_a_package_under_torch_has_changed(tmp_path):
+@pytest.mark.parametrize(
+    ("first", "installed", "printed"),
+    [
+        ("assert 'torch' not in sys.modules", "", "False old"),
+        ("import helper", "", "False old"),
+        ("", "VALUE = 'newer'", "True newer"),
+        ("os.environ['THREADS'] = '1'", "", "True old1"),
+        ("sys.path.insert(0, 'vendored')", "", "True vendored"),
+        ("sys.path.insert(0, 'vendored'); import helper", "", "True vendored"),
+    ],
+)
+def test_a_script_gets_a_new_python_if_it_could_tell(tmp_path, first, installed, printed):
     python = virtualenv(tmp_path / "venv")
     site = next(tmp_path.glob("venv/lib/*/site-packages"))
-    write(site, {"torch.py": "from helper import *", "helper.py": "VALUE = 'old'"})
-    write(
-        tmp_path,
-        {
-            "ask.py": "import sys\nprint('torch' in sys.modules, __import__('torch').VALUE)\nsys.exit(3)"
-        },
-    )
+    torch = "import os, helper\nPID, VALUE = os.getpid(), helper.VALUE + os.getenv('THREADS', '')"
+    write(site, {"torch.py": torch, "helper.py": "VALUE = 'old'"})
+    script = f"import os, sys\n{first}\nimport torch\nprint(torch.PID == os.getpid(), torch.VALUE)\nexit(3)"
+    write(tmp_path, {"ask.py": script, "vendored/helper.py": "VALUE = 'vendored'"})
     with fork_server.serving(quiet_runner(), python, ["-IB"], {}, tmp_path) as server:
-        assert processes.ask(server.python[tmp_path / "ask.py"])[:2] == (3, "True old\n")
-        write(site, {"helper.py": "VALUE = 'newer'"})
-        assert processes.ask(server.python[tmp_path / "ask.py"])[:2] == (3, "False newer\n")
+        server.wait_until_ready()
+        write(site, {"helper.py": installed} if installed else {})
+        answer = processes.ask(server.python[tmp_path / "ask.py"].with_cwd(tmp_path))
+    assert answer[:2] == (3, f"{printed}\n")
+
+
+def test_sources_that_import_each_other_are_checked_together(user, python):
+    pure_project(user.cwd / "ks_a", "ks_a", requires=["ks_b"], code="import ks_b")
+    pure_project(user.cwd / "ks_b", "ks_b", requires=["ks_a"], code="import ks_a")
+    user("install", "./ks_a", "./ks_b").ok()
+    user.run(python, "-Ic", "import ks_a").ok()
+
+
+def test_a_project_follows_the_source_that_its_build_requires(user, python):
+    def lower(before):
+        setup_project(user.cwd / "ks_lower", before=before)
+
+    lower("note('value', 1)")
+    copied = "import ks_lower\nnote('copy', pathlib.Path(ks_lower.__path__[0], 'note_value.py').read_text())"
+    table = '[build-system]\nrequires = ["setuptools", "ks_lower"]\n'
+    setup_project(user.cwd / "ks_upper", {"pyproject.toml": table}, before=copied)
+    request = ["install", "./ks_upper", "./ks_lower", "--arch=8.0"]
+    user(*request).ok()
+    lower("note('value', 2)")
+    user(*request).ok()
+    assert next(python.parents[1].rglob("ks_upper/note_copy.py")).read_text() == "'2'"
+    lower("raise ValueError")
+    user(*request).fails("the build of ks-upper requires ks-lower")
 
 
 def test_an_editable_project_is_configured_again_only_if_that_could_differ(user, python):
@@ -151,3 +184,26 @@ install(FILES value.txt DESTINATION ${SKBUILD_PLATLIB_DIR}/small)
     assert install() == (True, [])
     assert install(FLAVOUR="mint") == (True, [])
     assert next(python.parents[1].rglob("small/value.txt")).read_text() == "2"
+
+
+@pytest.mark.slow
+def test_an_editable_project_is_configured_as_a_clean_one_is(user, python):
+    cmake = """
+option(FANCY "" OFF)
+find_program(TOOL tool PATHS ${CMAKE_SOURCE_DIR} NO_DEFAULT_PATH)
+file(WRITE ${CMAKE_BINARY_DIR}/found.txt "${FANCY} ${TOOL}")
+install(FILES ${CMAKE_BINARY_DIR}/found.txt DESTINATION small)
+gpu_library(gpu 80)
+"""
+    write(user.cwd, cmake_project(cmake, {"tool": ""}))
+
+    def found(*flags, name="found.txt"):
+        user("install", "-e", ".", "--arch=8.0", *flags).ok()
+        return next(python.parents[1].rglob(f"small/{name}")).read_text()
+
+    assert found("-C", "cmake.define.FANCY=ON") == "ON TOOL-NOTFOUND"
+    assert found() == "OFF TOOL-NOTFOUND"
+    (user.cwd / "tool").chmod(0o755)
+    assert found() == f"OFF {user.cwd}/tool"
+    append(user.cwd / "CMakeLists.txt", "file(WRITE ${SKBUILD_PLATLIB_DIR}/small/direct.txt x)")
+    assert [found(name="direct.txt") for _ in range(2)] == ["x", "x"]

@@ -167,6 +167,7 @@ class Plan:
             contents,
             python,
             torch,
+            target_sites=self.target_python.sites if self.options.beside_target else (),
             slots=self.workspace.slots,
         )
 

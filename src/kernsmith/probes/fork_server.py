@@ -11,11 +11,14 @@ import gc
 import importlib.util
 import json
 import os
+import re
 import runpy
 import site
 import socket
 import sys
 import warnings
+from collections.abc import Callable
+from importlib.machinery import PathFinder
 from typing import Any
 
 
@@ -39,6 +42,7 @@ class Preloaded:
 
     def __init__(self) -> None:
         self.path_files = path_files()
+        self.earlier_modules = set(sys.modules)
         try:
             importlib.import_module("torch")
         except Exception:
@@ -55,6 +59,50 @@ class Preloaded:
         if "numpy" not in sys.modules and importlib.util.find_spec("numpy"):
             return True
         return self.has_failed or any(stamp(path) != self.stamps[path] for path in self.stamps)
+
+
+class Stash:
+    """Hides the packages that were imported ahead, until the script imports them itself.
+
+    By then it may have set a variable that they read as they start, or have put another copy on
+    sys.path. It then starts again in a new Python.
+    """
+
+    def __init__(self, earlier_modules: set[str], start_again: Callable[[], None]) -> None:
+        self._start_again = start_again
+        self._variables = self._variables_now()
+        self._packages: dict[str, dict[str, Any]] = {}  # The modules of each.
+        for name in sys.modules.keys() - earlier_modules:
+            path = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+            if "." not in name and re.search(r"/(\w+-packages|borrowed)/", path):
+                self._packages[name] = {}
+        for name in list(sys.modules):
+            if name.partition(".")[0] in self._packages:
+                self._packages[name.partition(".")[0]][name] = sys.modules.pop(name)
+
+    def _variables_now(self) -> dict[bytes, bytes]:
+        # A loop over os.environ would tell the tracer that the build reads them all.
+        return dict(os.environ._data)  # type: ignore[attr-defined]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """Find a hidden package where a new Python would, but have `exec_module` load it."""
+        spec: Any = PathFinder.find_spec(name) if name in self._packages else None
+        if spec and spec.loader:
+            spec.loader.exec_module = self._reveal
+        return spec
+
+    def _reveal(self, module: Any) -> None:
+        names = list(self._packages) if module.__name__ == "torch" else [module.__name__]
+        if self._variables_now() != self._variables:
+            self._start_again()
+        for name in filter(self._packages.__contains__, names):
+            modules = self._packages.pop(name)
+            found = PathFinder.find_spec(name)
+            if not found or found.origin != modules[name].__file__:
+                self._start_again()
+            sys.modules.update(modules)
+        with open(module.__file__, "rb"):  # So that the tracer sees the package being used.
+            pass
 
 
 def receive(channel: socket.socket) -> tuple[dict[str, Any], int]:
@@ -104,9 +152,20 @@ def main() -> None:
             del os.environ[name]
         else:
             os.environ[name] = value
-    sys.argv = request["argv"]
+    sys.argv = list(request["argv"])
+    variables = dict(os.environ._data)  # type: ignore[attr-defined]
+
+    process = os.getpid()
+
+    def start_again() -> None:
+        if os.getpid() != process:  # A fork of the script's must not run all of it.
+            return
+        os.chdir(request["cwd"])
+        os.execve(sys.executable, [sys.executable, *request["flags"], *request["argv"]], variables)
+
     if preloaded.is_outdated():
-        os.execv(sys.executable, [sys.executable, *request["flags"], *sys.argv])
+        start_again()
+    sys.meta_path.insert(0, Stash(preloaded.earlier_modules, start_again))
     for folder, name in sorted(path_files() - preloaded.path_files):
         site.addpackage(folder, name, None)
     if has_script_folder:

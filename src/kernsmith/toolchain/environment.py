@@ -30,6 +30,7 @@ class BuildEnvironment:
     library_sites: Sequence[Path] = ()  # Folders with more of NVIDIA's wheels.
     # Those that take the place of the virtualenv's bin/ on PATH, if that isn't in use.
     program_folders: Sequence[Path] = ()
+    target_sites: Sequence[str] = ()  # Those of the environment that the result will be put in.
     slots: Path | None = None  # Where builds that run side by side keep their one budget.
 
     @property

@@ -20,7 +20,13 @@ from kernsmith.artifacts.verify.python_code import module_name
 from kernsmith.core.errors import CheckError
 from kernsmith.core.runtime import machine, storage, threads
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python import clean_site, interpreter, requirements, torch_releases
+from kernsmith.toolchain.python import (
+    clean_site,
+    installed,
+    interpreter,
+    requirements,
+    torch_releases,
+)
 from kernsmith.toolchain.python.interpreter import Python
 from kernsmith.toolchain.python.virtualenv import Contents, Venv
 from kernsmith.toolchain.tools.uv import Uv
@@ -40,6 +46,7 @@ class ImportTrial:
     venv: Venv
     libraries: Sequence[Binary]
     lacking: list[str]  # The dependencies that can't be had.
+    unbuilt: list[str]  # Those that the same command has yet to build, as in a cycle.
 
     @classmethod
     def set_up(
@@ -67,7 +74,7 @@ class ImportTrial:
         sites = [site, *environment.sites, *environment.library_sites, *map(Path, python.sites)]
         is_complete = environment.options.beside_target
         if is_complete:
-            sites[1:1] = map(Path, python.sites)
+            sites[1:1] = map(Path, environment.target_sites)
         if python.torch and environment.options.torch not in (None, python.torch.release):
             python = replace(python, torch=None)
             sites = [site]
@@ -83,7 +90,10 @@ class ImportTrial:
             clean_site.link(python.torch.folder, site / "torch")
         if not (site / "torch").exists():
             python = replace(python, torch=None)
-        return cls(environment, python, wheels, venv, libraries, lacking)
+        staged = installed.packages_in(environment.target_sites)
+        names = staged.keys() & map(requirements.name_of, needs)
+        unbuilt = sorted(name for name in names if staged[name].stub_key)
+        return cls(environment, python, wheels, venv, libraries, lacking, unbuilt)
 
     @cached_property
     def site(self) -> Path:
@@ -236,6 +246,8 @@ class ImportTrial:
             return f"it needs {missing or result.missing_symbol} from its host"
         if re.match("cu[A-Z]", result.missing_symbol) and not machine.gpus():
             return f"it needs {result.missing_symbol} from a driver"
+        if missing and self.unbuilt:
+            return f"it needs {missing}"
         if result.missing_module:
             is_lacking = any(_may_provide(need, missing) for need in self.lacking)
             is_present = (self.site / missing).exists()

@@ -100,8 +100,8 @@ class PackageBuilder:
         package.wheel = Path(artifact.path)
         wheel = wheelfile.read(package.wheel)
         package.description = Description.of(wheel.metadata, BuildRecord.of(wheel))
-        if package.outcome != "built":
-            package.outcome = "reused" if report.results.get("reused") else "built"
+        package.was_built |= not report.results.get("reused")
+        package.outcome = "built" if package.was_built else "reused"
         record = LastBuild(LastBuild.path_for(work.context), work.plan).record
         package.origin = origin_of(package, artifact, record, self.request.indexes)
 

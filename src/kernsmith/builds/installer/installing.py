@@ -100,6 +100,7 @@ class _Installation:
         self._seen: set[tuple[str, str, bool]] = (
             set()
         )  # Each name and version, and whether it is new.
+        self._unedited: set[str] = set()  # Local projects that are as their sources would be built.
         self._importer: ForkServer | None = None
         self._faults: dict[str, Fault] = {}  # Of the published wheels that have no other source.
 
@@ -112,6 +113,10 @@ class _Installation:
                 return
             again = self._not_good_enough()
             unusable = self._unusable_wheels()
+            if again or self._stage.new or self._stage.removed:
+                # A project may be built from what is about to change. Its own build will tell.
+                again |= dict.fromkeys(self._unedited & self._kept().keys(), "named by its source")
+                self._unedited.clear()
             if not again and not unusable:
                 break
             prepared.reasons |= again
@@ -185,6 +190,8 @@ class _Installation:
         is_same = sha256 and self._prepared.builder.would_build_the_same(
             source, self._target, sha256
         )
+        if is_same:
+            self._unedited.add(package.name)
         return "" if is_same else "named by its source"
 
     def _wanted_facts(self, name: str) -> ProjectFacts:
@@ -301,6 +308,9 @@ class _Installation:
         ours = [package for package in (self._kept() | new).values() if is_built_here(package)]
         preloaded = self._importer.python if self._importer else None
         errors = self._judge.import_errors(stage.python, ours, preloaded) if ours else {}
+        if errors and preloaded:  # A package may have to be imported before torch.
+            failed = [package for package in ours if package.name in errors]
+            errors = self._judge.import_errors(stage.python, failed)
         for error in errors.values():
             error.message += f" in the new environment, so {self._target} is unchanged"
             raise error

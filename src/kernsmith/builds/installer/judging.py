@@ -173,7 +173,9 @@ def _modules_of(package: Installed) -> list[str]:
     ]
     if is_editable:  # Its files are elsewhere.
         names += _editable_modules(package, local_path(url))
-    excused = re.findall(r"import (\w+):", " ".join(package.origin.get("unchecked", ())))
+    # What only lacked a dependency there must import here.
+    unchecked = " ".join(package.origin.get("unchecked", ()))
+    excused = re.findall(r"import (\w+):(?! it needs [\w.]+;)", unchecked)
     wanted = (name for name in dict.fromkeys(names) if name.isidentifier() and name not in excused)
     return [name for name in wanted if not STRAY_NAMES.fullmatch(name)]
 

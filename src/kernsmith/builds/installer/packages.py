@@ -55,8 +55,10 @@ class Package:
     discovered: Discovered = field(default_factory=Discovered)
     url: str = ""  # As uv has recorded it. Empty for one from an index.
     reason: str = ""
-    outcome: str = "waiting"  # Then reused, built, checked or failed.
+    outcome: str = "waiting"  # Then reused, built, checked, unchecked or failed.
     seconds: float = 0.0
+    was_built: bool = False  # In this command, though a later step may have reused that.
+    beside: list["Package"] = field(default_factory=list)  # The sources that it has worked with.
     wheel: Path | None = None
     origin: dict[str, object] = field(default_factory=dict)  # For its ORIGIN_FILE.
     error: KernsmithError | None = None

@@ -26,7 +26,7 @@ from kernsmith.builds.reuse import variables
 from kernsmith.builds.wheels import editable
 from kernsmith.builds.wheels.project import Project
 from kernsmith.compile import jobs
-from kernsmith.core.errors import KernsmithError
+from kernsmith.core.errors import CheckError, KernsmithError
 from kernsmith.core.runtime import machine
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.core.settings.projects import ProjectFacts
@@ -170,7 +170,9 @@ class Preparation:
         @cache
         def needs_of(package: Package, *, builds: bool) -> list[Package]:
             names = set(map(requirements.name_of, _stated_needs(package, with_dependencies=builds)))
-            return [other for other in self._stubs if other.name in names]
+            return [
+                other for other in self._stubs if other.name in names or other in package.beside
+            ]
 
         return Schedule(
             sources=list(self._stubs),
@@ -212,6 +214,11 @@ class Preparation:
         package = task.package
         if task.builds:
             self._runner.say(f"== {package.name} {package.version}".rstrip(), "1")
+        required = set(map(requirements.name_of, _stated_needs(package, with_dependencies=False)))
+        for other in self._stubs:
+            has_no_wheel = other.error or (other in self._schedule.built and not other.wheel)
+            if other is not package and other.name in required and has_no_wheel:
+                return partial(self._go_without, package, other)
         self._keep_libraries(package)
         python = self.stage.python
         if beside := [other for other in task.beside if other.wheel]:
@@ -220,6 +227,19 @@ class Preparation:
             python = self.stage.describe(venv)
         run = self.builder.build if task.builds else self.builder.describe
         return partial(run, package, python, label=package.name if self._asked[1:] else "")
+
+    def _go_without(self, package: Package, required: Package) -> None:
+        """Run no build whose requirement has no wheel: it would get an index's package of that name."""
+        problem = f"the build of {package.name} requires {required.name}"
+        if required.error:
+            details = f"{required.name} has not been built"
+            package.error = CheckError(problem, f"Correct {required.name}.", details=details)
+            package.outcome = "failed"
+        else:
+            self._runner.say(f"not checked: {problem}, which a check doesn't build")
+            package.description = package.description or package.told
+            package.error = None
+            package.outcome = "unchecked"
 
     def _show_failure(self, package: Package) -> None:
         assert package.error

@@ -8,7 +8,10 @@ from kernsmith.builds.installer.packages import Package
 from kernsmith.core.runtime import threads
 
 # A build that ends so may lack only a package that another build of the same command makes.
-_LACKS_A_PACKAGE = re.compile(r"No module named|No solution found")
+_LACKS_A_PACKAGE = re.compile(
+    r"No module named|No solution found|ImportError|(Package|Distribution)NotFound"
+    r"|(?i:please install|pip install)|has not been built"
+)
 
 
 @dataclass
@@ -102,6 +105,7 @@ class Schedule:
     def _conclude(self, task: Task) -> None:
         package = task.package
         if not package.error:
+            package.beside = task.beside
             if task.builds:
                 self.built.append(package)
             return

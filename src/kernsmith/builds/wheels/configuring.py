@@ -5,12 +5,13 @@ The step is traced when it runs. probes/backend_site/_kernsmith_cmake.py stands 
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from kernsmith.builds.reuse import git_use, variables
+from kernsmith.builds.reuse import variables
 from kernsmith.builds.wheels.backend import Backend
 from kernsmith.compile.tracing import Trace, tracing
 from kernsmith.core import fingerprint
@@ -18,6 +19,7 @@ from kernsmith.core.fingerprint import Disk, Inputs, Memo
 
 _NO_INPUT = ("/proc/", "/sys/", "/dev/")
 _MADE_BY_A_BUILD = {"__pycache__", "compile_commands.json"}
+_SIZE_OR_TIME = re.compile(rb"(?i:file)\s*\(\s*(SIZE|TIMESTAMP)|IS_NEWER_THAN")
 
 
 @contextmanager
@@ -50,41 +52,51 @@ def _unchanged_command(memo: Memo) -> str:
     remembered = memo.recall()
     if not remembered:
         return ""
-    listings = remembered.result["listings"]
-    is_same = all(_listing(folder) == names for folder, names in listings.items())
+    answers = remembered.result["answers"]
+    is_same = all(_answer(*question) == answer for question, answer in answers.items())
     return str(remembered.result["command"]) if is_same else ""
 
 
-def _listing(folder: str) -> list[str]:
-    return sorted(Disk().listing(folder) - _MADE_BY_A_BUILD)
+def _answer(path: str, asked: str) -> object:
+    """Return a folder's `names`, a path's `kind`, or that with a file's `size and time`."""
+    if asked == "names":
+        return sorted(Disk().listing(path) - _MADE_BY_A_BUILD)
+    if not os.path.lexists(path):
+        return None
+    is_file = os.path.isfile(path)
+    kind = (os.path.realpath(path), is_file, os.access(path, os.X_OK))
+    return (kind, fingerprint.signature(path)[:2]) if is_file and asked != "kind" else kind
 
 
 def _remember(memo: Memo, command: str, trace: Trace, work: Path) -> None:
     programs = trace.programs
     if not programs or trace.untraced() or any(program.connections for program in programs):
         return
+    written = {path for program in programs for path in program.written}
+    if any(path.startswith(f"{work}/objects/") for path in written):
+        return  # It has put a file in the wheel, whose folder is new in each build.
     ours = [trace.temporary, *(work / name for name in ("cmake", "objects", "tracer.so"))]
     own = (*_NO_INPUT, *(f"{path}/" for path in ours))
 
-    def outside(paths: set[str]) -> set[str]:
+    def outside(paths: Iterable[str]) -> set[str]:
         return {path for path in paths if not f"{os.path.normpath(path)}/".startswith(own)}
 
-    read: set[str] = set()
-    written: set[str] = set()
-    sought: set[str] = set()
-    listed: set[str] = set()
-    for program in programs:
-        read |= program.read | program.libraries | {program.path}
-        written |= program.written
-        # git tells a changed file by its size and its time alone.
-        (read if git_use.is_git(program) else sought).update(program.sought)
-        listed |= program.listed
-    read = outside(read)
+    read = outside(path for each in programs for path in (each.path, *each.read, *each.libraries))
     if fingerprint.changed_since(read - written, trace.started_ns):
         return
-    inputs = Inputs(read | outside(written))
-    disk = Disk()
-    for folder, name in map(os.path.split, outside(sought)):
-        inputs.watch(folder, {name}, disk.listing(folder) & {name})
-    listings = {folder: _listing(folder) for folder in outside(listed)}
-    memo.remember(inputs, command=command, listings=listings)
+    # CMake looks for each source, so an edit would count if its size and its time always did.
+    asks_for_more = any(map(_asks_for_size_or_time, read))
+    questions = set()
+    for program in programs:
+        asked = "kind" if program.name == "cmake" and not asks_for_more else "size and time"
+        questions |= {(path, asked) for path in outside(program.sought)}
+        questions |= {(folder, "names") for folder in outside(program.listed)}
+    answers = {question: _answer(*question) for question in questions}
+    memo.remember(Inputs(read | outside(written)), command=command, answers=answers)
+
+
+def _asks_for_size_or_time(path: str) -> bool:
+    is_script = path.endswith(("CMakeLists.txt", ".cmake")) and os.path.isfile(path)
+    if not is_script or re.search(r"/share/cmake[\d.-]*/Modules/", path):
+        return False
+    return bool(_SIZE_OR_TIME.search(Path(path).read_bytes()))

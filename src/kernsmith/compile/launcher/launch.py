@@ -23,6 +23,7 @@ def main(*arguments: str) -> int:
 
     A command with no target is someone else's, and is rewritten.
     """
+    spawn.end_quietly_on_interrupt()
     if arguments[0] == "--on-miss":
         return caching.on_miss(list(arguments[1:]))
     if arguments[0] == "--ninja":

@@ -70,6 +70,12 @@ class Child:
             self.has_ended(waits=True)
 
 
+def end_quietly_on_interrupt() -> None:
+    """Have Ctrl-C end this process as it does a compiler, with no traceback."""
+    if _signal.getsignal(_signal.SIGINT) != _signal.SIG_IGN:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+
+
 def _exit_in_order(number: int, _: object) -> None:
     raise SystemExit(128 + number)
 

@@ -44,6 +44,7 @@ def _adjust(
             os.utime(script, (0, 1))
         return ["true"]
     Path(request["memo"]).unlink(missing_ok=True)
+    cache.unlink(missing_ok=True)  # It would keep a define that is gone, and what was found then.
     Path(os.environ["KERNSMITH_NOTES"], "configured").write_text(digest)
     env.update(request["tracing"])
     return words
