@@ -1,7 +1,7 @@
 """First builds and edits by the clock, beside pip and uv under --no-build-isolation.
 
 One command runs at a time, for one arch, with no cache, no store and an empty home folder. Each gets
-a new virtualenv of links to this Python's torch, so nothing is downloaded but the sdists.
+a new virtualenv with this Python's torch, so nothing is downloaded but the sdists.
 """
 
 import argparse
@@ -39,6 +39,7 @@ VERSIONS = {
 WHEELS = ["torchsort", "spatial-correlation-sampler", "torch-scatter"]
 ENVIRONMENT = list(VERSIONS)[:4]
 LINKED = "torch numpy scipy pybind11 rich setuptools wheel packaging pip ninja".split()
+NEVER_REPLACED = ("torch", "nvidia", "triton", "cuda")
 EDITED = {
     "setup.py": """
         from setuptools import setup
@@ -86,6 +87,12 @@ class Trial:
         own = interpreter.describe(Path(sys.executable))
         site = next(folder.glob("venv/lib/*/site-packages"))
         clean_site.link_requirements(LINKED, own, list(map(Path, own.sites)), site)
+        for link in filter(Path.is_symlink, list(site.iterdir())):
+            # An installer that replaced a package would delete this Python's through its link.
+            if not link.name.startswith(NEVER_REPLACED):
+                original = link.resolve()
+                link.unlink()
+                (shutil.copytree if original.is_dir() else shutil.copy2)(original, link)
         env = support.uncached_env() | {"TORCH_CUDA_ARCH_LIST": flags.arch, "FORCE_CUDA": "1"}
         env |= {"TLA_BUILD_LEGACY_CUDA": "1", "KERNSMITH_HOME": str(folder / "home")}
         env |= {"UV_CACHE_DIR": str(folder / "uv")} if flags.offline else {}
