@@ -89,10 +89,11 @@ class Trial:
         clean_site.link_requirements(LINKED, own, list(map(Path, own.sites)), site)
         for link in filter(Path.is_symlink, list(site.iterdir())):
             # An installer that replaced a package would delete this Python's through its link.
-            if not link.name.startswith(NEVER_REPLACED):
+            # And uv doesn't see a package whose .dist-info is a link.
+            if link.suffix == ".dist-info" or not link.name.startswith(NEVER_REPLACED):
                 original = link.resolve()
                 link.unlink()
-                (shutil.copytree if original.is_dir() else shutil.copy2)(original, link)
+                copy(original, link)
         env = support.uncached_env() | {"TORCH_CUDA_ARCH_LIST": flags.arch, "FORCE_CUDA": "1"}
         env |= {"TLA_BUILD_LEGACY_CUDA": "1", "KERNSMITH_HOME": str(folder / "home")}
         env |= {"UV_CACHE_DIR": str(folder / "uv")} if flags.offline else {}
@@ -130,6 +131,12 @@ class Trial:
 
     def steps(self) -> list[dict]:
         return json.loads((self.folder / "report.json").read_text())["steps"]
+
+
+def copy(original: Path, place: Path) -> None:
+    """Copy a file or a folder, by hard links if it lies on the same disk."""
+    is_near = original.stat().st_dev == place.parent.stat().st_dev
+    subprocess.run(["cp", "-al" if is_near else "-a", original, place], check=True)
 
 
 def sdist(name: str, scratch: Path) -> Path:
