@@ -210,7 +210,7 @@ def edits(scratch: Path, flags: argparse.Namespace) -> Iterator[Row]:
         remark = ""
         if flags.peers:
             pip = [peer.python, "-m", "pip", "install", "--no-build-isolation", "--no-index"]
-            theirs = peer.run(*pip, "-e", "twice-project")
+            theirs = peer.run(*pip, "--use-pep517", "-e", "twice-project")
             theirs += peer.run(peer.python, "-Ic", "import torch, twice")
             remark = compared(ours, theirs, "pip")
         yield f"install -e, after an edit to {name}", str(ours), remark

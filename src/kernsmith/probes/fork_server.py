@@ -50,7 +50,8 @@ class Preloaded:
         else:
             self.has_failed = False
         # getattr would run the hooks of torch's lazy modules.
-        files = [getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values()]
+        modules = [sys.modules[name] for name in sys.modules.keys() - self.earlier_modules]
+        files = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
         self.stamps = {path: stamp(path) for path in files if isinstance(path, str)}
 
     def is_outdated(self) -> bool:
