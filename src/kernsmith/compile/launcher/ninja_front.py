@@ -11,6 +11,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from kernsmith.compile.launcher import protocol
@@ -43,6 +44,7 @@ def main(folder: str, ninja: str, *arguments: str) -> int:
         if not other_commands and len(compiles) > settings.jobs:
             # The launcher holds them to the budget, and lets the longest go first.
             arguments = (*arguments, "-j", str(4 * settings.jobs))
+            os.environ[protocol.CROWD_STARTED] = str(time.monotonic())
     os.execvp(ninja, [ninja, *arguments])
 
 

@@ -33,6 +33,8 @@ PROBE_FOLDER = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)|/meson-priv
 # With this variable, a compile is only previewed. It fails, and answers in the file that is named.
 PREVIEW = "KERNSMITH_PREVIEW"
 PREVIEWED = "KERNSMITH_PREVIEWED"  # Set where that has been done for all that follows.
+# The time.monotonic() at which more compiles were started than may run at once.
+CROWD_STARTED = "KERNSMITH_CROWD_STARTED"
 NINJA_FRONT = "KERNSMITH_NINJA"  # The folder of the script in front of a backend's ninja.
 PARTIAL = ".partial"  # An output with this ending loses it once it is whole.
 # The headers whose purpose is to include others. Only their includes are ever dropped.
