@@ -519,7 +519,11 @@ def test_an_interrupt_in_the_last_check_leaves_the_old_version(user, tmp_path, i
     index.sdist("ks_app", "2", code=waits)
     target.uv_install("ks_app==1")
     process = subprocess.Popen(
-        [*KERNSMITH, "install", "-U", "ks_app"], cwd=user.cwd, env=user.environment()
+        [*KERNSMITH, "install", "-U", "ks_app"],
+        cwd=user.cwd,
+        env=user.environment(),
+        # A shell's background job ignores Ctrl-C, and its children would too.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     wait_until((tmp_path / "checking").exists, 90)
     process.send_signal(signal.SIGINT)
