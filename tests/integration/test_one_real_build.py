@@ -219,7 +219,11 @@ def test_torchs_extensions_are_previewed_and_then_compile_once(user, tmp_path):
     files |= {"a.cu": module("a") + KERNEL, "b.cu": "#include <nowhere.h>\n"}
     tree = write(user.cwd / "mine", files)
     flags = [f"--python={sys.executable}", "--cache=none"]
-    assert build(user, tree, *flags).fails("nowhere.h").compiled == []
+    write(tree, {"shared.cpp": "#include <torch/extension.h>\n"})  # Long enough to be stopped.
+    for jobs in (1, 2, 4):  # With a preview of every file, of the extensions alone, and with none.
+        failed = build(user, tree, *flags, f"--jobs={jobs}", f"--work-dir={tmp_path}/failing")
+        assert "shared" not in failed.fails("nowhere.h").compiled
+    write(tree, {"shared.cpp": files["shared.cpp"]})
     write(tree, {"b.cu": module("b") + KERNEL})
     assert checked(build(user, tree, *flags, "--check")) == ["a.cu", "b.cu", *["shared.cpp"] * 2]
     built = build(user, tree, *flags).ok()

@@ -203,7 +203,7 @@ class Launcher:
         """Return the output of each command that has failed, of all or of the `last` few."""
         outputs = []
         for entry in self.journal()[-last:]:
-            if entry.status and os.path.exists(f"{entry.stem}.log"):
+            if entry.status and entry.how != "stopped" and os.path.exists(f"{entry.stem}.log"):
                 with open(f"{entry.stem}.log", errors="replace") as log:
                     outputs.append(log.read(SHOWN_BYTES))
         return outputs

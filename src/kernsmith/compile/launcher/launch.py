@@ -65,9 +65,9 @@ def main(*arguments: str) -> int:
     if command.mode == OBJECT and os.environ.get(protocol.PREVIEW):
         _preview(step, settings, entry)
         return 1
-    stop_file = f"{folder.failed}/{target}" if target else ""
+    stop_file = f"{folder.failed}/{target}" if target else os.environ.pop(protocol.STOP_FILE, "")
     _execute(step, settings, entry, stop_file)
-    if entry.status and stop_file:
+    if entry.status and stop_file and (target or protocol.missing_header(spawn.excerpt(step.log))):
         spawn.write(stop_file, b"")
     folder.append_to_journal(entry)
     return 1 if entry.how == protocol.CHECKED else entry.status

@@ -35,8 +35,13 @@ def main(folder: str, ninja: str, *arguments: str) -> int:
             graph.preview(compiles, settings, os.environ[protocol.PREVIEW])
             return 1
         compiles, other_commands = graph.commands(request.targets, settings)
-        # Where no file waits for its turn, each shows its own fault as soon as a preview would.
-        faulty = graph.faulty_objects(compiles, settings) if len(compiles) > settings.jobs else []
+        faulty = []
+        if len(compiles) <= settings.jobs and request.k is None:
+            # No file waits for its turn, so each shows its own fault as soon as a preview would.
+            # But ninja would then wait for the others to end.
+            os.environ[protocol.STOP_FILE] = f"{Folder(folder).failed}/ninja-{os.getpid()}"
+        else:
+            faulty = graph.faulty_objects(compiles, settings)
         if faulty:
             status = subprocess.call([*graph.ninja, "-j", str(settings.jobs), *faulty])
             if status:

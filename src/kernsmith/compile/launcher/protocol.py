@@ -35,6 +35,8 @@ PREVIEW = "KERNSMITH_PREVIEW"
 PREVIEWED = "KERNSMITH_PREVIEWED"  # Set where that has been done for all that follows.
 # The time.monotonic() at which more compiles were started than may run at once.
 CROWD_STARTED = "KERNSMITH_CROWD_STARTED"
+# Names a file. A compile that lacks a header makes it, and the others then stop.
+STOP_FILE = "KERNSMITH_STOP_FILE"
 NINJA_FRONT = "KERNSMITH_NINJA"  # The folder of the script in front of a backend's ninja.
 PARTIAL = ".partial"  # An output with this ending loses it once it is whole.
 # The headers whose purpose is to include others. Only their includes are ever dropped.
@@ -151,12 +153,17 @@ class Folder:
         return [JournalEntry(**marshal.loads(bytes.fromhex(line.decode()))) for line in lines]
 
 
+def missing_header(errors: bytes) -> bytes:
+    """Return the header that a compiler says it can't find, or nothing."""
+    missing = re.search(rb"error: '?(\S+?)(: No such file|' file not found)", errors)
+    return missing[1] if missing else b""
+
+
 def answer_preview(answers: str, output: str, errors: bytes | None) -> None:
     """Tell whoever asked for a preview that this object must be compiled, and of any errors."""
     line = b"needed"
     if errors is not None:
-        missing = re.search(rb"error: '?(\S+?)(: No such file|' file not found)", errors)
-        line = b"fault %s %s" % (missing[1] if missing else b"-", os.fsencode(output))
+        line = b"fault %s %s" % (missing_header(errors) or b"-", os.fsencode(output))
     with open(answers, "ab", buffering=0) as file:
         file.write(line + b"\n")
 
