@@ -219,7 +219,9 @@ def test_torchs_extensions_are_previewed_and_then_compile_once(user, tmp_path):
     files |= {"a.cu": module("a") + KERNEL, "b.cu": "#include <nowhere.h>\n"}
     tree = write(user.cwd / "mine", files)
     flags = [f"--python={sys.executable}", "--cache=none"]
-    write(tree, {"shared.cpp": "#include <torch/extension.h>\n"})  # Long enough to be stopped.
+    slow = "constexpr int spin(int n) { for (int i = 0; i < 200000; i++) n ^= i; return 1; }\n"
+    slow += "".join(f"static_assert(spin({number}));\n" for number in range(500))
+    write(tree, {"shared.cpp": slow})  # It takes about a minute, unless it is stopped.
     for jobs in (1, 2, 4):  # With a preview of every file, of the extensions alone, and with none.
         failed = build(user, tree, *flags, f"--jobs={jobs}", f"--work-dir={tmp_path}/failing")
         assert "shared" not in failed.fails("nowhere.h").compiled
