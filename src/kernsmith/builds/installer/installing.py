@@ -100,7 +100,7 @@ class _Installation:
         self._seen: set[tuple[str, str, bool]] = (
             set()
         )  # Each name and version, and whether it is new.
-        self._unedited: set[str] = set()  # Local projects that are as their sources would be built.
+        self._unedited: set[str] = set()  # Installed local projects whose source is unchanged.
         self._importer: ForkServer | None = None
         self._faults: dict[str, Fault] = {}  # Of the published wheels that have no other source.
 

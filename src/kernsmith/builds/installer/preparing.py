@@ -259,7 +259,7 @@ class Preparation:
             self._install_wheels(built, self.stage.for_uv(), self.stage.site)
 
     def _install_wheels(self, packages: list[Package], place: list[str], site: Path) -> None:
-        """`place` are uv's arguments for the environment with that `site`."""
+        """Install their wheels in `site`. `place` are the arguments that lead uv there."""
         self._resolver.install_wheels(
             [package.wheel for package in packages if package.wheel], place
         )

@@ -16,7 +16,7 @@ from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.python import clean_site, installed, interpreter
 from kernsmith.toolchain.python.installed import Installed
 from kernsmith.toolchain.python.interpreter import Python
-from kernsmith.toolchain.python.virtualenv import Venv
+from kernsmith.toolchain.python.virtualenv import Venv, write_path_file
 from kernsmith.toolchain.tools.uv import Uv
 
 _PLACEHOLDER = "kernsmith-placeholder"
@@ -134,7 +134,7 @@ class Stage:
         storage.remove(venv.path)
         with self._runner.console.mode(hushed=True):
             venv.create(self._runner)
-        storage.write(venv.packages / "kernsmith-stage.pth", _adding_sites([str(self.site)]))
+        write_path_file(venv.packages / "kernsmith-stage.pth", [str(self.site)])
         return venv
 
     def describe(self, venv: Venv) -> Python:
@@ -160,7 +160,7 @@ class Stage:
         for site in own:
             self._link_folder(site, "", gone, _folders_of(gone))
         others = [site for site in self.target.sites if Path(site) not in own]
-        storage.write(self.site / "kernsmith-stage.pth", _adding_sites(others))
+        write_path_file(self.site / "kernsmith-stage.pth", others)
 
     def _link_folder(
         self, site: Path, folder: str, gone: Collection[str], opened: Collection[str]
@@ -185,10 +185,6 @@ class Stage:
             link.unlink()
         self._links = []
         self._python = None
-
-
-def _adding_sites(sites: Collection[str]) -> str:
-    return "".join(f"import site; site.addsitedir({site!a})\n" for site in sites)
 
 
 def _folders_of(paths: Collection[str]) -> set[str]:

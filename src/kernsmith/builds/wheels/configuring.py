@@ -13,6 +13,7 @@ from pathlib import Path
 
 from kernsmith.builds.reuse import variables
 from kernsmith.builds.wheels.backend import Backend
+from kernsmith.compile.launcher.protocol import CMAKES_OWN_FILE
 from kernsmith.compile.tracing import Trace, tracing
 from kernsmith.core import fingerprint
 from kernsmith.core.fingerprint import Disk, Inputs, Memo
@@ -97,6 +98,6 @@ def _remember(memo: Memo, command: str, trace: Trace, work: Path) -> None:
 
 def _asks_for_size_or_time(path: str) -> bool:
     is_script = path.endswith(("CMakeLists.txt", ".cmake")) and os.path.isfile(path)
-    if not is_script or re.search(r"/share/cmake[\d.-]*/Modules/", path):
+    if not is_script or re.search(CMAKES_OWN_FILE, path):
         return False
     return bool(_SIZE_OR_TIME.search(Path(path).read_bytes()))

@@ -15,8 +15,6 @@ from kernsmith.compile.launcher.step import Step, StepResult
 from kernsmith.core import fingerprint
 from kernsmith.core.fingerprint import Remembered
 
-_CMAKES_OWN_SOURCE = r"/share/cmake[\d.-]*/Modules/"
-
 
 def main(*arguments: str) -> int:
     """Take the launcher's folder, the tools' identity, a target's name, and the command.
@@ -48,7 +46,7 @@ def main(*arguments: str) -> int:
     # Some builds ask a compiler for its version with a source that doesn't exist, and read stdout.
     may_be_query = command.mode == OTHER or bool(command.sources and not target)
     is_query = may_be_query and not any(map(os.path.isfile, command.sources))
-    is_cmakes = any(re.search(_CMAKES_OWN_SOURCE, source) for source in command.sources)
+    is_cmakes = any(re.search(protocol.CMAKES_OWN_FILE, source) for source in command.sources)
     if is_query or is_cmakes or re.search(protocol.PROBE_FOLDER, step.output):
         os.environ.pop(protocol.UNTRACED, None)
         os.execvp(command.program, command.argv)

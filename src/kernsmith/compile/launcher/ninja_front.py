@@ -30,11 +30,10 @@ def main(folder: str, ninja: str, *arguments: str) -> int:
         arguments = (*arguments, "-k", "0")
     elif request and not os.environ.get(protocol.PREVIEWED):
         graph = Graph(ninja, request.C, request.f)
+        compiles, other_commands = graph.commands(request.targets, settings)
         if os.environ.get(protocol.PREVIEW):  # The caller wants no more than the answers.
-            compiles, _ = graph.commands(request.targets, settings)
             graph.preview(compiles, settings, os.environ[protocol.PREVIEW])
             return 1
-        compiles, other_commands = graph.commands(request.targets, settings)
         faulty = []
         if len(compiles) <= settings.jobs and request.k is None:
             # No file waits for its turn, so each shows its own fault as soon as a preview would.

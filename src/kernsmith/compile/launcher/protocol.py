@@ -30,6 +30,7 @@ FULL = "full"
 CHECKED = "checked"  # How a compile ended that --check has only preprocessed.
 # Where CMake and Meson try the compiler out. What is made there is no part of the build.
 PROBE_FOLDER = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)|/meson-private/"
+CMAKES_OWN_FILE = r"/share/cmake[\d.-]*/Modules/"
 # With this variable, a compile is only previewed. It fails, and answers in the file that is named.
 PREVIEW = "KERNSMITH_PREVIEW"
 PREVIEWED = "KERNSMITH_PREVIEWED"  # Set where that has been done for all that follows.

@@ -121,7 +121,10 @@ class _Stated(NamedTuple):
 
 
 def _stated(package: "Distribution") -> _Stated:
-    """Its own properties parse the whole of METADATA, README included, at each use."""
+    """Return a package's version and requirements.
+
+    Distribution's own properties parse the whole of METADATA, README included, at each use.
+    """
     if text := package.read_text("METADATA"):
         return _parse(text.partition("\n\n")[0])
     return _Stated(package.version, package.requires or [])

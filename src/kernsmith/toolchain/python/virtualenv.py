@@ -185,8 +185,7 @@ class Venv:
             clean_site.link_requirements(["torch"], self.base, own, links)
             clean_site.link(self.base.torch.folder, links / "torch")
             sites.insert(0, str(links))
-        lines = [f"import site; site.addsitedir({site!a})\n" for site in sites if not self.is_base]
-        storage.write(self.packages / "kernsmith-borrowed.pth", "".join(lines))
+        write_path_file(self.packages / "kernsmith-borrowed.pth", [] if self.is_base else sites)
 
     def _install(self, runner: Runner, contents: Contents) -> list[str]:
         needs = sorted(set(contents.needs))
@@ -215,6 +214,12 @@ class Venv:
         )
         runner.do(storage.write_json, self.path / storage.COMPLETE, asdict(additions))
         return [text for text in optional if text not in (*granted, *contents.pins)]
+
+
+def write_path_file(path: Path, sites: Sequence[str]) -> None:
+    """Write a .pth file that has a Python import from these folders, and read their own .pth files."""
+    lines = [f"import site; site.addsitedir({site!a})\n" for site in sites]
+    storage.write(path, "".join(lines))
 
 
 def activated(folders: Sequence[Path], *first: Path) -> dict[str, str]:
