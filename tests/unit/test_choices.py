@@ -7,8 +7,8 @@ from support import write
 
 from kernsmith.core import arch
 from kernsmith.core.arch import Version
+from kernsmith.core.limits import GIB
 from kernsmith.core.runtime import machine
-from kernsmith.core.runtime.machine import GIB
 from kernsmith.toolchain.python import torch_releases
 
 

@@ -1,7 +1,8 @@
 """The record, inside a wheel, of how kernsmith built it. It names no path of the machine."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from kernsmith.artifacts.binaries.wheelfile import Wheel
 from kernsmith.core.runtime.redact import HIDDEN, redacted
@@ -52,11 +53,14 @@ class BuildRecord:
     def loads(cls, text: str | bytes | None) -> "BuildRecord | None":
         """Read the text of its file. Return None if there is none, or it is damaged."""
         try:
-            stored = json.loads(text or "")
-            known = {declared.name for declared in fields(cls)}
-            return cls(**{name: value for name, value in dict(stored).items() if name in known})
-        except (ValueError, TypeError):
+            stored = dict(json.loads(text or ""))
+        except (ValueError, TypeError, RecursionError):
             return None
+        empty = asdict(cls())
+        known = {name: stored[name] for name in empty if name in stored}
+        if all(_is_text_in(type(empty[name]), value) for name, value in known.items()):
+            return cls(**known)
+        return None
 
     @classmethod
     def of(cls, wheel: Wheel) -> "BuildRecord | None":
@@ -68,3 +72,11 @@ class BuildRecord:
         """Return an installed package's record, if it has one."""
         file = package.info / FILE_NAME
         return cls.loads(file.read_bytes()) if file.is_file() else None
+
+
+def _is_text_in(kind: type, value: Any) -> bool:
+    """Tell whether a value is text, or a list or a table of texts, as `kind` says it should be."""
+    if not isinstance(value, kind):
+        return False
+    items: Any = value.values() if isinstance(value, dict) else value
+    return all(isinstance(item, str) for item in items)

@@ -7,9 +7,9 @@ from pathlib import Path
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.wheels import job
 from kernsmith.core.errors import SettingError
-from kernsmith.core.runtime import storage
+from kernsmith.core.runtime import archives, storage
 from kernsmith.core.settings.values import absolute, git_ref, location
-from kernsmith.sources import archive, naming
+from kernsmith.sources import naming
 from kernsmith.sources.base import Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.sources.repository import GitSource
@@ -34,7 +34,7 @@ def source_at(
         place = absolute(place, Path.cwd())
         if not place.exists():
             raise SettingError(f"there is no {place}", "Name a git URL, a folder or an archive.")
-    is_archive = re.split("[?#]", text)[0].endswith(archive.SUFFIXES)
+    is_archive = re.split("[?#]", text)[0].endswith(archives.SDIST_SUFFIXES)
     is_folder = isinstance(place, Path) and not ref and not (place / "HEAD").is_file()
     if is_archive and ref:
         raise SettingError(f"{text} is an archive, so it has no {ref}", "Drop the ref.")

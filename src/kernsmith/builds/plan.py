@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernsmith.core import limits
 from kernsmith.core.arch import Version
 from kernsmith.core.errors import MachineError, SettingError
 from kernsmith.core.runtime import machine, storage
@@ -278,7 +279,7 @@ def make_plan(runner: Runner, options: Options, workspace: Workspace, needs: Nee
 def _check_disk(runner: Runner, work: Path, gib: float) -> None:
     is_rerun = (work / "build.previous.log").exists() or (work / "launcher").exists()
     needed = gib / 10 if is_rerun and gib > 1 else gib
-    free = machine.free_disk(work) / machine.GIB
+    free = machine.free_disk(work) / limits.GIB
     if free < needed:
         runner.missing(
             f"{work} has {free:.2f} GiB free, and this build needs at least {needed:g}",

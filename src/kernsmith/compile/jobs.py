@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from kernsmith.core import limits
 from kernsmith.core.runtime import machine
 from kernsmith.core.settings.options import detected
 from kernsmith.toolchain.environment import BuildEnvironment
@@ -34,7 +35,7 @@ def choose_budget(
     options = environment.options
     archs = len(environment.toolchain.archs)
     resources = machine.resources()
-    fitting = resources.compilers(max(1, min(peaks)) / machine.GIB)
+    fitting = resources.compilers(max(1, min(peaks)) / limits.GIB)
     compilers = options.jobs or fitting
     if cluster_cores and not options.jobs:
         # sccache sends out all of a file's archs at once. Preprocessing and fallbacks run here,

@@ -12,6 +12,7 @@ from kernsmith.compile.jobs import Budget, choose_budget
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.progress import Progress
+from kernsmith.core import limits
 from kernsmith.core.runtime import machine
 from kernsmith.core.runtime.diagnose import CommandError, out_of_memory
 from kernsmith.core.runtime.process import Command
@@ -52,7 +53,7 @@ def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
     history = History(launcher.path)
     job.settings.peaks = history.peaks
     job.settings.seconds = {name: cost.seconds for name, cost in history.costs.items()}
-    job.settings.usual_peak = int(job.gib_each * machine.GIB)
+    job.settings.usual_peak = int(job.gib_each * limits.GIB)
     objects = [name for name in job.outputs or history.peaks if name.endswith(".o")]
     peaks = [job.settings.peaks.get(name) or job.settings.usual_peak for name in objects]
     budget = choose_budget(environment, peaks or [job.settings.usual_peak], cluster_cores)

@@ -1,15 +1,17 @@
 """A project in an sdist or another archive, on this machine or at a URL."""
 
 import base64
-import shutil
+import tempfile
 from collections.abc import Collection
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from kernsmith.core import fingerprint, limits
 from kernsmith.core.errors import CheckError, MachineError
 from kernsmith.core.fingerprint import Memo
-from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime import archives, machine, process, storage
 from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.runtime.redact import redact
 from kernsmith.core.runtime.runner import Runner
@@ -18,7 +20,7 @@ from kernsmith.sources.base import Content, Copy, Identity, Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.tools.uv import Uv
 
-SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz", ".tar", ".zip")
+_LARGEST_FETCHED_TWICE = 128 * limits.MIB
 
 
 def cache() -> Path:
@@ -102,11 +104,20 @@ class ArchiveSource(Source):
         return next(filter(storage.is_complete, (cache() / digest[:16] for digest in hashes)), None)
 
     def _download_and_unpack(self, runner: Runner, work: Path) -> Path:
-        is_local = self.url.startswith("file:")
-        archive = local_path(self.url) if is_local else work / self.file_name
-        if not is_local:
-            runner.say(f"Downloading {self.file_name}.")
+        if self.url.startswith("file:"):
+            return cache() / self._unpack_once(runner, local_path(self.url))[:16]
+        archive = work / self.file_name
+        runner.say(f"Downloading {self.file_name}.")
+        try:
             download(self.uv, self.url, archive)
+            sha256 = self._unpack_once(runner, archive)
+        finally:
+            archive.unlink(missing_ok=True)
+        self._memo.remember(sha256=sha256)
+        return cache() / sha256[:16]
+
+    def _unpack_once(self, runner: Runner, archive: Path) -> str:
+        """Put an archive in the cache, whole or not at all, and return its hash."""
         sha256 = storage.sha256(archive)
         if self.sha256s and sha256 not in self.sha256s:
             problem = f"{self.url} doesn't have the hash that is stated for it"
@@ -115,41 +126,68 @@ class ArchiveSource(Source):
         storage.claim(cache())
         with runner.lock(cache(), "another download"):
             if not storage.is_complete(folder):
-                _extract(runner, archive, storage.emptied(folder))
+                try:
+                    _extract(runner, archive, storage.emptied(folder))
+                except BaseException:
+                    storage.remove(folder)
+                    raise
                 storage.mark_complete(folder)
-        if not is_local:
-            self._memo.remember(sha256=sha256)
-            archive.unlink()
-        return folder
+        return sha256
 
 
 def _extract(runner: Runner, archive: Path, folder: Path) -> None:
-    import zipfile
-    import zlib
-
-    try:
-        if archive.suffix != ".zip":  # GNU tar itself keeps each member inside the folder.
-            tar = process.program("tar")["--no-same-owner", "-xf", archive, "-C", folder]
-            runner.run(f"Unpack {archive.name}", tar)
-            return
-        with zipfile.ZipFile(archive) as packed:
+    size = archives.unpacked_size(archive)
+    if size > machine.free_disk(folder):
+        raise MachineError(
+            f"{archive.name} unpacks to {limits.size_in_words(size)}, which {cache()} has no room for",
+            "Free some disk space, or point KERNSMITH_HOME at another disk.",
+        )
+    if archive.suffix == ".zip":
+        with archives.open_zip(archive) as packed:
             for member in packed.infolist():
                 path = Path(packed.extract(member, folder))
                 if member.external_attr >> 16 & 0o100:  # zipfile drops the mode, and pip doesn't.
                     path.chmod(0o755)
+        return
+    # GNU tar itself keeps each member inside the folder.
+    tar = process.program("tar")["--no-same-owner", "-xf", archive, "-C", folder]
+    try:
+        runner.run(f"Unpack {archive.name}", tar)
     except CommandError as error:
         if error.is_machines_fault:
             raise
-        raise _damaged(archive, error.details) from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
-        raise _damaged(archive, str(error)) from None
+        raise archives.DamagedArchive(archive, error.details) from None
 
 
-def _damaged(archive: Path, details: str) -> CheckError:
-    return CheckError(f"{archive} is damaged", "Download it again.", details=details)
+def check_for_uv(uv: Uv, url: str) -> None:
+    """Refuse a wheel or an sdist that is past the limits, before uv unpacks it.
+
+    An archive passes once. What can't be read is left for uv to complain of.
+    """
+    is_local = url.startswith("file:")
+    file_name = unquote(Path(urlsplit(url).path).name)
+    signature = fingerprint.signature(local_path(url)) if is_local else ()
+    memo = Memo(cache() / f"{storage.digest(redact(url))}.checked", signature)
+    if memo.recall():
+        return
+    with suppress(OSError, MachineError, archives.DamagedArchive), ExitStack() as held:
+        if is_local:
+            archives.unpacked_size(local_path(url))
+        else:
+            copy = Path(held.enter_context(tempfile.TemporaryDirectory()), file_name)
+            # uv fetches it again, which only a small one is worth.
+            with suppress(TooLargeToDownload):
+                download(uv, url, copy, most_bytes=_LARGEST_FETCHED_TWICE)
+                archives.unpacked_size(copy)
+        storage.claim(cache())
+        memo.remember()
 
 
-def download(uv: Uv, url: str, file: Path) -> None:
+class TooLargeToDownload(CheckError):
+    """A file that is larger than its reader takes."""
+
+
+def download(uv: Uv, url: str, file: Path, most_bytes: int = limits.UNPACKED_BYTES) -> None:
     """Save a URL, with the login and the certificates that the user has configured for it."""
     import http.client
     import ssl
@@ -169,7 +207,13 @@ def download(uv: Uv, url: str, file: Path) -> None:
         context = ssl.create_default_context(cafile=uv.indexes.variables.get("SSL_CERT_FILE"))
         response = urllib.request.urlopen(request, timeout=180, context=context)
         with response, file.open("wb") as copy:
-            shutil.copyfileobj(response, copy)
-    except (OSError, http.client.HTTPException) as error:
+            size = int(response.headers.get("Content-Length") or 0)
+            while size <= most_bytes and (block := response.read(limits.MIB)):
+                copy.write(block)
+                size = max(size, copy.tell())
+    except (OSError, ValueError, http.client.HTTPException) as error:
         fix = "Check the network and your login, or download it yourself and name the file."
         raise MachineError(f"can't download {url}: {error}", fix) from None
+    if size > most_bytes:
+        problem = f"{url} is larger than the limit of {limits.size_in_words(most_bytes)}"
+        raise TooLargeToDownload(problem, "Check that it is the file that you mean.")

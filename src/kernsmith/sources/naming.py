@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import archives
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.core.settings.values import absolute
-from kernsmith.sources import archive
 from kernsmith.sources.archive import ArchiveSource
 from kernsmith.sources.base import Source
 from kernsmith.sources.folder import FolderSource
@@ -50,7 +50,7 @@ def parse(text: str, base: Path, uv: Uv, python_version: str, skip: Sequence[Pat
     before_url = text.partition("@")[0].partition(";")[0].strip()
     if (
         "/" in before_url
-        or before_url.endswith((*archive.SUFFIXES, ".whl"))
+        or before_url.endswith((*archives.SDIST_SUFFIXES, ".whl"))
         or text.startswith(".")
     ):
         problem = f"{text} is not a folder, an sdist, a git+ URL or a requirement"
@@ -70,7 +70,7 @@ def parse(text: str, base: Path, uv: Uv, python_version: str, skip: Sequence[Pat
 def _from_path(path: Path, uv: Uv, skip: Sequence[Path]) -> Source:
     if path.is_dir():
         return FolderSource(path, skip, uv.offline)
-    if path.name.endswith(archive.SUFFIXES):
+    if path.name.endswith(archives.SDIST_SUFFIXES):
         return ArchiveSource(path.as_uri(), uv)
     if path.suffix == ".whl":
         raise SettingError(f"{path} is a wheel already", "Name the project's source instead.")
@@ -84,7 +84,7 @@ def _from_url(text: str, uv: Uv, skip: Sequence[Path]) -> Source:
     url, _, fragment = text.partition("#")
     if url.startswith("file:") and local_path(url).is_dir():
         return FolderSource(local_path(url) / subdirectory(fragment), skip, uv.offline)
-    is_archive = url.partition("?")[0].endswith(archive.SUFFIXES)
+    is_archive = url.partition("?")[0].endswith(archives.SDIST_SUFFIXES)
     if not is_archive or not url.startswith(("file:", "http://", "https://")):
         problem = f"{text} is not a folder, an sdist, a git+ URL or a requirement"
         raise SettingError(problem, "Check its path. A repository's URL starts with git+.")

@@ -179,8 +179,7 @@ def require_native_sources(folder: Path) -> None:
     """Refuse an sdist with nothing to compile before its code runs: it may be a stranger's."""
     if any(path.suffix in NATIVE_SUFFIXES for path in folder.rglob("*")):
         return
-    info = folder / "PKG-INFO"
-    metadata = Metadata(info.read_bytes() if info.is_file() else b"")
+    metadata = Metadata.of_sdist(folder)
     what = f"{metadata.get('Name') or folder.name} {metadata.get('Version')}".rstrip()
     setup = folder / "setup.py"
     advice = f"kernsmith wheel git+{metadata.repository or 'URL'}@REF"

@@ -17,6 +17,8 @@ _SYMBOL = struct.Struct("<IBBH16x")
 _RECORD = struct.Struct("<BBH")  # The format, the attribute, and a value or a size.
 _FORMAT_SIZED = 4
 _FRAME_SIZE = 0x11
+_STACK_SIZE = 0x12  # With the frames of the functions that it calls.
+_UNBOUNDED = 0xFFFFFFFF  # The stack size of a kernel that recurses.
 _REGISTER_COUNT = 0x2F
 # From Hopper on, the driver's share of shared memory is laid out in front of each kernel's own.
 _RESERVED_SHARED = 1024
@@ -33,7 +35,7 @@ class Kernel:
     file: str
     arch: str
     registers: int
-    stack: int
+    stack: int  # With what it calls, unless that recurses or has yet to be linked.
     local: int
     shared: int  # Static only: a launch may ask for more.
     constant: int  # Bank 0, which holds its parameters.
@@ -98,13 +100,16 @@ def _in_cubin(cubin: bytes, file: str, arch: Arch) -> Iterator[Kernel]:
         shared = size(f".nv.shared.{symbol}")
         if arch.number >= _FIRST_WITH_RESERVED_SHARED:
             shared = max(shared - _RESERVED_SHARED, 0)
+        stack = attributes.get((_STACK_SIZE, index), _UNBOUNDED)
+        if stack == _UNBOUNDED:
+            stack = attributes.get((_FRAME_SIZE, index), 0)
         yield Kernel(
             name=symbol,
             symbol=symbol,
             file=file,
             arch=f"sm_{arch.name}",
             registers=attributes.get((_REGISTER_COUNT, index), 0),
-            stack=attributes.get((_FRAME_SIZE, index), 0),
+            stack=stack,
             local=size(f".nv.local.{symbol}"),
             shared=shared,
             constant=size(f".nv.constant0.{symbol}"),

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernsmith.artifacts.binaries import contents
+from kernsmith.core import limits
 from kernsmith.core.errors import CheckError
+from kernsmith.core.runtime import archives
 from kernsmith.toolchain.python.metadata import Metadata
 
 if TYPE_CHECKING:
@@ -33,17 +34,23 @@ class Wheel:
     def dist_info_file(self, name: str) -> bytes | None:
         """Return a file of its .dist-info folder, if it has that file."""
         member = _in_dist_info(self.files, name)
-        with contents.open_wheel(self.path) as archive:
+        with archives.open_zip(self.path) as archive:
             return archive.read(member) if member else None
 
     def python_sources(self) -> dict[str, bytes]:
-        """Return each .py file, by its path in the wheel."""
-        with contents.open_wheel(self.path) as archive:
-            return {name: archive.read(name) for name in self.files if name.endswith(".py")}
+        """Return each .py file, by its path in the wheel. One too large to be read whole is empty."""
+        with archives.open_zip(self.path) as archive:
+            return {
+                member.filename: archive.read(member)
+                if member.file_size <= limits.METADATA_BYTES
+                else b""
+                for member in archive.infolist()
+                if member.filename.endswith(".py")
+            }
 
     def check_whole(self) -> None:
         """Refuse it if any member fails its checksum."""
-        with contents.open_wheel(self.path) as archive:
+        with archives.open_zip(self.path) as archive:
             damaged = archive.testzip()
         if damaged:
             raise CheckError(f"{self.path} is damaged in {damaged}", "Build or download it again.")
@@ -62,7 +69,7 @@ def read(path: Path) -> Wheel:
     except InvalidWheelFilename as error:
         problem = f"{path} is not named like a wheel: {error}"
         raise CheckError(problem, "Restore its name.") from None
-    with contents.open_wheel(path) as archive:
+    with archives.open_zip(path) as archive:
         files = archive.namelist()
         member = _in_dist_info(files, "METADATA")
         if not member:

@@ -177,7 +177,9 @@ class _Origin:
         stated = Stack.parse(wheel.version.partition("+")[2])
         pinned = requirements.pinned_torch(wheel.metadata.requires)
         gpu = record.gpu or reported.gpu or stated.gpu
-        return cls(wheel, Stack(gpu, stated.torch or pinned or reported.torch), python)
+        torch = stated.torch or pinned or reported.torch
+        # The stack names a folder, and these texts are anybody's.
+        return cls(wheel, Stack(Stack.parse(gpu).gpu, Stack.parse(f"torch{torch}").torch), python)
 
 
 def _from_report(wheel: Path) -> tuple[Stack, tuple[int, ...]]:

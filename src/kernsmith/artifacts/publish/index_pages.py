@@ -4,6 +4,7 @@ An installer can't tell CUDA versions, torch releases or GPU archs apart. So eac
 of its own and, where two wheels differ only in their archs, so has each list of archs.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from html import escape
@@ -12,11 +13,21 @@ from urllib.parse import quote
 
 from kernsmith.artifacts.publish.index import IndexedWheel, Manifest, Stack
 from kernsmith.core.arch import Version
+from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
+from kernsmith.core.runtime.redact import without_login
 from kernsmith.toolchain.python import torch_releases
 
 _HEAD = '<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">'
 Projects = dict[str, dict[str, IndexedWheel]]  # Each project's wheels, by their file names.
+
+
+def public_url(url: str) -> str:
+    """Return a base URL as the pages show it: with no login, and nothing that would end a string."""
+    if "?" in url or "#" in url:
+        problem = f"the base URL {url} has a query or a fragment, so no path can follow it"
+        raise SettingError(problem, "Pass a --base-url without that.")
+    return quote(without_login(url), safe="%/:@[]!$&'()*+,;=")
 
 
 def write_pages(manifest: Manifest) -> dict[str, list[str]]:
@@ -86,7 +97,7 @@ def _pip_line(url: str, projects: Projects) -> str:
     pins = []
     for project, wheels in projects.items():
         pins.append(f"{project}=={max(PackageVersion(wheel.version) for wheel in wheels.values())}")
-    return f"pip install --extra-index-url {url} {' '.join(pins)}"
+    return shlex.join(["pip", "install", "--extra-index-url", url, *pins])
 
 
 def _uv_settings(name: str, url: str, projects: Projects) -> str:

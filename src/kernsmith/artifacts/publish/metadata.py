@@ -12,7 +12,7 @@ from kernsmith.artifacts.binaries import contents, wheelfile
 from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.record import BuildRecord
 from kernsmith.core.arch import Version
-from kernsmith.core.runtime import process, storage
+from kernsmith.core.runtime import archives, process, storage
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import requirements
@@ -102,7 +102,7 @@ def amend(environment: BuildEnvironment, built: Path, amendments: Amendments) ->
 
 def _unpack(wheel: Path, folder: Path) -> None:
     """Unlike `wheel unpack`, this takes a RECORD without hashes, as installers do."""
-    with contents.open_wheel(wheel) as archive:
+    with archives.open_zip(wheel) as archive:
         for member in archive.infolist():
             path = archive.extract(member, folder)
             if mode := member.external_attr >> 16 & 0o777:

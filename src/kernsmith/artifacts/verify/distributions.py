@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernsmith.artifacts.binaries import binary, contents
+from kernsmith.artifacts.binaries import binary
 from kernsmith.artifacts.binaries.wheelfile import Wheel
+from kernsmith.core.runtime import archives
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.toolchain.python import clean_site
 from kernsmith.toolchain.python.metadata import Metadata
@@ -48,7 +49,7 @@ def of_wheel(wheel: Wheel, sites: Sequence[str]) -> Iterator[PackageFiles]:
     with tempfile.TemporaryDirectory() as scratch:
         site = Path(scratch, "site")
         files = {}
-        with contents.open_wheel(wheel.path) as archive:
+        with archives.open_zip(wheel.path) as archive:
             for member in filter(_matters, wheel.files):
                 path = files[binary.installed_name(member)] = site / binary.installed_name(member)
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +91,7 @@ def _editable_files(package: "Distribution") -> dict[str, Path]:
     """Return the files of an editable install, which lie in its project and not in its RECORD."""
     try:
         origin = json.loads(package.read_text("direct_url.json") or "{}")
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     if not origin.get("dir_info", {}).get("editable"):
         return {}

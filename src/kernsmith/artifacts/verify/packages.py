@@ -19,6 +19,7 @@ from kernsmith.artifacts.verify.distributions import PackageFiles
 from kernsmith.artifacts.verify.faults import Fault
 from kernsmith.artifacts.verify.loading import Judgement, LoadPolicy
 from kernsmith.artifacts.verify.python_code import PythonCode, module_name
+from kernsmith.core import limits
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.runtime import machine
 from kernsmith.core.settings.projects import normal_name
@@ -143,7 +144,8 @@ class _PackageJudge:
 
     def _read_source(self, name: str) -> bytes:
         path = self.files.files[name]
-        return path.read_bytes() if path.is_file() else b""
+        is_readable = path.is_file() and path.stat().st_size <= limits.METADATA_BYTES
+        return path.read_bytes() if is_readable else b""
 
     def _fault(self, name: str, kind: str, problem: str) -> None:
         self.result.faults.append((name, Fault(kind, problem)))

@@ -101,7 +101,7 @@ class PythonCode:
         try:
             with threads.catching_warnings():
                 return ast.parse(source)
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError, RecursionError, MemoryError):  # The last two: nesting.
             return ast.parse("")
 
     def _imports_in(self, module: str) -> Iterator[tuple[str, bool]]:

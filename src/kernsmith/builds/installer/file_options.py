@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urljoin
 
+from kernsmith.core import limits
+from kernsmith.core.runtime import archives
 from kernsmith.core.settings.indexes import as_url, local_path
 from kernsmith.sources import archive
 from kernsmith.toolchain.tools.uv import Uv
@@ -32,19 +34,29 @@ class FileOptions:
         default_factory=dict
     )  # Each version's two parts.
     urls_with_logins: list[str] = field(default_factory=list)
+    archives: list[str] = field(
+        default_factory=list
+    )  # The URL of each wheel or sdist that is named.
     _seen: set[str] = field(default_factory=set)
+    _depth: int = 0
 
     def read(self, uv: Uv, url: str) -> None:
         """Add a file. What is wrong with it is left for uv to say."""
         if url in self._seen or url.endswith(".toml"):
             return
         self._seen.add(url)
+        if self._depth > limits.NESTING:
+            raise limits.too_deep(url)
+        self._depth += 1
         self.read_text(uv, url, _text_at(uv, url))
+        self._depth -= 1
 
     def read_text(self, uv: Uv, url: str, text: str) -> None:
         """Add some lines, as if they were the file at that URL."""
         for line in logical_lines(text):
             self._note_requirement(line)
+            if place := archive_in(line):
+                self.archives.append(as_url(place, uv.folder))
             if found := _OPTION.match(line):
                 self._add(uv, url, _LONG_NAMES.get(found[1]) or found[2], found[3])
 
@@ -67,6 +79,14 @@ class FileOptions:
             self.settings[name] = f"{earlier} {place}".strip()
 
 
+def archive_in(line: str) -> str:
+    """Return the path or the URL of the wheel or the sdist that a line names, or ""."""
+    place = re.sub(r"^[\w.-]+\s*(\[[^]]*\])?\s*@\s*", "", line.strip())
+    place = re.split(r";\s|\s(?:;|--)|#|\[[^]/]*\](?=\s|$)", place)[0].strip()
+    is_archive = place.partition("?")[0].endswith((".whl", *archives.SDIST_SUFFIXES))
+    return place if is_archive and not place.startswith(("-", "git+")) else ""
+
+
 def _beside(url: str, text: str) -> str:
     return as_url(text, local_path(url).parent) if url.startswith("file:") else urljoin(url, text)
 
@@ -74,10 +94,10 @@ def _beside(url: str, text: str) -> str:
 def _text_at(uv: Uv, url: str) -> str:
     if url.startswith("file:"):
         path = local_path(url)
-        content = path.read_bytes() if path.is_file() else b""
+        content = limits.read_metadata(path) if path.is_file() else b""
     else:
         with tempfile.NamedTemporaryFile() as copy:
-            archive.download(uv, url, Path(copy.name))
+            archive.download(uv, url, Path(copy.name), limits.METADATA_BYTES)
             content = copy.read()
     is_powershells = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return content.decode("utf-16" if is_powershells else "utf-8-sig", errors="replace")

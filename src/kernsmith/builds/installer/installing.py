@@ -70,6 +70,7 @@ def _preparing(
     context: BuildContext, request: Request, *, is_fresh: bool = False, repair: Repair | None = None
 ) -> Iterator[Preparation]:
     options = request.options
+    request.check_archives()
     with tempfile.TemporaryDirectory() as temporary, threads.sharing_answers():
         scratch = Path(temporary).resolve()
         folder = (scratch if options.dry_run else context.work) / "stage"

@@ -134,7 +134,7 @@ class Repair:
             files = filter(Path.is_file, sdist.rglob("*.py"))
             shared = own.intersection(record_hash(file.read_bytes()) for file in files)
             return 2 * len(shared) >= len(own)
-        stated = Metadata((sdist / "PKG-INFO").read_bytes())
+        stated = Metadata.of_sdist(sdist)
         fields = ("Summary", "Author", "Author-email", "Home-page")
         ours = [self.package.metadata.get(name) for name in fields]
         return any(ours) and ours == [stated.get(name) for name in fields]

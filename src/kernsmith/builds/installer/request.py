@@ -129,12 +129,21 @@ class Request:
         )
         return self._of_flags().over(of_files).over(of_settings)
 
+    @cached_property
+    def _downloader(self) -> Uv:
+        """The settings under which an archive that it names can be fetched."""
+        logins = Indexes(find_links=self.files.urls_with_logins)
+        return Uv.of(replace(self.options, indexes=self.indexes.over(logins)))
+
+    def check_archives(self) -> None:
+        """Refuse a wheel or an sdist that it names, if that is past the limits."""
+        for url in self.files.archives:
+            archive.check_for_uv(self._downloader, url)
+
     def sha256_of(self, url: str) -> str:
         """Return the hash of an archive that it names, which uv doesn't tell, or "" if that can't be had."""
-        logins = Indexes(find_links=self.files.urls_with_logins)
-        uv = Uv.of(replace(self.options, indexes=self.indexes.over(logins)))
         with tempfile.NamedTemporaryFile() as copy, suppress(MachineError):
-            archive.download(uv, url, Path(copy.name))
+            archive.download(self._downloader, url, Path(copy.name))
             return storage.sha256(Path(copy.name))
         return ""
 

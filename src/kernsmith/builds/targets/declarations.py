@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernsmith.builds.targets import patterns
-from kernsmith.core import arch
+from kernsmith.core import arch, limits
 from kernsmith.core.arch import Arch
 from kernsmith.core.errors import SettingError, origin, suggestion
 from kernsmith.core.settings import config
@@ -323,17 +323,36 @@ def _variable_or_unknown(placeholder: re.Match[str]) -> str:
 def _extended(written: Mapping[str, Declaration]) -> dict[str, Declaration]:
     """Return each declaration with what it inherits, but for those that only lend their settings."""
     extended = dict(written)
-    lenders = set()
+    ancestors: dict[str, list[str]] = {}  # Of each, from the weakest to the strongest.
     for name in _in_order(written, written, "extends"):
         table = written[name].table
-        for parent in reversed(_strings(table, "extends", written[name].where)):
-            inherited = extended[parent].table
-            lent = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
-            table = _merged(lent, table)
-            if not inherited.keys() & {"sources", "cxx-sources"}:
-                lenders.add(parent)
+        parents = _strings(table, "extends", written[name].where)
+        ancestors[name] = _first_and_last(
+            [each for parent in parents for each in (*ancestors[parent], parent)]
+        )
+        for ancestor in reversed(ancestors[name]):
+            settings = written[ancestor].table.items()
+            table = _merged(
+                {key: value for key, value in settings if key not in _NOT_INHERITED}, table
+            )
         extended[name] = replace(written[name], table=table)
+    lenders = {
+        name
+        for names in ancestors.values()
+        for name in names
+        if not written[name].table.keys() & {"sources", "cxx-sources"}
+    }
     return {name: declaration for name, declaration in extended.items() if name not in lenders}
+
+
+def _first_and_last(names: list[str]) -> list[str]:
+    """Drop the repeats between a name's first and last place, which would double with each level.
+
+    Both ends count: the first of two include folders wins, and the last of two flags.
+    """
+    last = {name: place for place, name in enumerate(names)}
+    first = {name: place for place, name in reversed(list(enumerate(names)))}
+    return [name for place, name in enumerate(names) if place in (first[name], last[name])]
 
 
 def _merged(parent: config.Table, own: config.Table) -> config.Table:
@@ -349,25 +368,29 @@ def _merged(parent: config.Table, own: config.Table) -> config.Table:
 
 def _in_order(names: Iterable[str], known: Mapping[str, Declaration], key: str) -> list[str]:
     """Return `names` and all that they name under `key`, each after those that it names."""
-    ordered: dict[str, None] = {}
+    depths: dict[str, int] = {}  # The longest chain that starts at each.
 
-    def visit(name: str, path: list[str]) -> None:
-        if name in ordered:
-            return
+    def visit(name: str, path: list[str]) -> int:
+        where = known[name].where
+        if len(path) + depths.get(name, 0) > limits.NESTING:
+            raise limits.too_deep(f"{known[path[0]].where}: `{key}`")
+        if name in depths:
+            return depths[name]
         if name in path:
             cycle = " -> ".join([*path[path.index(name) :], name])
-            problem = f"{known[name].where}: `{key}` makes a cycle: {cycle}"
-            raise SettingError(problem, "Remove one link.")
-        for other in _strings(known[name].table, key, known[name].where):
+            raise SettingError(f"{where}: `{key}` makes a cycle: {cycle}", "Remove one link.")
+        depth = 0
+        for other in _strings(known[name].table, key, where):
             if other not in known:
-                problem = f"{known[name].where}: {key} names no target: {other!r}"
+                problem = f"{where}: {key} names no target: {other!r}"
                 raise SettingError(problem, suggestion(other, known))
-            visit(other, [*path, name])
-        ordered[name] = None
+            depth = max(depth, 1 + visit(other, [*path, name]))
+        depths[name] = depth
+        return depth
 
     for name in names:
         visit(name, [])
-    return list(ordered)
+    return list(depths)
 
 
 def with_dependencies(names: Iterable[str], known: Mapping[str, Target]) -> list[Target]:

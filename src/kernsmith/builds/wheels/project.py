@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernsmith.core import limits
 from kernsmith.core.errors import SettingError, origin
 from kernsmith.core.settings import config
 from kernsmith.core.settings.projects import normal_name
@@ -60,8 +61,7 @@ class Project:
                 if is_dynamic
                 else config.strings(stated, "dependencies", "project"),
             )
-        info = folder / "PKG-INFO"
-        return project.described_by(Metadata(info.read_bytes())) if info.is_file() else project
+        return project.described_by(Metadata.of_sdist(folder))
 
     def described_by(self, metadata: Metadata) -> "Project":
         """Return it with what its metadata says of the things that aren't known yet."""
@@ -83,14 +83,13 @@ class Project:
     @property
     def sdist_version(self) -> str:
         """The version that it was published as, or "" if it is no sdist."""
-        info = self.folder / "PKG-INFO"
-        return Metadata(info.read_bytes()).get("Version") if info.is_file() else ""
+        return Metadata.of_sdist(self.folder).get("Version")
 
     @property
     def script(self) -> str:
         """The text of its setup.py, or ""."""
         path = self.folder / "setup.py"
-        return path.read_text(errors="replace") if path.is_file() else ""
+        return limits.read_metadata(path).decode(errors="replace") if path.is_file() else ""
 
     def check_python(self, version: str) -> None:
         """Refuse a Python that it doesn't support."""
@@ -103,7 +102,7 @@ class Project:
         info = self.folder / "PKG-INFO"
         named = re.findall(r"""["']([\w./-]+\.cu)["']""", self.script) if info.is_file() else []
         if named and not any(self.folder.rglob("*.cu")):
-            repository = Metadata(info.read_bytes()).repository or "URL"
+            repository = Metadata.of_sdist(self.folder).repository or "URL"
             raise SettingError(
                 f"the sdist of {self.name} lacks its sources, such as {named[0]}",
                 f"Build its repository instead: kernsmith wheel git+{repository}@REF",

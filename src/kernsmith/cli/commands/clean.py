@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from kernsmith.artifacts.publish import ledger
@@ -78,11 +79,11 @@ class _Cleaner:
     say: Callable[[str], None]
     removed: set[Path] = field(default_factory=set)  # A dry run leaves these on disk.
 
-    def is_as_built(self, path: Path) -> bool:
-        """Tell whether a file is as one of the builds left it. Several may have written it in turn."""
-        sha256 = storage.sha256(path)
-        entries = (ledger.read(work).get(str(path)) for work in self.folders)
-        return any(entry.sha256 == sha256 for entry in entries if entry)
+    @cached_property
+    def _as_built(self) -> set[tuple[str, str]]:
+        """Each path with the hash that a build left there. Several may have written one in turn."""
+        records = (ledger.read(work) for work in self.folders)
+        return {(name, entry.sha256) for record in records for name, entry in record.items()}
 
     def remove(self, path: Path, description: object = None) -> None:
         if path in self.removed:
@@ -107,7 +108,7 @@ class _Cleaner:
                     staying.setdefault(owner, {})[name] = entry
                 elif self.keeps_artifacts:
                     staying.setdefault(Path(entry.root or self.root), {})[name] = entry
-                elif self.is_as_built(path):
+                elif (name, storage.sha256(path)) in self._as_built:
                     self.remove(path)
                 else:
                     self.say(f"kept {path}: it changed after it was built")

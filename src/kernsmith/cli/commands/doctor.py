@@ -13,6 +13,7 @@ from kernsmith.builds.context import opened, work_folder
 from kernsmith.builds.wheels import foreign, job
 from kernsmith.builds.wheels.options import ForeignOptions
 from kernsmith.compile import jobs
+from kernsmith.core import limits
 from kernsmith.core.arch import Arch
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime import machine
@@ -92,8 +93,8 @@ def _facts(flags: Namespace) -> dict[str, Any]:
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
-    memory = facts["memory_bytes"] / machine.GIB
-    disk = facts["disk_bytes"] / machine.GIB
+    memory = facts["memory_bytes"] / limits.GIB
+    disk = facts["disk_bytes"] / limits.GIB
     cudas = [
         "{version} at {home}, up to gcc {newest_gcc}".format(**cuda) for cuda in facts["toolkits"]
     ]

@@ -32,10 +32,13 @@ def main(flags: Namespace) -> None:
     say = Console().say
     wheels = [wheel for place in flags.folders for wheel in _wheels_in(place)]
     output = flags.output_dir.absolute()
+    base_url = index_pages.public_url(flags.base_url or "")
+    if "@" in (flags.base_url or "") and "@" not in base_url:
+        say("The login in --base-url is left out of the pages: each user gives their own.")
     output.mkdir(parents=True, exist_ok=True)
     with storage.locked(output, lambda: say("Waiting for another `kernsmith index`...")):
         manifest = index.Manifest.open(output)
-        manifest.base_url = flags.base_url or manifest.base_url
+        manifest.base_url = base_url or index_pages.public_url(manifest.base_url)
         for wheel in manifest.add(wheels):
             say(f"added {wheel.path}")
         manifest.save()

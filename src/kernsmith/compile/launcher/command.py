@@ -39,6 +39,12 @@ _NVCC_OPTIONS = """
     compress-mode:compress-mode frandom-seed:frandom-seed
     static-global-template-stub:static-global-template-stub
     device-entity-has-hidden-visibility:device-entity-has-hidden-visibility
+    Ofast-compile:Ofc apply-controls:apply-controls brief-diagnostics:brief-diag drive-prefix:dp
+    dependency-drive-prefix:ddp input-drive-prefix:idp device-stack-protector:device-stack-protector
+    fdevice-sanitize:fdevice-sanitize fmax-errors:fmax-errors host-linker-script:hls stdlib:stdlib
+    fdevice-time-trace-granularity:fdevice-time-trace-granularity jump-table-density:jtd
+    nvprune-options:Xnvprune split-compile-extended:split-compile-extended version-ident:dQ
+    tile-preview:tile-preview tileiras-options:Xtileiras
 """
 _NVCC_SWITCHES = """
     compile:c device-c:dc device-w:dw device-link:dlink dlink-time-opt:dlto lto:dlto fatbin:fatbin
@@ -101,6 +107,8 @@ def _split(words: Sequence[str], *, is_nvcc: bool) -> Iterator[Argument]:
             yield Argument(name, value, [word, value] if value else [word])
         elif name in takes_value and (is_nvcc or word.startswith("--")):
             yield Argument(name, value, [word])
+        elif is_nvcc and word[:2] in ("-t", "-O", "-m") and word[2:].isdigit():
+            yield Argument(word[:2], word[2:], [word])
         elif prefix and name not in short_names.values() and word not in ("-lineinfo", "-lib"):
             yield Argument(prefix, word.removeprefix(prefix), [word])
         else:

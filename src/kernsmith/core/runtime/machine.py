@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernsmith.core import limits
 from kernsmith.core.arch import Version
 from kernsmith.core.runtime import process, storage
 
-GIB = 1 << 30
 # The first driver of each CUDA version.
 _DRIVERS = """
     11.0=450 11.1=455 11.2=460 11.3=465 11.4=470 11.5=495 11.6=510 11.7=515 11.8=520
     12.0=525 12.1=530 12.2=535 12.3=545 12.4=550 12.5=555 12.6=560 12.7=565 12.8=570 12.9=575
-    13.0=580 13.1=590 13.2=595
+    13.0=580 13.1=590 13.2=595 13.3=610 13.4=615 13.5=620
 """
 DRIVER_FOR_CUDA = {Version.parse(row[:4]): int(row[5:]) for row in _DRIVERS.split()}
 
@@ -30,7 +30,7 @@ class Resources:
 
     def compilers(self, gib_each: float) -> int:
         """Return how many compilers of that size can run at once."""
-        return max(1, min(self.cores, int(self.memory / (gib_each * GIB))))
+        return max(1, min(self.cores, int(self.memory / (gib_each * limits.GIB))))
 
 
 def _numbers(path: Path) -> list[int]:

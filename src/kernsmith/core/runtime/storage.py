@@ -121,7 +121,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """Read a JSON object. A missing or damaged file gives an empty one."""
     try:
         value = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from kernsmith.core import limits
 from kernsmith.core.errors import SettingError, suggestion
 
 Table = dict[str, Any]
@@ -17,7 +18,7 @@ _PROJECT_MARKS = ("ex_engine/csrc", "ex_engine/xllm_kernels", "ci/install_cccl.s
 
 def read_toml(path: Path) -> Table:
     """Read a TOML file. Callers share the result, so they must not change it."""
-    return _parsed(path, path.read_bytes())
+    return _parsed(path, limits.read_metadata(path))
 
 
 @lru_cache(maxsize=8)
@@ -30,11 +31,27 @@ def _parsed(path: Path, data: bytes) -> Table:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         # Floats stay text, or `cuda-version = 12.10` would read as 12.1.
-        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"), parse_float=str)
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        document = tomllib.loads(text, parse_float=str)
+    except RecursionError:
+        raise limits.too_deep(path) from None
     except UnicodeDecodeError as error:
         raise SettingError(f"{path} is not UTF-8: {error}", "Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingError(f"{path} is not valid TOML: {error}", "Correct that line.") from None
+    if _depth(document) > limits.NESTING:
+        raise limits.too_deep(path)
+    return document
+
+
+def _depth(document: Table) -> int:
+    depth = 0
+    level: list[Any] = [document]
+    while level:
+        depth += 1
+        groups = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for group in groups for item in group if isinstance(item, dict | list)]
+    return depth
 
 
 def load(root: Path) -> Table:

@@ -110,8 +110,7 @@ def _state_version(folder: Path) -> None:
     """Write the version.txt that an sdist lacks. Without it, the version would be 0.0.0+unknown."""
     if (folder / "version.txt").exists():
         return
-    info = folder / "PKG-INFO"
-    version = Metadata(info.read_bytes()).get("Version") if info.exists() else ""
+    version = Metadata.of_sdist(folder).get("Version")
     if not version:
         raise SettingError("this FlashInfer source states no version", "Add a version.txt to it.")
     (folder / "version.txt").write_text(version + "\n")

@@ -7,6 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kernsmith.core import limits
+from kernsmith.core.runtime import archives
+
 if TYPE_CHECKING:
     from email.message import Message
 
@@ -20,19 +23,24 @@ class Metadata:
     @classmethod
     def of_wheel(cls, wheel: Path) -> "Metadata":
         """Read a wheel's METADATA. A damaged wheel gives one with no fields."""
-        import zipfile
-
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(wheel) as archive:
+        with suppress(archives.DamagedArchive), archives.open_zip(wheel) as archive:
             for name in archive.namelist():
                 if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
                     return cls(archive.read(name))
         return cls(b"")
 
+    @classmethod
+    def of_sdist(cls, folder: Path) -> "Metadata":
+        """Read an unpacked sdist's PKG-INFO. Any other folder gives one with no fields."""
+        path = folder / "PKG-INFO"
+        return cls(limits.read_metadata(path) if path.is_file() else b"")
+
     @cached_property
     def _fields(self) -> "Message":
         from email.parser import HeaderParser
 
-        return HeaderParser().parsestr(self.text.decode(errors="replace"))
+        head = re.split(rb"\r?\n\r?\n", self.text, maxsplit=1)[0]  # The rest is a README.
+        return HeaderParser().parsestr(head.decode(errors="replace"))
 
     def all(self, name: str) -> list[str]:
         """Return each value of a field."""

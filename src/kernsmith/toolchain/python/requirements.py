@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kernsmith.core import limits
 from kernsmith.core.errors import SettingError
 from kernsmith.core.settings.projects import normal_name
 
@@ -22,6 +23,8 @@ def parse(text: str) -> "Requirement":
 
     try:
         return Requirement(text)
+    except RecursionError:
+        raise limits.too_deep(f"the requirement {text[:40]}...") from None
     except InvalidRequirement as error:
         problem = f"{text!r} is not a requirement: {str(error).splitlines()[0]}"
         raise SettingError(problem, "Write it as for pip, such as six==1.16.") from None
