@@ -7,6 +7,8 @@ import sys
 import pytest
 from support import REPO, declare, needs, write
 
+from kernsmith.compile.launcher.command import CompilerCommand
+
 KERNELS = """
     template <int N> __global__ void spills(float* x, int i) {
         float many[N];
@@ -116,3 +118,24 @@ def test_clangd_finds_every_header(user):
         output = user.run("clangd", f"--check={name}", "--check-lines=1").err
         assert "Loaded compilation database" in output
         assert not re.search("file_not_found|drv_|undeclared", output), output
+
+
+@pytest.mark.parametrize("flag", ["-rdc=true", "-G"])
+def test_a_kernels_stack_includes_what_it_calls(user, toolkit, flag):
+    source = """
+        __device__ __noinline__ int f(int i) { volatile int a[256]; a[i] = i; return a[255 - i]; }
+        __global__ void k(int* x) { *x = f(*x); }
+    """
+    nvcc = [toolkit.nvcc, "-arch=sm_90", flag, "-shared", "-Xcompiler=-fPIC", "--resource-usage"]
+    said = user.run(*nvcc, "k.cu", "-o", "k.so", cwd=write(user.cwd, {"k.cu": source})).ok().text
+    size = re.findall(r"(\d+) (?:bytes cumulative stack|stack,)", said)[-1]
+    assert int(size) >= 1024
+    assert size in user("inspect", "k.so", "--kernels").ok().out.split()
+
+
+def test_the_command_parser_knows_each_of_nvccs_options_that_takes_a_value(user, toolkit):
+    options = re.findall(r"^(--\S+) +[<{].*\((-\S+)\)", user.run(toolkit.nvcc, "--help").out, re.M)
+    assert len(options) > 40
+    for name in {name for pair in options for name in pair}:
+        assert CompilerCommand(["nvcc", name, "value", "-c", "k.cu"]).inputs == ["k.cu"], name
+    assert CompilerCommand(["nvcc", "-t4", "-c", "k.cu"]).without("-t") == ["nvcc", "-c", "k.cu"]

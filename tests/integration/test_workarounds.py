@@ -16,6 +16,14 @@ CASES = {
     "header-packages": {"files": {"k.cu": "#include <glm/vec2.hpp>\n" + KERNEL}},
     "older-setuptools": {"before": "import pkg_resources"},
     "standard-headers": {"files": {"k.cu": KERNEL + "float largest = FLT_MAX;\n"}},
+    "thrust-headers": {
+        "files": {
+            "k.cu": "#include <thrust/pair.h>\nvoid f(int* x) { thrust::sort(x, x); }\n" + KERNEL
+        }
+    },
+    "renamed-cuda-calls": {
+        "files": {"k.cu": KERNEL + "void wait() { cudaThreadSynchronize(); }\n"}
+    },
     "own-lerp": {
         "files": {
             "k.cu": KERNEL
@@ -46,12 +54,12 @@ def test_a_project_builds_only_with_its_workaround(user, tmp_path, name):
 
 
 @pytest.mark.slow
-def test_cuda_12_is_advised_only_for_an_error_that_is_cccls(user):
+def test_cuda_12_is_not_advised_for_a_name_that_it_lacks_too(user):
     old_source = CASES["older-cccl"]["files"]["k.cu"]
     setup_project(user.cwd / "mine", {"k.cu": old_source + "int typo = undeclared;\n"})
     assert "--cuda-version" not in user("wheel", "mine", "--arch=8.9").fails("undeclared").text
     write(user.cwd, {"mine/k.cu": old_source + "cub::GoneLongAgo gone;\n"})
-    user("wheel", "mine", "--arch=8.9").fails("older than CUDA 13", "--cuda-version 12.8")
+    user("wheel", "mine", "--arch=8.9").fails("GoneLongAgo", "Check the name")
 
 
 def test_a_build_may_import_what_the_target_has(user, tmp_path):
@@ -159,7 +167,7 @@ def test_a_name_that_this_torch_has_removed_is_found_before_anything_compiles(us
     command = ["wheel", "mine", "--arch=8.9", f"--python={sys.executable}"]
     checked = user(*command, "--check").ok()
     assert "torch.jit.script" in checked.text and "pass --torch 2.14" in checked.text
-    user(*command).fails("this torch lacks", "Pass --torch")
+    user(*command).fails("gone after torch 2.14", "kernsmith wheel mine --arch 8.9 --torch 2.14")
 
 
 def test_a_patch_is_applied_to_the_copy_and_one_that_does_not_fit_is_named(user):

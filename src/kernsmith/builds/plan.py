@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernsmith.core import limits
+from kernsmith.core import arch, limits
 from kernsmith.core.arch import Version
 from kernsmith.core.errors import MachineError, SettingError
 from kernsmith.core.runtime import machine, storage
@@ -17,6 +17,7 @@ from kernsmith.core.settings.options import Options, detected
 from kernsmith.toolchain import cache as caches
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cache import Cache
+from kernsmith.toolchain.cuda import host_check, toolkits
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import (
     beside,
@@ -107,19 +108,71 @@ class Plan:
         return replace(plan, torch=torch, torch_bounds=bounds)
 
     def _with_toolkit_for(self, bounds: str) -> "Plan":
-        """Change the toolkit, if nobody has named it, and no torch for it is within the bounds."""
+        """Change a toolkit that nobody has named, if it doesn't suit the torch that the build must have."""
         python = self.target_python
         cuda = self.toolchain.cuda
-        options = self.options
-        is_free = not (python.torch or options.torch or options.cuda_version or options.offline)
-        if not (bounds and cuda and is_free) or options.from_flag("cuda_home"):
+        torch, wanted = self._users_torch()
+        is_own = bool(python.torch and python.torch.release == torch)
+        if not cuda or (is_own and self.options.cuda_home):
             return self
-        newest = torch_releases.best(None, python.version, bounds)
-        if not newest or torch_releases.best(cuda, python.version, bounds):
+        if not (torch or self.options.offline or torch_releases.best(cuda, python.version, bounds)):
+            torch = torch_releases.best(None, python.version, bounds) if bounds else None
+            wanted = torch_releases.RELEASES[torch].cuda if torch else None
+        version = self._obtainable(wanted) if wanted and wanted.major != cuda.major else None
+        if not version:
             return self
-        version = torch_releases.RELEASES[newest].cuda
-        self.runner.say(f"The project needs torch{bounds}, so it is built with CUDA {version}.")
-        return self.with_cuda(version, f"fits torch {newest}")
+        self.runner.say_once(
+            f"CUDA {cuda} doesn't suit torch {torch}, so this build takes CUDA {version}."
+        )
+        return self.with_cuda(version, f"fits torch {torch}")
+
+    def _users_torch(self) -> tuple[Version | None, Version | None]:
+        """Return the torch that the user has named or installed, and the CUDA that it is built for."""
+        own = self.target_python.torch
+        named = self.options.torch
+        if own and named in (None, own.release):
+            return own.release, own.cuda
+        release = torch_releases.RELEASES.get(named) if named else None
+        return named, release.cuda if release else None
+
+    def _obtainable(self, wanted: Version) -> Version | None:
+        """Return a CUDA of that major version which can be had, unless the user has named a toolkit."""
+        if self._names_toolkit:
+            return None
+        versions = [
+            each.version for each in toolkits.installed() if each.version.major == wanted.major
+        ]
+        versions.sort(key=lambda version: version != wanted)
+        if not self.options.offline and wanted.major >= 12:
+            # 12.8 is the first for Blackwell.
+            versions += [wanted, Version(12, 8)] if wanted.major == 12 else [wanted]
+        return next(filter(self.has_archs_in, versions), None)
+
+    @property
+    def _names_toolkit(self) -> bool:
+        return self.options.from_flag("cuda_home") or self.options.is_given("cuda_version")
+
+    def has_archs_in(self, cuda: Version) -> bool:
+        """Tell whether a CUDA compiles for these archs. A default list is chosen anew for any."""
+        tools = self.toolchain
+        names = {each.name for each in tools.archs}
+        return tools.arch_source.kind == "default" or names <= arch.available_in(cuda)
+
+    def allows_cuda(self, cuda: Version, *, uses_torch: bool) -> bool:
+        """Tell whether the user's toolkit, archs and torch leave room for another CUDA."""
+        torch, its_cuda = self._users_torch()
+        suits_torch = not (uses_torch and torch) or (its_cuda and its_cuda.major == cuda.major)
+        return bool(suits_torch) and not self._names_toolkit and self.has_archs_in(cuda)
+
+    def other_cuda(self, wanted: Version) -> Version | None:
+        """Return a CUDA like this one that the build may change to, and that can be had."""
+        python = self.target_python.version
+        has_torch = self._users_torch()[0] or torch_releases.best(wanted, python, self.torch_bounds)
+        is_possible = wanted >= host_check.oldest_cuda(self.toolchain.cxx.glibc)
+        is_allowed = self.allows_cuda(wanted, uses_torch=bool(self.torch))
+        if is_possible and is_allowed and (has_torch or not self.torch):
+            return self._obtainable(wanted)
+        return None
 
     def with_cuda(self, version: Version, reason: str) -> "Plan":
         """Choose the toolchain again, for another version of CUDA."""
@@ -272,7 +325,7 @@ def make_plan(runner: Runner, options: Options, workspace: Workspace, needs: Nee
     plan = Plan(runner, options, workspace, needs, toolchain, cache, python)
     if needs.torch:
         plan = plan.with_torch()
-    toolchain.check_available(runner, Uv.of(options))
+    plan.toolchain.check_available(runner, Uv.of(options))
     return plan
 
 

@@ -9,13 +9,13 @@ from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.toolbox import Toolbox
 from kernsmith.builds.wheels import foreign, job
-from kernsmith.builds.wheels.builder import WheelSpec
 from kernsmith.builds.wheels.options import (
     UNSAFE_FOR_BACKENDS,
     CMakeOptions,
     ForeignOptions,
     WheelOptions,
 )
+from kernsmith.builds.wheels.spec import WheelSpec
 from kernsmith.core.errors import SettingError, suggestion
 from kernsmith.core.runtime import storage
 from kernsmith.core.settings import resolving

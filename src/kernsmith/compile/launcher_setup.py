@@ -10,7 +10,6 @@ from pathlib import Path
 
 from kernsmith.compile.launcher import protocol
 from kernsmith.compile.launcher.protocol import INSIDE, JournalEntry, Settings, WantedArch
-from kernsmith.compile.launcher.spawn import SHOWN_BYTES
 from kernsmith.compile.launcher.step import StepResult
 from kernsmith.core import arch
 from kernsmith.core.fingerprint import Disk, Inputs, Remembered
@@ -198,15 +197,6 @@ class Launcher:
             elif not entry.status:
                 unsurveyed.append(entry)
         return read, unsurveyed
-
-    def failed_outputs(self, last: int = 0) -> list[str]:
-        """Return the output of each command that has failed, of all or of the `last` few."""
-        outputs = []
-        for entry in self.journal()[-last:]:
-            if entry.status and entry.how != "stopped" and os.path.exists(f"{entry.stem}.log"):
-                with open(f"{entry.stem}.log", errors="replace") as log:
-                    outputs.append(log.read(SHOWN_BYTES))
-        return outputs
 
     def drop_superseded(self, journal: list[JournalEntry]) -> None:
         """Delete what is kept of earlier commands for the outputs that these have made."""

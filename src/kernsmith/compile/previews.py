@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kernsmith.compile.failures import output_of
 from kernsmith.compile.launcher import spawn
 from kernsmith.compile.launcher.protocol import CHECKED, UMBRELLAS, JournalEntry, Settings
 from kernsmith.compile.launcher_setup import Launcher
@@ -16,12 +17,17 @@ from kernsmith.core.runtime.diagnose import CommandError, Findings
 from kernsmith.toolchain.environment import BuildEnvironment
 
 
+def tell_probes_apart(environment: BuildEnvironment, settings: Settings, project: Path) -> None:
+    """Have the launcher take what lies now in the `project` or the work folder for its own sources."""
+    settings.project_folders = [f"{path.resolve()}/" for path in (environment.work, project)]
+    settings.started_ns = spawn.now() + 1
+
+
 def set_up(
     environment: BuildEnvironment, settings: Settings, project: Path, *, checks_only: bool
 ) -> None:
-    """Let the launcher preview the sources in the `project` and in the work folder."""
-    settings.project_folders = [f"{path.resolve()}/" for path in (environment.work, project)]
-    settings.started_ns = spawn.now() + 1  # What has been copied until now is no probe.
+    """Let the launcher preview the project's own sources."""
+    tell_probes_apart(environment, settings, project)  # The tree may have been copied again.
     settings.checks_only = checks_only
     for name in UMBRELLAS if environment.torch else ():
         # A source gets only the macros which it is likely to test.
@@ -51,7 +57,7 @@ def checking(environment: BuildEnvironment) -> Iterator[None]:
     for entry in entries:
         if entry.status:
             findings = Findings()
-            findings.feed(spawn.excerpt(f"{entry.stem}.log").decode(errors="replace"))
+            findings.blame(output_of(entry))
             raise CommandError(f"{Path(entry.sources[0]).name} doesn't preprocess", findings)
     results = runner.report.results
     results["checked"] = [source for entry in entries for source in entry.sources]

@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
+from kernsmith.compile.launcher.logs import SHOWN_BYTES
 from kernsmith.compile.launcher.protocol import CHECKED, FULL, LEAN, JournalEntry
 from kernsmith.compile.launcher.source_fixes import FIXES
-from kernsmith.compile.launcher.spawn import SHOWN_BYTES
 from kernsmith.core.runtime.report import Step
 from kernsmith.core.runtime.runner import Runner
 

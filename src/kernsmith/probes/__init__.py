@@ -5,4 +5,4 @@ from pathlib import Path
 
 def path(name: str) -> Path:
     """Return the path of one of these files."""
-    return Path(__file__).with_name(name)
+    return Path(__file__).parent / name

@@ -7,7 +7,7 @@ from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer import installing
 from kernsmith.builds.installer.request import Request, line_for
 from kernsmith.builds.wheels import foreign, job
-from kernsmith.builds.wheels.builder import WheelSpec
+from kernsmith.builds.wheels.spec import WheelSpec
 from kernsmith.core.errors import SettingError, origin
 from kernsmith.recipes.options import AnyWheelOptions
 from kernsmith.sources import naming

@@ -129,8 +129,7 @@ class RequirementSource(Source):
         if self.uv.offline:
             problem = f"{self.requirement} isn't fetched yet, and --offline downloads nothing"
             raise MachineError(problem, "Run once without --offline, or name its sdist's file.")
-        findings = Findings()
-        findings.feed(_LOG_LINE.sub("", answer.err))
+        findings = Findings(_LOG_LINE.sub("", answer.err))
         raise CommandError(f"{self.requirement} was not found on the package index", findings)
 
     def _lookup(self, scratch: Path) -> Command:

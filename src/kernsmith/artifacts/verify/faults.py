@@ -16,12 +16,13 @@ RUNTIME = (
 
 
 class Fault(NamedTuple):
-    """One reason. Its kind is library, symbol, version, torch, cuda, abi, python, platform, stack
-    or gpu.
+    """One reason. Its kind is library, symbol, version, torch, cuda, abi, python, platform, stack,
+    gpu or hidden.
     """
 
     kind: str
     problem: str
+    fix: str = ""  # If the fault is the machine's, so that no rebuild would help.
 
 
 def explain(gaps: Gaps, torch: Torch | None) -> list[Fault]:

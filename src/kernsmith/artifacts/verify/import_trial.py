@@ -216,7 +216,9 @@ class ImportTrial:
             verdict.checks.append(f"import {name}")
             return
         excuse = self._excuse(result, provided)
-        error = result.as_error(f"`import {name}` fails with only the wheel's dependencies")
+        error = result.as_error(
+            f"`import {name}` fails with only the wheel's dependencies", [self.site]
+        )
         if excuse:
             verdict.unchecked.append(f"import {name}: {excuse}; its symbols were resolved instead")
         elif self._is_packed_by_accident(name):

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from kernsmith import probes
+from kernsmith.artifacts.verify import hidden_libraries
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError, Findings
 from kernsmith.core.runtime.runner import Runner
@@ -41,13 +43,16 @@ class ImportResult:
         """Whether the exception itself says that there is no GPU or no driver."""
         return bool(_NEEDS_GPU.search(self.exception))
 
-    def as_error(self, message: str) -> CommandError:
-        """Return the error to end a build with."""
-        findings = Findings()
-        findings.feed(self.exception + "\n")
+    def as_error(self, message: str, sites: Sequence[str | Path]) -> CommandError:
+        """Return the error to end a build with. `sites` are the folders that were imported from."""
+        findings = Findings(self.exception + "\n")
         failure = CommandError(message, findings)
         failure.details = self.error
-        if self.missing_module:
+        lacking = re.findall(r"(?:undefined symbol: |version [`'])([\w.]+)", self.exception)
+        if hidden := hidden_libraries.find(lacking, sites):
+            failure.cause = f"{hidden.problem}."
+            failure.fix = hidden.fix
+        elif self.missing_module and not self.missing_module.startswith("torch."):
             failure.cause = "The package imports a module that it neither holds nor declares."
             name = self.missing_module
             failure.fix = f"Declare what has {name} as a dependency, or pass --provided {name}."

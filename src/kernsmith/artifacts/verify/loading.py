@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.binaries.loader import DRIVER, Gaps, Loader, matching
+from kernsmith.artifacts.verify import hidden_libraries
 from kernsmith.artifacts.verify.faults import Fault, explain
 from kernsmith.core.arch import Version
 from kernsmith.core.errors import CheckError
@@ -37,7 +38,9 @@ class Judgement:
         """Refuse the library of a build if it won't load."""
         if not self.faults:
             return
-        kind, problem = self.faults[0]
+        kind, problem, own_fix = self.faults[0]
+        if own_fix:
+            raise CheckError(f"{self.library.name} won't load: {problem}", own_fix)
         fix = _FIXES.get(kind, "Rebuild what it links against this torch and this Python.")
         name = next(iter(self.gaps.libraries), "NAME")
         cause = "A symbol or a library is missing." if kind in ("symbol", "library") else ""
@@ -70,6 +73,10 @@ class LoadPolicy:
         gaps = self.process.open(library.elf, origin)
         torch = self.python.torch if self.python else None
         faults = explain(gaps.without(matching(*self.provided)), torch)
+        if faults and self.process.folders and self.python:
+            sites = [*self.python.sites, str(library.elf.path).removesuffix(library.name)]
+            if hidden := hidden_libraries.find([*gaps.symbols, *gaps.versions], sites):
+                faults = [Fault("hidden", hidden.problem, hidden.fix)]
         return Judgement(library, gaps, faults)
 
     def mismatches(self, library: Binary) -> Iterator[Fault]:

@@ -1,6 +1,7 @@
 """Find what a package's import needs of torch's Python side, and this torch no longer has."""
 
 import ast
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,18 @@ _ALWAYS_THERE = ("torch.Tensor", "torch.nn.Module", "torch.autograd.Function", "
 _ALWAYS_THERE_TOO = {"torch", "torch.nn", "torch.nn.functional", "torch.autograd", "torch.no_grad"}
 # For what is known to be gone, the last release that has it.
 _LAST_WITH = {"torch.jit": "2.14", "torch._six": "1.13"}
+
+
+def last_release_for(error: str) -> str:
+    """Return the last torch that has what a Python error says is missing, or "" if that isn't known."""
+    missing = re.search(
+        r"module '(torch[\w.]*)' has no attribute '(\w+)'|No module named '(torch[\w.]+)'", error
+    )
+    return _last_release_with(".".join(filter(None, missing.groups()))) if missing else ""
+
+
+def _last_release_with(name: str) -> str:
+    return next((last for prefix, last in _LAST_WITH.items() if name.startswith(prefix)), "")
 
 
 def _dotted(node: ast.AST) -> str:
@@ -75,9 +88,7 @@ def warn_of_removed_names(
     names = sorted(users.keys() - _ALWAYS_THERE_TOO)
     asked = preloaded or process.program(python.executable)["-B"]
     for name in _missing(environment, asked, names)[:3]:
-        last = next(
-            (release for prefix, release in _LAST_WITH.items() if name.startswith(prefix)), ""
-        )
+        last = _last_release_with(name)
         older = last and torch_releases.best(
             environment.toolchain.cuda, python.version, f"<={last}.9"
         )

@@ -18,9 +18,9 @@ from kernsmith.builds.installer.request import Request
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.reuse.last_build import LastBuild
 from kernsmith.builds.wheels import editable, foreign, job
-from kernsmith.builds.wheels.builder import WheelSpec
 from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS, ForeignOptions
 from kernsmith.builds.wheels.reusing import WheelReuse
+from kernsmith.builds.wheels.spec import WheelSpec
 from kernsmith.core.errors import KernsmithError, translated
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.console import Console

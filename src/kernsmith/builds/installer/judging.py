@@ -51,7 +51,11 @@ class Judge:
             name for name in names if name != "torch" and not name.startswith(("nvidia-", "triton"))
         ]
         verdicts = Target(python, self.gpus).judge_installed(names) if names else []
-        return {normal_name(each.name): each.faults[0][1] for each in verdicts if each.faults}
+        faults = {normal_name(each.name): each.faults[0][1] for each in verdicts if each.faults}
+        for name, fault in faults.items():
+            if fault.fix:  # No other build of it would do better.
+                raise CheckError(f"{name} won't load: {fault.problem}", fault.fix)
+        return faults
 
     def import_errors(
         self, python: Python, packages: Iterable[Installed], preloaded: Command | None = None
@@ -74,7 +78,7 @@ class Judge:
             if excuse := self._excuse(result):
                 self._runner.say(f"not checked: import {name}: {excuse}")
             else:
-                errors[owners[name]] = result.as_error(f"`import {name}` fails")
+                errors[owners[name]] = result.as_error(f"`import {name}` fails", python.sites)
         return errors
 
     def _excuse(self, result: ImportResult) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernsmith.artifacts.record import BuildRecord
-from kernsmith.builds.wheels.builder import Discovered
+from kernsmith.builds.wheels.spec import Discovered
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime.redact import HIDDEN
 from kernsmith.core.settings.projects import ProjectFacts, normal_name

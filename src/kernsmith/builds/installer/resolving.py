@@ -201,8 +201,7 @@ class Resolver:
 
     def _require(self, answer: process.Answer) -> None:
         if answer.status:
-            findings = Findings()
-            findings.feed(answer.err)
+            findings = Findings(answer.err)
             raise CommandError("uv failed", findings, answer.status)
 
     def _run(self, name: str, command: Command) -> None:

@@ -47,7 +47,10 @@ class Answers:
     def __init__(self, plan: Plan, tree: str, record: Record, known: KnownFiles) -> None:
         """`tree` is the top of the source. `known` spares reading a file again, and is added to."""
         if record.cuda and str(plan.toolchain.cuda) != record.cuda:
-            plan = plan.with_cuda(Version.parse(record.cuda), "fits the project's torch")
+            cuda = Version.parse(record.cuda)
+            # Otherwise the compilers will be found to differ.
+            if plan.allows_cuda(cuda, uses_torch=Input(Kind.TORCH) in record.answers):
+                plan = plan.with_cuda(cuda, "as in the earlier build")
         self._plan = plan
         self._tools = plan.toolchain.provide(plan.runner, Uv.of(plan.options))
         self._record = record

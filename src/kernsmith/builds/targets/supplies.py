@@ -8,6 +8,7 @@ from kernsmith.builds.workarounds.after_failure import SuppliedHeaders
 from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
 from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.compile.graph import Graph
+from kernsmith.compile.launcher.logs import for_diagnosis
 from kernsmith.core.compilers import compiler_variables
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import storage
@@ -61,9 +62,8 @@ class Supplies:
         """Return the failed compiles that call for a package, one for each."""
         failures = {}
         for output, node in graph.nodes.items():
-            log = Path(node.step.log)
-            if log.exists() and not Path(node.step.output).exists():
-                failure = Failure(error=log.read_text(errors="replace"), target=node.target)
+            if Path(node.step.log).exists() and not Path(node.step.output).exists():
+                failure = Failure(error=for_diagnosis(node.step.log), target=node.target)
                 for workaround in SuppliedHeaders.matches(failure):
                     if workaround not in failures:
                         failures[workaround] = failure

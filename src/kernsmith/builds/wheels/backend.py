@@ -132,8 +132,7 @@ class Backend:
             # A backend in the project's own tree may import what a workaround can supply.
             missing = re.search(r"No module named '(\w+)", error.traceback)
             if missing and missing[1] != re.split(r"\W", self.project.backend)[0]:
-                findings = Findings()
-                findings.feed(error.traceback)
+                findings = Findings(error.traceback)
                 raise CommandError(
                     f"the build backend {self.project.backend} can't be imported", findings
                 ) from None

@@ -19,7 +19,9 @@ def launcher_settings(backend: Backend, *, sets_archs: bool = False) -> Settings
     work = environment.work
     root = environment.options.root
     is_in_root = work.is_relative_to(root) and not backend.project.folder.is_relative_to(work)
-    return Launcher(environment).settings(root if is_in_root else work, sets_archs=sets_archs)
+    settings = Launcher(environment).settings(root if is_in_root else work, sets_archs=sets_archs)
+    previews.tell_probes_apart(environment, settings, backend.project.folder)
+    return settings
 
 
 def hook_runner(

@@ -7,27 +7,41 @@ workaround, and on learning that the project needs torch, or its name and so its
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from kernsmith.artifacts.verify import torch_usage
 from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.wheels import advice, backend_run, checking, variables
+from kernsmith.builds.wheels import (
+    advice,
+    backend_run,
+    backend_setup,
+    checking,
+    provenance,
+)
 from kernsmith.builds.wheels.backend import Backend, RunHook
 from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.builds.wheels.project import Project
-from kernsmith.builds.workarounds import after_failure, attempts, gpu_answers
+from kernsmith.builds.wheels.spec import BuiltWheel, Discovered, WheelSpec
+from kernsmith.builds.workarounds import (
+    after_failure,
+    attempts,
+    build_tools,
+    gpu_answers,
+    toolkit_folder,
+)
 from kernsmith.builds.workarounds.attempts import AttemptFailed, StartAgain
 from kernsmith.builds.workarounds.base import Failure, Setup, Workaround, announce
-from kernsmith.builds.workarounds.header_packages import Supplied
+from kernsmith.builds.workarounds.older_cuda import OlderCuda
 from kernsmith.compile import reporting
+from kernsmith.compile.failures import Failures
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.compile.tracing import Trace, Tracer, tracing
+from kernsmith.compile.tracing import Tracer, tracing
 from kernsmith.core.errors import KernsmithError, SettingError
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import storage
@@ -44,56 +58,13 @@ from kernsmith.toolchain.tools import cmake, git
 from kernsmith.toolchain.tools.uv import Uv
 
 Answer = TypeVar("Answer")
-
-
-@dataclass
-class Discovered:
-    """What a project's backend has revealed, and its standard files didn't say."""
-
-    wants_torch: bool = False
-    metadata: bytes = b""
-    extra_requirements: list[str] | None = None
-    large_files: list[str] = field(default_factory=list)  # Those of `Copy.hollow` that it reads.
-
-
-@dataclass(frozen=True, kw_only=True)
-class WheelSpec:
-    """How a recipe wants its project built."""
-
-    defines: Mapping[str, str] = field(default_factory=dict)  # For CMake.
-    undeclared_imports: Sequence[str] = ()  # The wheel is made to require those that it imports.
-    # It is anybody's project: our archs replace those that it hard-codes, and it is always copied.
-    is_foreign: bool = False
-    checks_only: bool = False  # Everything but the compiles, and no wheel.
-    is_editable: bool = False  # By PEP 660, in the user's own folder.
-    may_be_pure: bool = False  # It is wanted even if it has nothing to compile.
-    facts: ProjectFacts | None = None  # In place of the table's and the flags'.
-    more_facts: ProjectFacts = field(
-        default_factory=ProjectFacts
-    )  # Beside those, from uv's settings.
-    lends_packages: bool = (
-        False  # The build may import the target's, as under --no-build-isolation.
-    )
-    describes_only: bool = False  # It ends once the backend has given the metadata.
-    discovered: Discovered | None = None  # Filled in, so that a later call needn't ask again.
-
-    def own_facts(self, options: WheelOptions) -> ProjectFacts:
-        """Return the facts that hold whatever the table says."""
-        return self.facts or options.own_facts.over(self.more_facts)
-
-
-@dataclass(frozen=True)
-class BuiltWheel:
-    """A wheel as its backend has left it, with how it was built."""
-
-    path: Path | None  # None after a check.
-    project: Project
-    facts: ProjectFacts
-    plan: Plan
-    environment: BuildEnvironment
-    supplied: Sequence[Supplied]  # The packages that a workaround has given it.
-    copy: Copy
-    trace: Trace | None  # An editable project has none, since its wheel is never reused.
+_WORKAROUNDS = (
+    *after_failure.KINDS,
+    *build_tools.KINDS,
+    toolkit_folder.OwnToolkitFolder,
+    OlderCuda,
+    gpu_answers.WithoutAnswers,
+)
 
 
 @contextmanager
@@ -138,7 +109,9 @@ class _Builder:
         # As far as the current attempt has got.
         self._copy = Copy(self.original)
         self._project: Project | None = None
+        self._plan = plan
         self._environment: BuildEnvironment | None = None
+        self._built: BuiltWheel | None = None
 
     def drop_private_files(self) -> None:
         self._copy.drop_private_files()
@@ -156,33 +129,49 @@ class _Builder:
         )
         if self.spec.is_editable and (remembered := memo.recall()):
             vars(self.discovered).update(remembered.result)
-        kinds = after_failure.FOR_WHEELS if self.options.workarounds else ()
+        kinds = _WORKAROUNDS if self.options.workarounds else ()
         try:
             built = attempts.run(self.runner, self._attempt, kinds, self.workarounds)
         except AttemptFailed as failed:
-            error = failed.__cause__
-            assert isinstance(error, CommandError) and self._project
-            bounds = self._torch_bounds(self._project)
-            advice.improve(error, self._project, self.plan, self.workarounds, bounds)
-            raise error from None
+            built = self._make_do(failed)
         if self.spec.is_editable:
             names = ("setup.py", "pyproject.toml", "CMakeLists.txt")
             build_files = Inputs(self.original / name for name in names)
             self.runner.do(memo.remember, build_files, **vars(self.discovered))
         return built
 
+    def _make_do(self, failed: AttemptFailed) -> BuiltWheel:
+        """Raise the error that no workaround mends. With none, the checks decide on what was built."""
+        [failure] = failed.failures
+        error = failed.__cause__
+        explained = error or (self._built and self._built.swallowed)
+        if isinstance(explained, CommandError) and self._project:
+            advice.improve(explained, failure, self._project, self.source, self.options)
+        if error:
+            raise error from None
+        assert self._built
+        return self._built
+
     def _attempt(self) -> BuiltWheel:
         self.runner.do(storage.emptied, self.work / "notes")
         self._environment = None
         try:
-            built = self._run_backend()
+            built = self._built = self._run_backend()
         except KernsmithError as error:
             self._fill_hollow_files()
+            if isinstance(error, provenance.NoGpuCode) and self._project:  # Found by --check.
+                failure = replace(self._failure(None, self._project), has_wheel=True)
+                raise AttemptFailed([failure]) from error
             if not isinstance(error, CommandError) or error.is_machines_fault or not self._project:
                 raise
             self._notice_need_for_torch(error)
             raise AttemptFailed([self._failure(error, self._project)]) from error
         self._fill_hollow_files()
+        if built.path and not self.options.dry_run:
+            failure = replace(self._failure(built.swallowed, built.project), has_wheel=True)
+            # A project may shrug off what a workaround would mend, and build for the CPU.
+            if built.swallowed or not failure.has_compiled:
+                raise AttemptFailed([failure])
         return built
 
     def _notice_need_for_torch(self, error: CommandError) -> None:
@@ -213,38 +202,56 @@ class _Builder:
             self.discovered.extra_requirements = None
             raise StartAgain
 
-    def _failure(self, error: CommandError, project: Project) -> Failure:
-        logs = [error.details, error.findings.tail]
-        if self._environment:
-            logs += Launcher(self._environment).failed_outputs()
+    def _failure(self, error: CommandError | None, project: Project) -> Failure:
+        environment = self._environment
+        journal = Launcher(environment).journal() if environment else []
+        failures = Failures(journal)
+        said = [error.details, error.findings.tail] if error else [""]
+        has_compiled = provenance.compiled_gpu_code(journal)
+        if not has_compiled and not provenance.should_have_gpu_code(project, self._facts(project)):
+            has_compiled = not error or any(entry.is_own for entry in journal)
         return Failure(
-            error=error.details,
-            all_errors="\n".join(logs),
+            error=said[0],
+            all_errors="\n".join([*said, *failures.outputs]),
             python=self.plan.target_python,
-            cuda=(self._environment or self.plan).toolchain.cuda,
+            cuda=(environment or self._plan).toolchain.cuda,
             build_requires=project.build_requires,
+            plan=self._plan,
+            torch=environment.torch if environment else None,
+            tree=self._copy.folder if self._copy.top else None,
+            notes={path.name for path in self.work.glob("notes/*")},
+            in_force=tuple(self.workarounds),
+            is_compilers=bool(failures.lasting),
+            has_compiled=has_compiled,
         )
 
     def _run_backend(self) -> BuiltWheel:
         stated = self._read(self.original)
         stated.check_has_sources()
         facts = self._facts(stated)
+        self._copy = self._fetch(stated, facts)
+        project = self._project = self._read(self._copy.folder)
+        setup = self._setup_for(project, facts)
+        plan = self._plan = self._plan_for(project, facts, setup)
+
+        def edit_tree() -> None:
+            if setup.moved_toolkits:
+                ours = backend_setup.toolkit_folder(plan, self.spec)
+                toolkit_folder.replace_in(self._copy.folder, setup.moved_toolkits, ours)
 
         def reset_tree() -> None:
             self._copy = self._fetch(stated, facts)
+            edit_tree()
 
-        reset_tree()
-        project = self._project = self._read(self._copy.folder)
-        plan = self._plan_for(project, facts)
-        needs = requirements.without_torch([*project.build_requires, *facts.requires])
-        if self.options.beside_target:
-            needs = beside.with_installed_numpy(needs, plan.target_python.sites)
-        setup = Setup(self.runner, Uv.of(self.options), needs, self.spec.lends_packages)
-        for workaround in self.workarounds:
-            workaround.apply(setup)
-        backend, settings = self._prepare(project, facts, plan, setup)
-
+        edit_tree()
+        environment = self._environment = backend_setup.environment_for(
+            project, plan, self.spec, setup
+        )
+        backend, settings = backend_setup.backend_for(
+            environment, project, facts, self.spec, setup, self.tracer
+        )
         with ExitStack() as held:
+            held.enter_context(environment.venv.noting_additions(self.runner))
             # Only a setup.py imports torch in the backend's own process.
             uses_torch = plan.torch and project.script and not project.uses_scikit_build
             if uses_torch and not self.options.dry_run:
@@ -253,13 +260,26 @@ class _Builder:
                 backend = self._ask(backend, settings, reset_tree)
             environment = self._environment = backend.environment
             project = self._project = backend.project
-            if self._facts(project) != facts or self._plan_for(project, facts).torch != plan.torch:
+            if (
+                self._facts(project) != facts
+                or self._plan_for(project, facts, setup).torch != plan.torch
+            ):
                 raise StartAgain
             path = None if self.spec.describes_only else self._compile(backend, settings, facts)
         trace = self.tracer.trace() if self.tracer else None
+        swallowed = Failures(Launcher(environment).journal()).swallowed() if path else None
         return BuiltWheel(
-            path, project, facts, plan, environment, setup.supplied, self._copy, trace
+            path, project, facts, plan, environment, setup.supplied, self._copy, trace, swallowed
         )
+
+    def _setup_for(self, project: Project, facts: ProjectFacts) -> Setup:
+        needs = requirements.without_torch([*project.build_requires, *facts.requires])
+        if self.options.beside_target:
+            needs = beside.with_installed_numpy(needs, self.plan.target_python.sites)
+        setup = Setup(self.runner, Uv.of(self.options), needs, self.spec.lends_packages)
+        for workaround in self.workarounds:
+            workaround.apply(setup)
+        return setup
 
     def _compile(self, backend: Backend, settings: Settings, facts: ProjectFacts) -> Path | None:
         project = backend.project
@@ -282,45 +302,6 @@ class _Builder:
             path = backend_run.build_side_by_side(backend, settings)
         self.runner.do(_tell_of_silent_workarounds, backend)
         return path
-
-    def _prepare(
-        self, project: Project, facts: ProjectFacts, plan: Plan, setup: Setup
-    ) -> tuple[Backend, Settings]:
-        """Set up the virtualenv, the toolkit and the launcher for the project's backend."""
-        environment = plan.prepare(
-            setup.requirements,
-            project.undeclared_requirements,
-            lends_packages=setup.lends_target_packages,
-        )
-        environment = replace(environment, library_sites=setup.library_sites)
-        environment = self._environment = environment.completed(self._toolkit_folder())
-        env, config_settings = variables.for_backend(environment, project, facts, self.spec.defines)
-        env |= setup.variables(environment)
-        if self.spec.is_foreign:
-            env |= variables.for_replaced_archs(env)
-        if self.options.workarounds:
-            env |= gpu_answers.variables(environment, env)
-        if self.tracer:
-            env |= self.tracer.variables(environment, env["PATH"])
-        if self.spec.is_editable:
-            env |= variables.for_editable(environment)
-        else:
-            # The backend starts afresh, so nothing stale survives. The launcher has kept the objects.
-            self.runner.do(storage.emptied, self.work / "cmake")
-        kind = "editable" if self.spec.is_editable else "wheel"
-        backend = Backend(environment, project, env, config_settings, kind)
-        settings = backend_run.launcher_settings(backend, sets_archs=self.spec.is_foreign)
-        settings.fixes_sources = self.options.workarounds
-        setup.configure(settings)
-        return backend, settings
-
-    def _toolkit_folder(self) -> Path:
-        """An editable project goes on loading libraries from there, so that outlives the work folder."""
-        if not self.spec.is_editable:
-            return self.work / "cuda"
-        holder = storage.user_cache() / "editable-toolkits"
-        self.runner.do(storage.claim, holder)
-        return holder / storage.digest(self.work)
 
     def _ask(self, backend: Backend, settings: Settings, reset_tree: Callable[[], None]) -> Backend:
         """Ask the backend for its other requirements, and for what the standard files don't say."""
@@ -361,7 +342,7 @@ class _Builder:
     def _facts(self, project: Project) -> ProjectFacts:
         if self.spec.facts:
             return self.spec.facts
-        known = self.table.facts(project.name, self.source.name)
+        known = self.table.facts(project.likely_name, self.source.name)
         for_sdist = known.sdist_patches.get(project.sdist_version, ())
         known = replace(known, patches=for_sdist + known.patches)
         return self.spec.own_facts(self.options).over(known)
@@ -391,9 +372,9 @@ class _Builder:
         stated += project.dependencies or ()
         return requirements.torch_bounds(stated, self.plan.target_python.full_version)
 
-    def _plan_for(self, project: Project, facts: ProjectFacts) -> Plan:
+    def _plan_for(self, project: Project, facts: ProjectFacts, setup: Setup) -> Plan:
         """Check the project against the plan, and choose a torch if its build needs one."""
-        plan = self.plan
+        plan = self.plan.with_cuda(setup.cuda, "fits the source") if setup.cuda else self.plan
         project.check_python(plan.target_python.full_version)
         tools = plan.toolchain
         if facts.min_arch:

@@ -12,8 +12,9 @@ from kernsmith.artifacts.verify.checks import Verdict
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import provenance
-from kernsmith.builds.wheels.builder import BuiltWheel, WheelSpec, building
+from kernsmith.builds.wheels.builder import building
 from kernsmith.builds.wheels.options import WheelOptions
+from kernsmith.builds.wheels.spec import BuiltWheel, WheelSpec
 from kernsmith.compile import database
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core.errors import SettingError
@@ -40,6 +41,9 @@ def _publish(context: BuildContext, source: FolderSource, built: BuiltWheel) -> 
     for path in _libraries(source.folder):
         libraries += contents.inspect(path)
     held = contents.codes(libraries)
+    if built.swallowed and provenance.should_have_gpu_code(built.project, built.facts):
+        raise built.swallowed  # The libraries in the folder may be those of an earlier build.
+    provenance.judge_swallowed(built, libraries, context.runner.warn)
     if not libraries and provenance.compiles_at_run_time(built.project, built.facts, ()):
         provenance.note_run_time_compiles(context.runner, built.project)
     elif provenance.should_have_gpu_code(built.project, built.facts):

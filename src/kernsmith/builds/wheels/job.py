@@ -15,13 +15,16 @@ from kernsmith.artifacts.verify.checks import Promise
 from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Needs, Plan
-from kernsmith.builds.wheels import provenance
-from kernsmith.builds.wheels.builder import BuiltWheel, WheelSpec, building
+from kernsmith.builds.wheels import advice, provenance
+from kernsmith.builds.wheels.builder import building
 from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.builds.wheels.reusing import WheelReuse
+from kernsmith.builds.wheels.spec import BuiltWheel, WheelSpec
+from kernsmith.builds.workarounds.build_tools import missing_module
 from kernsmith.builds.workarounds.in_the_wheel import WheelFixes
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core import arch
+from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.settings.options import DEFAULT, Options, agreed, variable
 from kernsmith.core.settings.projects import normal_name
 from kernsmith.core.settings.values import one_of
@@ -131,6 +134,7 @@ def publish(
     assert built.path
     environment = built.environment
     libraries = contents.inspect(built.path)
+    provenance.judge_swallowed(built, libraries, publisher.warn)
     wanted = _required_codes(options, source, built, spec, libraries)
     if warning := provenance.native_code_warning(built.path, Launcher(environment).journal()):
         publisher.warn(warning)
@@ -148,14 +152,25 @@ def publish(
     has_local_version = (
         options.local_version and not is_pure and built.facts.local_version is not False
     )
-    amendments = Amendments(
-        local_version=metadata.local_version(environment) if has_local_version else "",
-        requires=fixes.requires,
-        record=record_of(source, built) if spec.is_foreign else None,
-        edit=fixes.apply if fixes.runpaths else None,
-    )
     promise = Promise(wanted, needs_code=bool(wanted), provided=options.provided)
-    return publisher.publish_wheels([built.path], promise, amendments, manylinux=options.manylinux)
+    adds_packages = spec.is_foreign and options.workarounds and bool(libraries)
+    while True:
+        amendments = Amendments(
+            local_version=metadata.local_version(environment) if has_local_version else "",
+            requires=fixes.requires,
+            record=record_of(source, built) if spec.is_foreign else None,
+            edit=fixes.apply if fixes.runpaths else None,
+        )
+        try:
+            return publisher.publish_wheels(
+                [built.path], promise, amendments, manylinux=options.manylinux
+            )
+        except CommandError as error:
+            module = missing_module(error.details)
+            if adds_packages and fixes.require_known_packages(wheelfile.read(built.path), module):
+                continue
+            advice.for_removed_torch_name(error, built.plan, source, options)
+            raise provenance.blamed_on_swallowed(built, error) from None
 
 
 def _required_codes(

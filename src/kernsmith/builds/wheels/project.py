@@ -1,9 +1,12 @@
 """What a Python project states about itself in standard files. Its backend is asked for the rest."""
 
+import ast
+import functools
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.core import limits
 from kernsmith.core.errors import SettingError, origin
 from kernsmith.core.settings import config
@@ -76,6 +79,16 @@ class Project:
         )
 
     @property
+    def likely_name(self) -> str:
+        """Its name or, until that is known, the one that its setup.py or setup.cfg spells out."""
+        if self.name:
+            return self.name
+        path = self.folder / "setup.cfg"
+        settings = limits.read_metadata(path).decode(errors="replace") if path.is_file() else ""
+        names = [*_names_given_to_setup(self.script), *re.findall(r"(?m)^name *= *(\S+)", settings)]
+        return normal_name(names[0]) if names else ""
+
+    @property
     def uses_scikit_build(self) -> bool:
         """Whether its backend is scikit-build-core, which runs CMake in a folder of our choice."""
         return self.backend.startswith("scikit_build_core.build")
@@ -117,8 +130,33 @@ class Project:
             needs.append("cmake")
         if (self.folder / "setup.py").is_file():
             needs += _TAKEN_FOR_GRANTED
+        if re.search(r"""["']pip3?["' ]|-m pip\b""", self.script):
+            needs.append("pip")
         return needs
 
 
 def _text(table: config.Table, key: str, where: str) -> str:
     return " ".join(config.strings(table, key, where))
+
+
+@functools.lru_cache(maxsize=8)
+def _names_given_to_setup(script: str) -> list[str]:
+    """Return the `name` of each call of setup(), where that is a text or a variable that holds one."""
+    tree = PythonCode(["setup.py"], lambda _: script.encode()).syntax_of("setup")
+    constants = {
+        target.id: statement.value
+        for statement in tree.body
+        if isinstance(statement, ast.Assign)
+        for target in statement.targets
+        if isinstance(target, ast.Name)
+    }
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    given = [
+        keyword.value
+        for call in calls
+        if ast.unparse(call.func).endswith("setup")
+        for keyword in call.keywords
+        if keyword.arg == "name"
+    ]
+    values = (constants.get(node.id) if isinstance(node, ast.Name) else node for node in given)
+    return [str(value.value) for value in values if isinstance(value, ast.Constant)]

@@ -3,14 +3,16 @@
 import glob
 import re
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.builds.wheels.project import Project
+from kernsmith.builds.wheels.spec import BuiltWheel
 from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher.protocol import JournalEntry
 from kernsmith.core.errors import CheckError
+from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.projects import ProjectFacts
 
@@ -18,6 +20,10 @@ _SWITCH = re.compile("CUDA|GPU|FORCE|EXT|ACCELERATOR|BUILD_OPS")
 _NO_SWITCH = re.compile(
     "HOME|PATH|ARCH|FLAGS|VERSION|SKIP|DISABLE|NO_|VISIBLE|ROOT|DIR|^FORCE_CUDA$"
 )
+
+
+class NoGpuCode(CheckError):
+    """A project that has GPU sources, and a wheel without their code."""
 
 
 def compiled_gpu_code(journal: Sequence[JournalEntry]) -> bool:
@@ -54,16 +60,36 @@ def how_to_turn_on(project: Project) -> str:
     return " ".join(advice) or general
 
 
-def no_gpu_code(what: str, project: Project, journal: Sequence[JournalEntry]) -> CheckError:
-    """Return the error for a project that has GPU sources, and a wheel without their code."""
+def no_gpu_code(what: str, project: Project, journal: Sequence[JournalEntry]) -> NoGpuCode:
+    """Return the error, with the cause that the journal shows."""
     if compiled_gpu_code(journal):
-        return CheckError(
+        return NoGpuCode(
             f"{what} holds no GPU code",
             "Add what it built to the wheel: with CMake, by install(TARGETS ...).",
             cause="The build compiled CUDA sources, but the backend didn't pack the result.",
         )
     cause = "The project's build left its GPU sources out, and built for the CPU or pure Python."
-    return CheckError(f"{what} holds no GPU code", how_to_turn_on(project), cause=cause)
+    return NoGpuCode(f"{what} holds no GPU code", how_to_turn_on(project), cause=cause)
+
+
+def judge_swallowed(
+    built: BuiltWheel, libraries: Sequence[Binary], warn: Callable[[str], None]
+) -> None:
+    """Raise the error that the backend has shrugged off, if that has cost the GPU code. Else warn."""
+    error = built.swallowed
+    if not error:
+        return
+    has_gpu_code = any(library.codes or library.has_unread_device_code for library in libraries)
+    if not has_gpu_code and should_have_gpu_code(built.project, built.facts):
+        raise error
+    first_line = error.details.partition("\n")[0]
+    warn(f"{error.message}: {first_line}")
+
+
+def blamed_on_swallowed(built: BuiltWheel, error: CommandError) -> CommandError:
+    """Return the error that the backend has shrugged off, if an import now fails for lack of a module."""
+    lacks_module = re.search("No module named|cannot import name", error.details)
+    return built.swallowed if built.swallowed and lacks_module else error
 
 
 def require_compiled_here(

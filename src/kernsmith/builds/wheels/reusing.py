@@ -14,8 +14,8 @@ from kernsmith.builds.plan import Plan
 from kernsmith.builds.reuse.answers import Answers, described
 from kernsmith.builds.reuse.last_build import LastBuild, Outcome
 from kernsmith.builds.reuse.record import Input, Key, Kind, Record
-from kernsmith.builds.wheels.builder import BuiltWheel, WheelSpec
 from kernsmith.builds.wheels.options import ForeignOptions, WheelOptions
+from kernsmith.builds.wheels.spec import BuiltWheel, WheelSpec
 from kernsmith.core.fingerprint import Memo
 from kernsmith.sources.base import Content, Source
 

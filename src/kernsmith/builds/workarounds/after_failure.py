@@ -1,16 +1,17 @@
-"""The workarounds that a failed attempt calls for. The build then starts again."""
+"""The workarounds that a failed compile or link calls for. The build then starts again."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from kernsmith.builds.workarounds import cuda_libraries, header_packages
 from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
 from kernsmith.core.arch import Version
-from kernsmith.toolchain.python import interpreter, requirements
 
-LAST_WITH_PKG_RESOURCES = "setuptools<81"
-_BUILD_TOOLS = ("setuptools", "wheel", "packaging", "numpy", "cmake", "ninja")
+_TOO_OLD_PYBIND11 = (
+    r"pybind11/\S+\.h\W.*error.*(PyFrameObject|_frame\b|PyThreadState|_ts\b|_Py|PyUnicode_)"
+)
 _REMOVED_FROM_CCCL = (
     r"error.*\b(cub|thrust)(::\w+)*\W* has no member|error.*no instance of .*\b(cub|thrust)::"
     r"|error.*is not a member of .(cub|thrust)|(cub|thrust)/\S+: No such file"
@@ -79,80 +80,7 @@ class SuppliedHeaders(Workaround):
         package = header_packages.PACKAGES[self.package]
         origin = "PyPI" if package.is_on_pypi else "conda-forge"
         what = "its headers and its library" if package.libraries else "its headers"
-        return (
-            f"The source includes {self.package}, which isn't there, so {what} come from {origin}."
-        )
-
-
-@dataclass(frozen=True)
-class _OlderSetuptools(Workaround):
-    name = "older-setuptools"
-    imported: str
-    requirement: str
-
-    @classmethod
-    def matches(cls, failure: Failure) -> Iterator[Workaround]:
-        if "No module named 'pkg_resources'" in failure.error:
-            yield cls("pkg_resources", LAST_WITH_PKG_RESOURCES)
-        elif re.search(r"No module named '(distutils\.\w+|numpy\.distutils)", failure.error):
-            yield cls("parts of distutils", "setuptools<74")
-
-    def apply(self, setup: Setup) -> None:
-        setup.requirements.append(self.requirement)
-
-    def sentence(self) -> str:
-        return (
-            f"setup.py imports {self.imported}, which today's setuptools lacks, "
-            f"so it gets {self.requirement}."
-        )
-
-
-@dataclass(frozen=True)
-class _ToolCaps(Workaround):
-    name = "tool-caps"
-    capped: tuple[str, ...]
-
-    @classmethod
-    def matches(cls, failure: Failure) -> Iterator[Workaround]:
-        capped = tuple(
-            text
-            for text in failure.build_requires
-            if requirements.name_of(text) in _BUILD_TOOLS and re.search("<|==|~=", text)
-        )
-        _, is_unsolvable, reasons = failure.all_errors.partition("No solution found")
-        if capped and is_unsolvable and re.search(r"\btorch\b", reasons):
-            yield cls(capped)
-
-    def apply(self, setup: Setup) -> None:
-        setup.requirements = [
-            requirements.name_of(text) if text in self.capped else text
-            for text in setup.requirements
-        ]
-
-    def sentence(self) -> str:
-        capped = ", ".join(self.capped)
-        return f"This torch can't be installed beside {capped}, so that cap is dropped."
-
-
-@dataclass(frozen=True)
-class _TargetPackages(Workaround):
-    name = "target-packages"
-    module: str
-
-    @classmethod
-    def matches(cls, failure: Failure) -> Iterator[Workaround]:
-        missing = re.search(r"No module named '(\w+)", failure.error)
-        if missing and failure.python and interpreter.can_import(failure.python, missing[1]):
-            yield cls(missing[1])
-
-    def apply(self, setup: Setup) -> None:
-        setup.lends_target_packages = True
-
-    def sentence(self) -> str:
-        return (
-            f"The build imports {self.module} undeclared, "
-            "so it may use the target Python's packages."
-        )
+        return f"The source uses {self.package}, which isn't there, so {what} come from {origin}."
 
 
 @dataclass(frozen=True)
@@ -211,13 +139,57 @@ def is_too_old_for_cccl(error: str) -> bool:
     return bool(re.search(_REMOVED_FROM_CCCL, error))
 
 
-FOR_WHEELS = (
+@dataclass(frozen=True)
+class _NewerPybind11(Workaround):
+    """Today's pybind11, ahead of a copy in the tree that doesn't know this Python."""
+
+    name = "newer-pybind11"
+    torchs_own: Path | None  # Two copies in one module would disagree.
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if re.search(_TOO_OLD_PYBIND11, failure.error):
+            yield cls(failure.torch.folder / "include" if failure.torch else None)
+
+    def apply(self, setup: Setup) -> None:
+        include = (
+            self.torchs_own or header_packages.provide(setup.runner, setup.uv, "pybind11").include
+        )
+        setup.flags_first.append(f"-I{include}")
+
+    def sentence(self) -> str:
+        return "The project's own pybind11 is older than this Python, so it gets today's."
+
+
+@dataclass(frozen=True)
+class _OldNvtx(Workaround):
+    name = "old-nvtx"
+    cuda: Version
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        is_missed = re.search(
+            r"[ ']nvToolsExt\w*\.h(: No such|' file not)|cannot find -lnvToolsExt"
+            r"|CUDA::nvToolsExt|Failed to find nvToolsExt",
+            failure.all_errors,
+        )
+        if is_missed and failure.cuda:
+            yield cls(failure.cuda)
+
+    def apply(self, setup: Setup) -> None:
+        setup.library_sites += cuda_libraries.provide_old_nvtx(setup.runner, setup.uv, self.cuda)
+        setup.links_from_toolkit = True
+
+    def sentence(self) -> str:
+        return "The project uses nvToolsExt, which this toolkit lacks, so NVTX 3 stands in for it."
+
+
+KINDS = (
     _CudaLibrary,
     _DriverStub,
     SuppliedHeaders,
-    _OlderSetuptools,
-    _ToolCaps,
-    _TargetPackages,
     _SharedTemplateStubs,
     OlderCccl,
+    _NewerPybind11,
+    _OldNvtx,
 )

@@ -1,6 +1,6 @@
 """The one loop in which a wheel's build, or a graph of targets, starts again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from kernsmith.builds.workarounds.base import Failure, Workaround, announce
@@ -28,8 +28,10 @@ def run(
 ) -> Result:
     """Repeat an attempt, and after each failure add to `in_force` what that calls for.
 
-    Each round adds a workaround or a fact that the last one lacked, so the loop ends.
+    Each round adds a workaround that hasn't been tried, or a new fact, so the loop ends.
     """
+    tried: set[Workaround] = set()
+    before_guessing: AttemptFailed | None = None
     while True:
         for workaround in in_force:
             announce(runner, workaround.name, workaround.sentence())
@@ -38,14 +40,40 @@ def run(
         except StartAgain:
             pass
         except AttemptFailed as failed:
-            matching = (
-                workaround
-                for failure in failed.failures
-                for kind in kinds
-                for workaround in kind.matches(failure)
-            )
-            new = [each for each in dict.fromkeys(matching) if each not in in_force]
+            if any(failure.has_compiled for failure in failed.failures):
+                before_guessing = None
+            tried.update(in_force)
+            new = _called_for(failed.failures, kinds, tried)
+            if not new and before_guessing:
+                _withdraw(runner, in_force, [each for each in in_force if each.is_guess])
+                raise before_guessing from before_guessing.__cause__
             if not new:
                 raise
+            if new[0].is_guess:
+                before_guessing = before_guessing or failed
+            if new[0].starts_afresh:
+                tried = {each for each in tried if each.starts_afresh}
+                _withdraw(runner, in_force, list(in_force))
             in_force += new
         runner.report.mark_failed_steps("restarted")
+
+
+def _called_for(
+    failures: Sequence[Failure], kinds: Sequence[type[Workaround]], tried: Collection[Workaround]
+) -> list[Workaround]:
+    """Return all the new workarounds that are sure and cheap, or else the first of the others."""
+    matching = (
+        workaround
+        for failure in failures
+        for kind in kinds
+        if not (kind.is_guess and failure.has_wheel)
+        for workaround in kind.matches(failure)
+    )
+    new = [each for each in dict.fromkeys(matching) if each not in tried]
+    return [each for each in new if not each.is_guess and not each.starts_afresh] or new[:1]
+
+
+def _withdraw(runner: Runner, in_force: list[Workaround], useless: Sequence[Workaround]) -> None:
+    for workaround in useless:
+        in_force.remove(workaround)
+        runner.report.workarounds.pop(workaround.name, None)

@@ -2,17 +2,18 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from kernsmith.builds.plan import Plan
 from kernsmith.builds.workarounds.header_packages import Supplied
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.core.arch import Version
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python.interpreter import Python
+from kernsmith.toolchain.python.interpreter import Python, Torch
 from kernsmith.toolchain.tools.uv import Uv
 
 
@@ -26,6 +27,14 @@ class Failure:
     python: Python | None = None
     cuda: Version | None = None
     build_requires: Sequence[str] = ()
+    plan: Plan | None = None
+    torch: Torch | None = None  # As the build has seen it.
+    tree: Path | None = None  # The project's folder, if that is a copy of ours.
+    notes: Collection[str] = ()  # What probes/backend_site has seen the build do.
+    in_force: Sequence["Workaround"] = ()
+    is_compilers: bool = False  # A compile or a link of the project's own has failed.
+    has_compiled: bool = False  # It has come as far as its GPU sources, or any if it has none.
+    has_wheel: bool = False  # The backend has ended well, but left something out.
 
 
 @dataclass
@@ -36,6 +45,10 @@ class Setup:
     uv: Uv
     requirements: list[str] = field(default_factory=list)
     lends_target_packages: bool = False
+    answers_for_gpus: bool = True
+    cuda: Version | None = None  # In place of the plan's.
+    moved_toolkits: list[str] = field(default_factory=list)  # Folders that the build files name.
+    more_variables: dict[str, str] = field(default_factory=dict)
     library_sites: list[Path] = field(default_factory=list)  # With more of NVIDIA's wheels.
     links_from_toolkit: bool = False
     supplied: list[Supplied] = field(default_factory=list)
@@ -43,15 +56,21 @@ class Setup:
     nvcc_flags: list[str] = field(default_factory=list)
 
     def variables(self, environment: BuildEnvironment) -> dict[str, str]:
-        """Return the variable that leads a linker to the supplied libraries."""
-        folders = [str(package.lib) for package in self.supplied if package.libraries]
+        """Return the workarounds' variables, with those that lead to the supplied libraries."""
+        libraries = [str(package.lib) for package in self.supplied if package.libraries]
+        searched = {
+            "LIBRARY_PATH": list(libraries),
+            "CMAKE_LIBRARY_PATH": libraries,
+            "CMAKE_INCLUDE_PATH": [str(package.include) for package in self.supplied],
+        }
         private = environment.toolchain.private
         if private and self.links_from_toolkit:
-            folders += [f"{private}/lib64", f"{private}/lib64/stubs"]
-        if not folders:
-            return {}
-        inherited = os.environ.get("LIBRARY_PATH")
-        return {"LIBRARY_PATH": os.pathsep.join(filter(None, [inherited, *folders]))}
+            searched["LIBRARY_PATH"] += [f"{private}/lib64", f"{private}/lib64/stubs"]
+        variables = dict(self.more_variables)
+        for name, folders in searched.items():
+            if folders:
+                variables[name] = os.pathsep.join(filter(None, [os.environ.get(name), *folders]))
+        return variables
 
     def configure(self, settings: Settings) -> None:
         """Add the workarounds' flags to the launcher's settings."""
@@ -65,6 +84,9 @@ class Workaround(ABC):
     """One way around one failure. Each kind is a frozen dataclass, so equal ones count as one."""
 
     name: ClassVar[str]  # In the console and the report.
+    # A guess is made only when nothing else fits. If it gets no further, the earlier error stands.
+    is_guess: ClassVar[bool] = False
+    starts_afresh: ClassVar[bool] = False  # It changes so much that the others may not be needed.
 
     @classmethod
     @abstractmethod

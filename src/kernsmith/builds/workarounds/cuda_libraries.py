@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.core.arch import Version
+from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain import downloads
 from kernsmith.toolchain.tools.uv import Uv
@@ -18,11 +19,13 @@ class CudaLibrary:
     package: str  # Its own wheel.
     headers: str  # A pattern.
     libraries: str  # A pattern for what follows -l.
+    has_cudas_version: bool = False  # Otherwise its wheel has the major version of its soname.
 
     def requirement(self, cuda: Version, soname: str) -> str:
-        """Return what a wheel requires to have this soname. Both have the same major version."""
+        """Return what a wheel requires to have this soname."""
         suffix = "-cu12" if cuda.major == 12 else ""
-        return f"{self.package}{suffix}=={soname.partition('.so.')[2].partition('.')[0]}.*"
+        of_soname = soname.partition(".so.")[2].partition(".")[0]
+        return f"{self.package}{suffix}=={cuda.major if self.has_cudas_version else of_soname}.*"
 
     def folder(self, cuda: Version) -> str:
         """Return where its libraries lie under site-packages."""
@@ -39,7 +42,7 @@ LIBRARIES = (
     CudaLibrary("cusolver", "nvidia-cusolver", r"cusolver\w*\.h", "cusolver(Mg)?"),
     CudaLibrary("nvrtc", "nvidia-cuda-nvrtc", r"nvrtc\.h", "nvrtc"),
     CudaLibrary("nvjitlink", "nvidia-nvjitlink", r"nvJitLink\.h", "nvJitLink"),
-    CudaLibrary("nvtx", "nvidia-nvtx", r"nvtx3/\S+", "nvtx3(interop)?"),
+    CudaLibrary("nvtx", "nvidia-nvtx", r"nvtx3/\S+", "nvtx3(interop)?", has_cudas_version=True),
     CudaLibrary("profiler", "nvidia-cuda-profiler-api", r"cuda_?[pP]rofiler\w*\.h", "(?!)"),
     CudaLibrary("cupti", "nvidia-cuda-cupti", r"cupti\w*\.h", "cupti"),
     CudaLibrary("nvml", "nvidia-nvml-dev", r"nvml\.h", "nvidia-ml"),
@@ -71,6 +74,22 @@ def provide(runner: Runner, uv: Uv, cuda: Version, extra: str) -> Path:
     wheels = [f"cuda-toolkit[{extra}]=={cuda}.*"]
     downloads.once(runner, place, lambda: downloads.from_pypi(runner, uv, extra, place, wheels))
     return place
+
+
+def provide_old_nvtx(runner: Runner, uv: Uv, cuda: Version) -> list[Path]:
+    """Return the folders with NVTX 3 under the names of NVTX 2. It is all in its headers."""
+    real = provide(runner, uv, cuda, "nvtx")
+    place = downloads.folder() / "old-nvtx"
+
+    def lay_out() -> None:
+        home = place / "nvidia/old_nvtx"
+        for part in ("", "Cuda", "CudaRt", "OpenCL", "Sync"):
+            name = f"nvToolsExt{part}.h"
+            storage.write(home / "include" / name, f"#include <nvtx3/{name}>\n")
+        storage.write(home / "lib/libnvToolsExt.a", "!<arch>\n")  # An archive with no members.
+
+    downloads.once(runner, place, lambda: runner.do(lay_out))
+    return [real, place]
 
 
 # For each major version of CUDA, the newest CCCL that still has what a later one has removed.

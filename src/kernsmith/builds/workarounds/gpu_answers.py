@@ -1,16 +1,17 @@
 """Answer a build's questions about the GPU from --arch, whatever this machine has.
 
-probes/backend_site answers for torch.cuda, and probes/nvidia_smi.py for nvidia-smi. Both act only
-in the backend's processes, so neither reaches the import check or the wheel.
+probes/backend_site/_kernsmith_gpus.py answers for torch.cuda and for nvidia-smi. It acts only in the
+backend's processes, so it reaches neither the import check nor the wheel.
 """
 
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith import probes
-from kernsmith.builds.workarounds.base import announce
+from kernsmith.builds.workarounds.base import Failure, Setup, Workaround, announce
 from kernsmith.core.runtime import machine, storage
 from kernsmith.toolchain.environment import BuildEnvironment
 
@@ -21,14 +22,16 @@ def variables(environment: BuildEnvironment, others: Mapping[str, str]) -> dict[
     if not tools.cuda:
         return {}
     folder = environment.work / "gpu-answers"
-    command = shlex.join([sys.executable, "-IS", str(probes.path("nvidia_smi.py"))])
+    command = shlex.join(
+        [sys.executable, "-IS", str(probes.path("backend_site/_kernsmith_gpus.py"))]
+    )
     environment.runner.do(
         storage.write, folder / "nvidia-smi", f'#!/bin/sh\nexec {command} "$@"\n', 0o755
     )
     driver = machine.DRIVER_FOR_CUDA.get(tools.cuda, max(machine.DRIVER_FOR_CUDA.values()))
     return {
         "KERNSMITH_GPUS": " ".join(dict.fromkeys(str(target.number) for target in tools.archs)),
-        "KERNSMITH_DRIVER": f"{driver}.00 {tools.cuda}",
+        "KERNSMITH_DRIVER": f"{driver}.65.06 {tools.cuda}",
         "PATH": f"{folder}:{others['PATH']}",
     }
 
@@ -39,3 +42,28 @@ def report(environment: BuildEnvironment, notes: Path) -> None:
         archs = ";".join(environment.toolchain.arch_names)
         reason = f"The build asks which GPU there is, and is told of one for {archs}."
         announce(environment.runner, "gpu-answers", reason)
+
+
+@dataclass(frozen=True)
+class WithoutAnswers(Workaround):
+    """Lets the build see the machine as it is, where our answers may be what has broken it."""
+
+    name = "no-gpu-answers"
+    is_guess = True
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        """Yield one, unless a compile has failed that only true answers have gone into."""
+        may_be_ours = "made-up-gpu" in failure.notes or not failure.is_compilers
+        if "asked-about-gpu" in failure.notes and may_be_ours:
+            yield cls()
+
+    def apply(self, setup: Setup) -> None:
+        """Turn the answers off."""
+        setup.answers_for_gpus = False
+
+    def sentence(self) -> str:
+        """Say why."""
+        return (
+            "The build has failed after asking about the GPU, so it is tried without our answers."
+        )

@@ -22,9 +22,10 @@ class HeaderPackage:
     spec: str
     folders: tuple[str, ...]  # Linked one by one, so that nothing else of the package is found.
     is_on_pypi: bool = False
-    libraries: tuple[
-        str, ...
-    ] = ()  # Shared ones, by their soname, each before those that it needs.
+    # Shared ones, by their soname, each before those that it needs.
+    libraries: tuple[str, ...] = ()
+    other_names: tuple[str, ...] = ()  # What else follows -l for the first of them.
+    cmake_names: str = "(?!)"  # A pattern for what CMake's find_package calls it.
 
 
 PACKAGES = {
@@ -41,6 +42,21 @@ PACKAGES = {
         ("include/glog", "include/gflags"),
         libraries=("lib/libglog.so.1", "lib/libgflags.so.2.2"),
     ),
+    "OpenBLAS": HeaderPackage(
+        r"(cblas|lapacke?|f77blas|openblas_config)\.h",
+        "openblas",
+        tuple(
+            f"include/{name}.h"
+            for name in (
+                *("cblas", "f77blas", "openblas_config", "lapack", "lapacke"),
+                *("lapacke_config", "lapacke_mangling", "lapacke_utils"),
+            )
+        ),
+        libraries=("lib/libopenblas.so.0", "lib/libgfortran.so.5", "lib/libquadmath.so.0"),
+        other_names=("openblas", "blas", "cblas", "lapack", "lapacke"),
+        cmake_names="BLAS|LAPACK",
+    ),
+    "Boost": HeaderPackage(r"boost/\S+", "libboost-headers", ("include/boost",)),
     "sparsehash": HeaderPackage(
         r"(google/(dense|sparse)_hash|sparsehash/)\S+",
         "sparsehash",
@@ -62,12 +78,15 @@ SONAMES = {Path(library).name for package in PACKAGES.values() for library in pa
 
 
 def missing_in(errors: str) -> list[str]:
-    """Return the packages of which a failed compile has missed a header."""
-    return [
-        name
-        for name, package in PACKAGES.items()
-        if re.search(rf"[ '](?:{package.headers})(: No such file|' file not found)", errors)
-    ]
+    """Return the packages that a failed compile, link or run of CMake has missed."""
+    missing = []
+    for name, package in PACKAGES.items():
+        signs = [rf"[ '](?:{package.headers})(: No such file|' file not found)"]
+        signs += [rf"cannot find -l{library}\b" for library in package.other_names]
+        signs.append(rf"Could NOT find ({package.cmake_names})\b")
+        if re.search("|".join(signs), errors):
+            missing.append(name)
+    return missing
 
 
 @dataclass(frozen=True)
@@ -101,6 +120,9 @@ def provide(runner: Runner, uv: Uv, name: str) -> Supplied:
             soname = Path(library).name
             for spelling in {soname, f"{soname.partition('.so')[0]}.so"}:
                 (lib / spelling).symlink_to(f"../package/{library}")
+        for other in package.other_names:
+            if not (lib / f"lib{other}.so").is_symlink():
+                (lib / f"lib{other}.so").symlink_to(f"../package/{package.libraries[0]}")
 
     def download() -> None:
         if package.is_on_pypi:
@@ -111,6 +133,8 @@ def provide(runner: Runner, uv: Uv, name: str) -> Supplied:
 
     downloads.once(runner, place, download)
     libraries = [place / "lib" / Path(library).name for library in package.libraries]
+    if storage.is_complete(place):  # Not every processor has each, as Arm has no libquadmath.
+        libraries = list(filter(Path.exists, libraries))
     return Supplied(place / "include", place / "lib", libraries)
 
 

@@ -11,9 +11,10 @@ from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.binaries.wheelfile import Wheel
 from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.workarounds import cuda_libraries, header_packages
-from kernsmith.builds.workarounds.after_failure import LAST_WITH_PKG_RESOURCES
 from kernsmith.builds.workarounds.base import announce
+from kernsmith.builds.workarounds.build_tools import LAST_WITH_PKG_RESOURCES
 from kernsmith.builds.workarounds.header_packages import Supplied
+from kernsmith.builds.workarounds.known_modules import PACKAGE_FOR_MODULE
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.python.virtualenv import Contents, Venv
@@ -46,6 +47,21 @@ class WheelFixes:
                 self.environment.runner.say(
                     f"The package imports {name}, so its wheel requires it."
                 )
+
+    def require_known_packages(self, wheel: Wheel, missing: str) -> bool:
+        """Require the well-known packages that it imports undeclared. Return whether `missing` is one."""
+        imported = {name.partition(".")[0] for name in PythonCode.of_wheel(wheel).certain_imports()}
+        declared = set(map(requirements.name_of, [*wheel.metadata.requires, *self.requires]))
+        known = (PACKAGE_FOR_MODULE.get(module) for module in sorted({*imported, missing}))
+        packages = [package for package in known if package and package not in declared]
+        if PACKAGE_FOR_MODULE.get(missing) not in packages:
+            return False
+        self.requires += packages
+        reason = (
+            f"The package imports {', '.join(packages)} undeclared, so its wheel requires that."
+        )
+        announce(self.environment.runner, "undeclared-packages", reason)
+        return True
 
     def require_cuda_libraries(self, wheel: Wheel, libraries: Sequence[Binary]) -> None:
         """Require and find each of NVIDIA's libraries that neither torch nor the wheel brings."""

@@ -52,6 +52,8 @@ class Outcome:
 
     def _fix(self, package: PackageVerdict) -> str:
         python = self.python
+        if own := [fault.fix for _, fault in package.faults if fault.fix]:
+            return own[0]
         if not python.torch and any(fault.kind == "torch" for _, fault in package.faults):
             return f"Install torch into {python.executable} first."
         release = package.version.partition("+")[0]
@@ -66,7 +68,7 @@ class Outcome:
                 "name": package.name,
                 "version": package.version,
                 "faults": [
-                    {"file": file, **fault._asdict()}
+                    {"file": file, "kind": fault.kind, "problem": fault.problem}
                     for file, fault in dict.fromkeys(package.faults)
                 ],
                 "fix": self._fix(package) if package.faults else None,

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 
-from kernsmith.compile.launcher import search_paths, spawn, survey
+from kernsmith.compile.launcher import logs, search_paths, spawn, survey
 from kernsmith.compile.launcher.command import HEADER, CompilerCommand
 from kernsmith.compile.launcher.compiler import Compile
 from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
@@ -114,8 +114,7 @@ def _read_statistics(path: str) -> tuple[str, str]:
 
 def _blame_the_cache(step: Step, argv: list[str], settings: Settings, stop_file: str) -> None:
     """Say so if a compile that failed with no error in its source works without the cache."""
-    output = spawn.excerpt(step.log)
-    if spawn.blames_the_source(output) or b"No space left" in output:
+    if logs.blames_the_source(step.log) or b"No space left" in logs.excerpt(step.log):
         return
     if full := _full_cache_folder(step, settings):
         print(f"error: {full}: No space left on device", file=sys.stderr)
@@ -147,7 +146,7 @@ def _findings(step: Step, entry: JournalEntry, started_ns: int) -> Findings:
         if from_miss
         else Findings.of(step, started_ns)
     )
-    stamp = re.search(_STAMP, spawn.excerpt(step.log))
+    stamp = re.search(_STAMP, logs.excerpt(step.log))
     if stamp:
         entry.tags = stamp[2].decode().split()
     if entry.how == "hit":
@@ -216,7 +215,7 @@ def on_miss(argv: list[str]) -> int:
     compile.prefix = argv[:start]  # The user's own CCACHE_PREFIX, such as distcc.
     status = compile.run(argv[start:])
     with open(compile.log, "rb") as output:
-        while block := output.read(spawn.SHOWN_BYTES):
+        while block := output.read(logs.SHOWN_BYTES):
             sys.stderr.buffer.write(block)
     spawn.remove(compile.log)
     if status:

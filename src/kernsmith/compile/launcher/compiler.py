@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from kernsmith.compile.launcher import source_fixes, spawn
+from kernsmith.compile.launcher import logs, source_fixes, spawn
 from kernsmith.compile.launcher.command import OBJECT, CompilerCommand
 from kernsmith.compile.launcher.protocol import FULL, LEAN, Settings
 from kernsmith.compile.launcher.slots import Slots
@@ -47,11 +47,7 @@ class Compile:
                 continue
             if not status or not self._is_sources_fault(status):
                 break
-            found = (
-                source_fixes.for_errors(spawn.excerpt(self.log))
-                if self.settings.fixes_sources
-                else {}
-            )
+            found = source_fixes.for_failure(self.log) if self.settings.fixes_sources else {}
             if not found.keys() <= fixes.keys():
                 fixes |= found
             elif lean:
@@ -66,7 +62,7 @@ class Compile:
 
     def _is_sources_fault(self, status: int) -> bool:
         is_stopped = self.stop_file and os.path.exists(self.stop_file)
-        return status < 128 and not is_stopped and b"Killed" not in spawn.excerpt(self.log)
+        return status < 128 and not is_stopped and b"Killed" not in logs.excerpt(self.log)
 
     def _compile(self, argv: list[str], *, may_be_lean: bool) -> tuple["LeanCompile | None", int]:
         """Return the lean compile, if there has been one, and the exit status."""

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 
-from kernsmith.compile.launcher import caching, preview, protocol, search_paths, spawn
+from kernsmith.compile.launcher import caching, logs, preview, protocol, search_paths, spawn
 from kernsmith.compile.launcher.caching import Findings
 from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, OTHER, CompilerCommand
 from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
@@ -59,13 +59,14 @@ def main(*arguments: str) -> int:
         output=step.name,
         stem=step.stem,
         notes=notes,
+        is_own=bool(target) or preview.is_projects_own(step, settings),
     )
     if command.mode == OBJECT and os.environ.get(protocol.PREVIEW):
         _preview(step, settings, entry)
         return 1
     stop_file = f"{folder.failed}/{target}" if target else os.environ.pop(protocol.STOP_FILE, "")
     _execute(step, settings, entry, stop_file)
-    if entry.status and stop_file and (target or protocol.missing_header(spawn.excerpt(step.log))):
+    if entry.status and stop_file and (target or logs.missing_header(step.log)):
         spawn.write(stop_file, b"")
     folder.append_to_journal(entry)
     return 1 if entry.how == protocol.CHECKED else entry.status
@@ -78,10 +79,10 @@ def _execute(step: Step, settings: Settings, entry: JournalEntry, stop_file: str
         step.search_path = search_paths.of(command, step.folder.search_paths)
     if _restore(step, entry):
         return
-    if settings.checks_only and preview.is_projects_own(step, settings):
+    if settings.checks_only and entry.is_own:
         entry.how = protocol.CHECKED
         preview.admit(settings)
-        entry.status = preview.preprocess(step)
+        entry.status = preview.preprocess(step, settings, entry)
         return
     if command.mode in (OTHER, BATCH) or not command.output:
         entry.verb = "run"
@@ -115,8 +116,8 @@ def _preview(step: Step, settings: Settings, entry: JournalEntry) -> None:
         entry.status = _finish(step, findings, entry)
         step.folder.append_to_journal(entry)
     else:
-        errors = spawn.excerpt(step.log) if preview.preprocess(step) else None
-        protocol.answer_preview(os.environ[protocol.PREVIEW], step.name, errors)
+        fault = logs.missing_header(step.log) if preview.preprocess(step, settings, entry) else None
+        protocol.answer_preview(os.environ[protocol.PREVIEW], step.name, fault)
     spawn.remove(step.output, step.depfile)
 
 
@@ -151,12 +152,11 @@ def _run(step: Step, settings: Settings, entry: JournalEntry, stop_file: str) ->
         findings = _attempt(step, settings, entry, stop_file, recache=True)
     entry.seconds = round(time.monotonic() - began, 3)
 
-    output = spawn.excerpt(step.log)
-    if not findings and _is_stopped(stop_file) and not spawn.blames_the_source(output):
+    if not findings and _is_stopped(stop_file) and not logs.blames_the_source(step.log):
         entry.status = 1
         entry.how = "stopped"
         return
-    sys.stderr.buffer.write(caching.without_stamp(output))
+    sys.stderr.buffer.write(caching.without_stamp(logs.excerpt(step.log)))
     if not findings and step.command.compiles and "KERNSMITH_TRACE" in os.environ:
         # A build may go on without this file. Only the tracer can tell what would mend it.
         listing = [*step.command.for_preprocessing(), "-M", "-MF", os.devnull]
@@ -188,7 +188,7 @@ def _link(step: Step) -> tuple[int, int]:
         return spawn.spawn(command.argv, protocol.TRACED, step.log)
     listing = ["-Xlinker", f"--dependency-file={step.depfile}"]
     status, peak = spawn.spawn([*command.argv, *listing], protocol.TRACED, step.log)
-    if status and b"dependency-file" in spawn.excerpt(step.log):  # Before binutils 2.35.
+    if status and b"dependency-file" in logs.excerpt(step.log):  # Before binutils 2.35.
         return spawn.spawn(command.argv, protocol.TRACED, step.log)
     return status, peak
 

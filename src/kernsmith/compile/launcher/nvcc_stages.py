@@ -11,7 +11,7 @@ import shlex
 import time
 from collections.abc import Callable
 
-from kernsmith.compile.launcher import spawn
+from kernsmith.compile.launcher import logs, spawn
 from kernsmith.compile.launcher.command import OBJECT, CompilerCommand
 from kernsmith.compile.launcher.slots import Slots, Ticket
 from kernsmith.core.compilers import format_depfile, parse_depfile
@@ -229,7 +229,7 @@ class _Run:
             whole.write(os.fsencode(self._script.warnings))
             for stage in filter(lambda stage: stage.child, self._stages):
                 with open(stage.log, "rb") as part:
-                    while block := part.read(spawn.SHOWN_BYTES):
+                    while block := part.read(logs.SHOWN_BYTES):
                         whole.write(block)
             if status - 128 in range(1, 65):
                 whole.write(

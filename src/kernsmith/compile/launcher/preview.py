@@ -2,9 +2,9 @@
 
 import os
 
-from kernsmith.compile.launcher import spawn
+from kernsmith.compile.launcher import source_fixes, spawn
 from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, CompilerCommand
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.protocol import JournalEntry, Settings
 from kernsmith.compile.launcher.slots import Slots
 from kernsmith.compile.launcher.step import Step
 
@@ -20,6 +20,8 @@ def is_projects_own(step: Step, settings: Settings) -> bool:
     if command.mode not in (OBJECT, BATCH, LINK) or not command.sources:
         return False
     source = os.path.realpath(command.sources[0])
+    if not settings.project_folders:  # A session's own command may compile anything.
+        return os.path.isfile(source)
     if not os.path.isfile(source) or not source.startswith(tuple(settings.project_folders)):
         return False
     status = os.stat(source)
@@ -32,9 +34,23 @@ def admit(settings: Settings) -> None:
     Slots(settings.preview_slots, settings.jobs, settings.memory).admit(0)
 
 
-def preprocess(step: Step) -> int:
-    """Return the preprocessor's exit status, and leave what it printed in the step's log."""
-    flags = step.command.without("", "-fatbin")
+def preprocess(step: Step, settings: Settings, entry: JournalEntry) -> int:
+    """Return the preprocessor's exit status, and leave what it printed in the step's log.
+
+    A source gets the fixes that its compile would, and the entry gets their tags.
+    """
+    fixes: dict[str, list[str]] = {}
+    while status := _preprocess(step, [flag for flags in fixes.values() for flag in flags]):
+        found = source_fixes.for_failure(step.log) if settings.fixes_sources else {}
+        if found.keys() <= fixes.keys():
+            break
+        fixes |= found
+    entry.tags = list(fixes)
+    return status
+
+
+def _preprocess(step: Step, more_flags: list[str]) -> int:
+    flags = [*step.command.without("", "-fatbin"), *more_flags]
     flags += [word for word in step.command.inputs if word.startswith("@")]
     for source in step.command.sources:
         program, *words = CompilerCommand([*flags, source]).for_preprocessing()

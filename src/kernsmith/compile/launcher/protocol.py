@@ -2,7 +2,6 @@
 
 import marshal
 import os
-import re
 from collections.abc import Sequence
 
 from kernsmith.compile.launcher import spawn
@@ -111,6 +110,7 @@ class JournalEntry:
     output: str
     stem: str  # The start of the names of its memo and its log.
     notes: list[str]  # How the command was rewritten.
+    is_own: bool = True  # It has sources of the project's own, and so is no probe.
     how: str = "ran"  # Or reused, hit, miss, checked, or stopped after another file's error.
     status: int = 0
     seconds: float = 0.0
@@ -154,19 +154,14 @@ class Folder:
         return [JournalEntry(**marshal.loads(bytes.fromhex(line.decode()))) for line in lines]
 
 
-def missing_header(errors: bytes) -> bytes:
-    """Return the header that a compiler says it can't find, or nothing."""
-    missing = re.search(rb"error: '?(\S+?)(: No such file|' file not found)", errors)
-    return missing[1] if missing else b""
+def answer_preview(answers: str, output: str, fault: str | None) -> None:
+    """Tell whoever asked for a preview that this object must be compiled.
 
-
-def answer_preview(answers: str, output: str, errors: bytes | None) -> None:
-    """Tell whoever asked for a preview that this object must be compiled, and of any errors."""
-    line = b"needed"
-    if errors is not None:
-        line = b"fault %s %s" % (missing_header(errors) or b"-", os.fsencode(output))
+    If its source didn't preprocess, `fault` is the header that it lacks, or "".
+    """
+    line = "needed" if fault is None else f"fault {fault or '-'} {output}"
     with open(answers, "ab", buffering=0) as file:
-        file.write(line + b"\n")
+        file.write(os.fsencode(line) + b"\n")
 
 
 def read_preview_faults(answers: str) -> dict[str, str]:

@@ -14,8 +14,9 @@ _RESPELLED = {"-MMD": "-MD", "-MD": "-MD", "-MF": "-MF", "-o": "-o"}
 def rewrite(command: CompilerCommand, settings: Settings) -> tuple[CompilerCommand, list[str]]:
     """Return the new command, and a note on each change that shapes the result."""
     argv = _with_plain_python_flags(_respelled(command), settings.python_flags)
-    if command.sources and not command.is_c:
-        argv = [argv[0], *settings.flags_first, *argv[1:], *settings.flags_last]
+    if command.sources:
+        first = () if command.is_c else settings.flags_first
+        argv = [argv[0], *first, *argv[1:], *settings.flags_last]
     notes: list[str] = []
     # CMake's install looks for the RUNPATH that it asked for, so such a link keeps its paths.
     if command.mode != LINK or not any("-rpath" in word for word in argv):

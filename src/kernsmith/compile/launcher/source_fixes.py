@@ -6,8 +6,14 @@ A file gets one only after it has failed with the matching error, so no code tha
 import os
 import re
 
+from kernsmith.compile.launcher import logs
+
 _INCLUDE = os.path.join(os.path.dirname(__file__), "include")
-_UNDECLARED = "is undefined|has no member|not declared|not been declared|not name a|is not a member"
+_UNDECLARED = (
+    "is undefined|has no member|not declared|not been declared|not name a|is not a member"
+    "|undeclared identifier|declaration of .* must be available"
+)
+_MOST_ERRORS_READ = 300
 # Newer standard libraries no longer include these along with other headers.
 _HEADER_FOR_NAMES = {
     "cstdint": r"u?int(8|16|32|64|ptr)_t|U?INT(8|16|32|64)_M(AX|IN)",
@@ -21,6 +27,48 @@ _HEADER_FOR_NAMES = {
 }
 
 
+# Each of these once came along with any other of Thrust's headers.
+_THRUST_HEADER_FOR_NAMES = {
+    "execution_policy": "device|host|seq",
+    "binary_search": "(lower|upper)_bound|binary_search",
+    "copy": "copy(_if|_n)?",
+    "count": "count(_if)?",
+    "device_ptr": "device_ptr|device_pointer_cast",
+    "extrema": "(min|max|minmax)_element|min|max",
+    "fill": "fill(_n)?",
+    "for_each": "for_each(_n)?",
+    "functional": "plus|minus|multiplies|greater|less|equal_to|m(ax|in)imum",
+    "gather": "gather",
+    "host_vector": "host_vector",
+    "iterator/constant_iterator": "(make_)?constant_iterator",
+    "iterator/counting_iterator": "(make_)?counting_iterator",
+    "iterator/transform_iterator": "(make_)?transform_iterator",
+    "iterator/zip_iterator": "(make_)?zip_iterator",
+    "pair": "(make_)?pair",
+    "reduce": "reduce(_by_key)?",
+    "remove": "remove(_copy)?(_if)?",
+    "scan": "(in|ex)clusive_scan(_by_key)?",
+    "sequence": "sequence",
+    "sort": "(stable_)?sort(_by_key)?",
+    "transform": "transform",
+    "tuple": "(make_)?tuple|get|tie",
+    "unique": "unique(_by_key)?(_copy)?",
+}
+_TORCH_1_NAMES = (
+    r"AT_(CHECK|WARN|INDEX_ERROR|DISPATCH_ALL_TYPES_AND_HALF)|THC(CeilDiv|RoundUp|State\w*)"
+    r"|THCuda(Check|Malloc|Free)|TH(Error|Assert|ArgCheck)"
+)
+# CUDA 13 has removed these old names of functions that it still has.
+_RENAMED_IN_CUDA = {
+    "cudaThreadSynchronize": "cudaDeviceSynchronize",
+    "cudaThreadExit": "cudaDeviceReset",
+    **{
+        f"cudaThread{rest}": f"cudaDevice{rest}"
+        for rest in ("GetLimit", "SetLimit", "GetCacheConfig", "SetCacheConfig")
+    },
+}
+
+
 class SourceFix:
     """The flags for a compile that has a line which matches `error`."""
 
@@ -30,12 +78,24 @@ class SourceFix:
         self.sentence = sentence
 
 
+def _undeclared(names: str) -> str:
+    """Return the pattern for an error on one of these names, from gcc, clang or nvcc."""
+    return rf"""error(?=.*({_UNDECLARED})).*[\u2018'"](std::)?({names})[\u2019'"]"""
+
+
 def _standard_header(header: str, names: str) -> SourceFix:
-    quoted = rf"""[\u2018'"](std::)?({names})[\u2019'"]"""
     return SourceFix(
-        rf"error(?=.*({_UNDECLARED})).*{quoted}",
+        _undeclared(names),
         ["-include", header],
         f"The source uses <{header}> without including it, so that is included first.",
+    )
+
+
+def _thrust_header(header: str, names: str) -> SourceFix:
+    return SourceFix(
+        rf"(?=error.*\bthrust\b){_undeclared(names)}",
+        ["-include", f"thrust/{header}.h"],
+        f"The source uses <thrust/{header}.h> without including it, so that is included first.",
     )
 
 
@@ -46,6 +106,16 @@ FIXES = {
         ["-include", f"{_INCLUDE}/type_dispatch.h"],
         "The source passes x.type() to a dispatch macro, so it gets an overload for that.",
     ),
+    "torch-1-names": SourceFix(
+        rf"\bTHC?/\w+\.\w+(: No such file|' file not found)|{_undeclared(_TORCH_1_NAMES)}",
+        [f"-I{_INCLUDE}/torch_1", "-include", f"{_INCLUDE}/torch_1/names.h"],
+        "The source uses names and headers of torch 1, so it gets those in today's terms.",
+    ),
+    "renamed-cuda-calls": SourceFix(
+        _undeclared("|".join(_RENAMED_IN_CUDA)),
+        [f"-D{old}={new}" for old, new in _RENAMED_IN_CUDA.items()],
+        "The source calls cudaThread functions, so it gets the cudaDevice ones that replaced them.",
+    ),
     "own-lerp": SourceFix(
         r"error.* lerp\(.*conflicts with a previous declaration",
         [f"-I{_INCLUDE}/own_lerp"],
@@ -55,10 +125,15 @@ FIXES = {
         f"standard-headers:{header}": _standard_header(header, names)
         for header, names in _HEADER_FOR_NAMES.items()
     },
+    **{
+        f"thrust-headers:{header}": _thrust_header(header, names)
+        for header, names in _THRUST_HEADER_FOR_NAMES.items()
+    },
 }
 
 
-def for_errors(output: bytes) -> dict[str, list[str]]:
+def for_failure(log: str) -> dict[str, list[str]]:
     """Return the flags of each fix that fits a failed compile's output, by its tag."""
-    text = output.decode(errors="replace")
+    errors = [line for line in logs.for_diagnosis(log).splitlines() if "error" in line]
+    text = "\n".join(line[line.index("error") :] for line in errors[:_MOST_ERRORS_READ])
     return {tag: fix.flags for tag, fix in FIXES.items() if re.search(fix.error, text)}

@@ -2,12 +2,9 @@
 
 import _signal  # type: ignore[import-not-found]  # So would `signal`.
 import os
-import re
 import time
 from collections.abc import Callable
 
-# ninja holds a command's whole output in memory, so it is shown only this much, and the end.
-SHOWN_BYTES = 1 << 20
 _CLOCK_REALTIME_COARSE = 5
 _RESERVED_BYTES = 4096  # So that a compiler which fills the disk has room to say so.
 _LONGEST_PAUSE_SECONDS = 0.02
@@ -104,21 +101,6 @@ def spawn(
 def once_there(stop_file: str) -> Callable[[], bool] | None:
     """Return what has `spawn` stop its program once a file exists. With no file, nothing does."""
     return (lambda: os.path.exists(stop_file)) if stop_file else None
-
-
-def excerpt(log: str) -> bytes:
-    """Return the start and the end of a log, or all of a short one."""
-    if not os.path.exists(log):
-        return b""
-    with open(log, "rb") as file:
-        start = file.read(SHOWN_BYTES)
-        file.seek(max(len(start), os.path.getsize(log) - 8192))
-        return start + file.read()
-
-
-def blames_the_source(output: bytes) -> bool:
-    """Tell whether a compiler's output explains its failure."""
-    return bool(re.search(rb"[:(]\d+[:)].*\berror\b|ptxas.*(error|fatal)|Killed|signal 9", output))
 
 
 def now() -> int:

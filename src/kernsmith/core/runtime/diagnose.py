@@ -1,4 +1,4 @@
-"""Find the first real error in a tool's output, and its likely cause."""
+"""Give a tool's failure its likely cause, from causes.toml."""
 
 import functools
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernsmith.core.errors import KernsmithError
+from kernsmith.core.runtime.evidence import Evidence
 from kernsmith.core.settings import config
 
 
@@ -31,113 +32,25 @@ def out_of_memory() -> Cause:
     return next(cause for cause in causes() if cause.exhausted == "memory")
 
 
-_ERROR = re.compile(
-    r"\b(error|fatal)\b( #[\w-]+)? *:|undefined reference|^\s*CMake Error"
-    r"|^[\w.]+(Error|Exception): |No solution found|^critical "
-    r"|truncated to fit|multiple definition of|^make.*\*\*\*"
-    r"|^\s*(\S*[/-])?ld(\.\w+)?: (?!.*: in function|NOTE|skipping)"
-)
-# A setup.py that asks git for a version prints the first, and goes on.
-_HARMLESS = re.compile(r"fatal: (not a git repo|No names found)|\bwarning\b ?[:#]|Warning: ")
-# An exception that only says that a tool failed. The tool's own error tells more.
-_WRAPS_A_COMMAND = re.compile(
-    r"CalledProcessError|Error (compiling|building)|(Compile|Link|Exec|FailedProcess)Error"
-    r"|[Cc]ommand .* failed|build failed"
-)
-_FAILED_EDGE = re.compile(r"^\s*FAILED: (?:\[code=\d+\] )?(.+?)\s*$")
-# Output with none of these is skipped unread, which keeps gigabytes cheap.
-_HINTS = (
-    "rror|fatal|FAILED|illed|signal|undefined|ld: |/ld.|Exception|No s|quota|memory|critical"
-    "|truncated|multiple def|***|Traceback"
-).split("|")
-_CONTEXT_LINES = 5
 _STOPPED_BY_SIGNAL = (129, 130, 137, 143)  # How a shell reports HUP, INT, KILL and TERM.
+_EXHAUSTION_HINTS = ("illed", "signal 9", "137", "memory", "No space", "quota")
 
 
-class Findings:
-    """Reads a tool's output as it streams by, in bounded memory, for the error that ended it.
+class Findings(Evidence):
+    """A tool's error, and what is known of its cause."""
 
-    A build may print errors that it recovers from, as when it probes for a feature. So the error
-    that counts is the first one of the command that failed, as far as ninja, CMake or the caller
-    can tell which that is. If Python raised an exception that no command explains, it is that.
-    """
-
-    def __init__(self) -> None:
-        self.by_output: dict[str, str] = {}  # Each failed ninja output, and its first error.
+    def __init__(self, output: str = "") -> None:
+        super().__init__()
         self.exhausted: Cause | None = None
-        self.tail = ""
-        self._error: list[str] = []  # With the lines that follow it.
-        self._is_final = False  # ninja or CMake has said that this error failed the build.
-        self._exception = ""
-        self._lines_wanted = 0
-        self._edge: str | None = None
-        self._command_follows = False
-        self._in_traceback = False
+        self.feed(output)
 
     def feed(self, text: str) -> None:
         """Read some whole lines."""
-        self.tail = (self.tail + text[-2000:])[-2000:]
-        is_midway = self._lines_wanted or self._command_follows or self._in_traceback
-        if is_midway or any(hint in text for hint in _HINTS):
-            for line in text.splitlines():
-                self._read(line[:1000])
-
-    def blame(self, output: str) -> None:
-        """Take the first error in the output of the one command that is known to have failed."""
-        own = Findings()
-        own.feed(output)
-        if own.first_error and not self._is_final:
-            self._error = own.first_error
-
-    @property
-    def first_error(self) -> list[str]:
-        """The error that ended the tool, with the few lines after it."""
-        if self._exception and not (self._error and _WRAPS_A_COMMAND.search(self._exception)):
-            return [self._exception]
-        return self._error
-
-    def _read(self, line: str) -> None:
-        if self._command_follows:  # ninja repeats a failed command, which may say anything.
-            self._command_follows = False
-            return
-        for cause in causes():
-            if cause.exhausted and re.search(cause.pattern, line):
-                self.exhausted = cause
-        if self._lines_wanted:
-            self._add_context(line)
-        if line.lstrip().startswith("Traceback (most recent"):
-            self._in_traceback = True
-        elif self._in_traceback:
-            self._read_traceback(line)
-        elif failed := _FAILED_EDGE.match(line):
-            self._edge = failed[1]
-            self._command_follows = True
-            self.by_output[failed[1]] = ""
-        elif _ERROR.search(line) and not _HARMLESS.search(line):
-            self._note_error(line)
-
-    def _add_context(self, line: str) -> None:
-        if re.match(r"\s*(\[\d+/\d+\]|ninja: |FAILED: |Traceback )", line):
-            self._lines_wanted = 0
-        else:
-            self._error.append(line)
-            self._lines_wanted -= 1
-
-    def _read_traceback(self, line: str) -> None:
-        if line and not line[0].isspace():
-            self._exception = line
-            self._in_traceback = False
-
-    def _note_error(self, line: str) -> None:
-        ends_the_build = bool(self._edge) or "CMake Error" in line
-        if not self._error or (ends_the_build and not self._is_final):
-            self._error = [line]
-            self._is_final = ends_the_build
-            self._lines_wanted = _CONTEXT_LINES
-            self._exception = ""
-        if self._edge:
-            self.by_output[self._edge] = line.strip()
-            self._edge = None
+        super().feed(text)
+        if any(hint in text for hint in _EXHAUSTION_HINTS):
+            for cause in causes():
+                if cause.exhausted and re.search(cause.pattern, text, re.M):
+                    self.exhausted = cause
 
     def cause(self) -> Cause | None:
         """Return the known cause that fits the error, if any does."""

@@ -44,9 +44,8 @@ class Watcher:
         """Return one line on what is going on now, for a terminal."""
         return ""
 
-    def failed_output(self) -> str:
-        """Return the output of the one command inside the step that made it fail, if known."""
-        return ""
+    def explain(self, findings: Findings) -> None:
+        """Add what it knows of which command inside the step made that fail."""
 
 
 class Runner:
@@ -122,7 +121,7 @@ class Runner:
         if status in (-9, 137):
             findings.exhausted = out_of_memory()
         if status != 0:
-            findings.blame(watcher.failed_output())
+            watcher.explain(findings)
             tool = Path(step.argv[0]).name
             raise CommandError(
                 f"{name} failed: {tool} exited with status {status}", findings, status

@@ -114,13 +114,13 @@ class ProjectTable:
         }
 
     def facts(self, *names: str) -> ProjectFacts:
-        """Return the facts under the first of these names that has any."""
-        for name in map(normal_name, names):
-            if name in self.users or name in self.ours:
-                return self.users.get(name, ProjectFacts()).over(
-                    self.ours.get(name, ProjectFacts())
-                )
-        return ProjectFacts()
+        """Return the user's facts over ours, each under the first of these names that has any."""
+        known = list(map(normal_name, names))
+        users, ours = (
+            next((table[name] for name in known if name in table), ProjectFacts())
+            for table in (self.users, self.ours)
+        )
+        return users.over(ours)
 
     def mistakes(self, name: str) -> list[str]:
         """Return a warning for each thing in the user's table that seems misspelt for this project."""

@@ -7,7 +7,6 @@ check or the wheel. What it learns, it tells by leaving a file in the folder KER
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib.machinery
 import importlib.util
 import os
@@ -24,60 +23,10 @@ def note(name: str) -> None:
         pass
 
 
-class Properties:
-    """What torch.cuda.get_device_properties returns, as far as an arch tells."""
-
-    def __init__(self, number: int) -> None:
-        self.major, self.minor = divmod(number, 10)
-        self.name = f"NVIDIA sm_{number}"
-        self.total_memory = 16 << 30
-        self.multi_processor_count = 80
-
-
-def answer_for_gpus(cuda: Any, numbers: list[int]) -> None:
-    """Make torch.cuda tell the project of these GPUs. torch itself still gets the truth."""
-
-    def properties(device: Any = None) -> Properties:
-        index = device if isinstance(device, int) else getattr(device, "index", None)
-        return Properties(numbers[index if isinstance(index, int) else 0])
-
-    def capability(device: Any = None) -> tuple[int, int]:
-        return properties(device).major, properties(device).minor
-
-    answers: dict[str, Callable[..., Any]] = {
-        "is_available": lambda: True,
-        "device_count": lambda: len(numbers),
-        "current_device": lambda: 0,
-        "get_device_capability": capability,
-        "get_device_properties": properties,
-        "get_device_name": lambda device=None: properties(device).name,
-    }
-    for name, answer in answers.items():
-        if hasattr(cuda, name):
-            setattr(cuda, name, only_for_the_project(getattr(cuda, name), answer))
-
-
-def only_for_the_project(
-    real: Callable[..., Any], answer: Callable[..., Any]
-) -> Callable[..., Any]:
-    """Return a function that gives `answer` to any caller outside torch."""
-
-    @functools.wraps(real)
-    def choose(*args: Any, **kwargs: Any) -> Any:
-        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "torch":
-            with _kernsmith_variables.untraced():  # What the driver reads as it starts is no input.
-                return real(*args, **kwargs)
-        note("asked-about-gpu")
-        return answer(*args, **kwargs)
-
-    return choose
-
-
 def answer_for_the_builds_gpus(torch: Any) -> None:
     """Have torch.cuda tell of the GPUs that the build is for."""
-    numbers = [int(number) for number in os.environ.get("KERNSMITH_GPUS", "").split()]
-    if numbers:
-        answer_for_gpus(getattr(torch, "cuda", None), numbers)
+    if os.environ.get("KERNSMITH_GPUS"):
+        importlib.import_module("_kernsmith_gpus").answer_for_torch(getattr(torch, "cuda", None))
 
 
 def compile_extensions_together(build_ext: Any) -> None:
@@ -112,6 +61,8 @@ class ImportWatcher:
         if name == "torch" and not os.environ.get("KERNSMITH_HAS_TORCH"):
             note("wants-torch")
             os._exit(1)
+        if name == "pip":
+            note("runs-pip")
         if name not in AFTER_IMPORT or not os.environ.get(AFTER_IMPORT[name][1]):
             return None
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path)

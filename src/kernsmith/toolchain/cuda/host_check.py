@@ -37,8 +37,7 @@ def problem(runner: Runner, toolkit: Toolkit, cxx: Compiler) -> KernsmithError |
     output = threads.once((toolkit, cxx), lambda: _trial_compile(runner, toolkit, cxx))
     if not output:
         return None
-    findings = Findings()
-    findings.feed(output)
+    findings = Findings(output)
     error = CommandError(message, findings)
     return KernsmithError(f"{message}: {error.cause or error.details}".rstrip("."), error.fix)
 

@@ -5,8 +5,9 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from kernsmith.core.arch import Version
@@ -157,6 +158,19 @@ class Venv:
         if not memo.recall():
             self._install(runner, contents)
             runner.do(memo.remember)
+
+    @contextmanager
+    def noting_additions(self, runner: Runner) -> Iterator[None]:
+        """Count what a build's own pip installs in the block as ours, so that the next build lacks it."""
+        before = self.installed()
+        try:
+            yield
+        finally:
+            after = self.installed()
+            if self.is_ours and (theirs := after - before - self._added()):
+                additions = replace(self._additions(), added=sorted(self._added() | theirs))
+                runner.do(storage.write_json, self.path / storage.COMPLETE, asdict(additions))
+                runner.do(storage.remove, self.path / ".kernsmith-contents")
 
     def _additions(self) -> _Additions:
         stored = storage.read_json(self.path / storage.COMPLETE)

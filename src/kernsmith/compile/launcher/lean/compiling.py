@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Callable
 
-from kernsmith.compile.launcher import spawn
+from kernsmith.compile.launcher import logs, spawn
 from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher.lean import shims
 from kernsmith.compile.launcher.lean.selection import Roots
@@ -146,7 +146,7 @@ class LeanCompile:
             if not status:
                 assert self._headers
                 read = self._headers.without_shims(parse_depfile(os.fsdecode(spawn.read(depfile))))
-                made = {"object": spawn.read(command.output), "log": spawn.excerpt(log)}
+                made = {"object": spawn.read(command.output), "log": logs.excerpt(log)}
                 fingerprint.save(twin, {**made, "read": read})
             return status
 

@@ -1,0 +1,184 @@
+"""The workarounds for a project that is older than today's setuptools, Cython or CMake."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
+from kernsmith.builds.workarounds.known_modules import PACKAGE_FOR_MODULE
+from kernsmith.toolchain.python import interpreter, requirements
+
+LAST_WITH_PKG_RESOURCES = "setuptools<81"
+_BUILD_TOOLS = ("setuptools", "wheel", "packaging", "numpy", "cmake", "ninja")
+
+
+@dataclass(frozen=True)
+class _OlderSetuptools(Workaround):
+    name = "older-setuptools"
+    imported: str
+    requirement: str
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if "No module named 'pkg_resources'" in failure.error:
+            yield cls("pkg_resources", LAST_WITH_PKG_RESOURCES)
+        elif re.search(r"No module named '(distutils\.\w+|numpy\.distutils)", failure.error):
+            yield cls("parts of distutils", "setuptools<74")
+
+    def apply(self, setup: Setup) -> None:
+        setup.requirements.append(self.requirement)
+
+    def sentence(self) -> str:
+        return (
+            f"setup.py imports {self.imported}, which today's setuptools lacks, "
+            f"so it gets {self.requirement}."
+        )
+
+
+@dataclass(frozen=True)
+class _ToolCaps(Workaround):
+    name = "tool-caps"
+    capped: tuple[str, ...]
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        capped = tuple(
+            text
+            for text in failure.build_requires
+            if requirements.name_of(text) in _BUILD_TOOLS and re.search("<|==|~=", text)
+        )
+        _, is_unsolvable, reasons = failure.all_errors.partition("No solution found")
+        if capped and is_unsolvable and re.search(r"\btorch\b", reasons):
+            yield cls(capped)
+
+    def apply(self, setup: Setup) -> None:
+        setup.requirements = [
+            requirements.name_of(text) if text in self.capped else text
+            for text in setup.requirements
+        ]
+
+    def sentence(self) -> str:
+        capped = ", ".join(self.capped)
+        return f"This torch can't be installed beside {capped}, so that cap is dropped."
+
+
+@dataclass(frozen=True)
+class _TargetPackages(Workaround):
+    name = "target-packages"
+    module: str
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        module = missing_module(failure.error)
+        if (
+            module not in ("", "pip")
+            and failure.python
+            and interpreter.can_import(failure.python, module)
+        ):
+            yield cls(module)
+
+    def apply(self, setup: Setup) -> None:
+        setup.lends_target_packages = True
+
+    def sentence(self) -> str:
+        return (
+            f"The build imports {self.module} undeclared, "
+            "so it may use the target Python's packages."
+        )
+
+
+@dataclass(frozen=True)
+class _UndeclaredPackage(Workaround):
+    name = "undeclared-packages"
+    package: str
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        package = PACKAGE_FOR_MODULE.get(missing_module(failure.error))
+        if package and not any(_TargetPackages.matches(failure)):
+            yield cls(package)
+
+    def apply(self, setup: Setup) -> None:
+        setup.requirements.append(self.package)
+
+    def sentence(self) -> str:
+        return f"The build imports {self.package} undeclared, so it gets that."
+
+
+@dataclass(frozen=True)
+class _OwnPip(Workaround):
+    name = "own-pip"
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if "runs-pip" in failure.notes:
+            yield cls()
+
+    def apply(self, setup: Setup) -> None:
+        setup.requirements.append("pip")
+
+    def sentence(self) -> str:
+        return "The build runs pip, so it gets one, which changes only the build's own virtualenv."
+
+
+@dataclass(frozen=True)
+class _OlderCython(Workaround):
+    name = "older-cython"
+    is_guess = True
+    requirement: str
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if re.search(r"\.(pyx|pxd|pxi):\d+:\d+: ", failure.error):
+            # Before 3.0, Cython writes C that Python 3.13 doesn't compile.
+            is_new_python = failure.python and failure.python.version >= (3, 13)
+            yield cls("cython<3.1" if is_new_python else "cython<3")
+
+    def apply(self, setup: Setup) -> None:
+        setup.requirements.append(self.requirement)
+
+    def sentence(self) -> str:
+        return f"Today's Cython refuses a source, so the build is tried with {self.requirement}."
+
+
+@dataclass(frozen=True)
+class _OlderCMake(Workaround):
+    name = "older-cmake"
+    needs_cmake_3: bool
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if re.search(r"Compatibility with CMake < [\d.]+ has been removed", failure.all_errors):
+            yield cls(needs_cmake_3=False)
+        elif re.search(r"Policy CMP\d+ may not be set to OLD", failure.all_errors):
+            yield cls(needs_cmake_3=True)
+
+    def apply(self, setup: Setup) -> None:
+        # A variable reaches every run of CMake: a setup.py's own, and an external project's.
+        setup.more_variables["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
+        if self.needs_cmake_3:
+            setup.requirements.append("cmake<4")
+
+    def sentence(self) -> str:
+        if self.needs_cmake_3:
+            return "The project sets a policy that CMake 4 has dropped, so it gets CMake 3."
+        return (
+            "The project asks for a CMake older than CMake 4 can imitate, so it gets 3.5's rules."
+        )
+
+
+def missing_module(error: str) -> str:
+    """Return the top-level module that an error says can't be imported, or ""."""
+    missing = re.search(r"No module named '(\w+)", error)
+    return missing[1] if missing else ""
+
+
+KINDS = (
+    _OlderSetuptools,
+    _ToolCaps,
+    _TargetPackages,
+    _UndeclaredPackage,
+    _OwnPip,
+    _OlderCMake,
+    _OlderCython,
+)

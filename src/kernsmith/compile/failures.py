@@ -1,0 +1,54 @@
+"""Tell which of a build's failed commands matter. A build also fails some on purpose, to probe."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernsmith.compile.launcher import logs
+from kernsmith.compile.launcher.protocol import JournalEntry
+from kernsmith.core.runtime.diagnose import CommandError, Findings
+
+
+class Failures:
+    """The failed commands in a journal, in order."""
+
+    def __init__(self, journal: Sequence[JournalEntry]) -> None:
+        self.lasting: list[JournalEntry] = []  # The project's own, which never went through.
+        self.recovered: list[JournalEntry] = []  # Probes, and those that worked at another try.
+        made = {_subject(entry) for entry in journal if not entry.status}
+        own_objects = {os.path.basename(entry.output) for entry in journal if entry.is_own}
+        for entry in journal:
+            if not entry.status or entry.how == "stopped":
+                continue
+            links_own = not own_objects.isdisjoint(map(os.path.basename, entry.argv))
+            is_own = entry.is_own or (entry.verb == "link" and links_own)
+            is_lasting = is_own and _subject(entry) not in made
+            (self.lasting if is_lasting else self.recovered).append(entry)
+
+    @property
+    def outputs(self) -> list[str]:
+        """What each has printed."""
+        return [output_of(entry) for entry in (*self.lasting, *self.recovered)]
+
+    def swallowed(self) -> CommandError | None:
+        """Return the error of the first that lasts, for a build that has ended as if none had."""
+        if not self.lasting:
+            return None
+        entry = self.lasting[0]
+        findings = Findings()
+        findings.blame(output_of(entry))
+        name = Path([*entry.sources, entry.output][0]).name
+        return CommandError(
+            f"{name} doesn't {entry.verb}, and the build went on without it", findings
+        )
+
+
+def _subject(entry: JournalEntry) -> tuple[str, ...]:
+    """Return what is the same for two tries at one thing, with any flags and in any build folder."""
+    sources = tuple(os.path.normpath(os.path.join(entry.cwd, path)) for path in entry.sources)
+    return sources or (os.path.basename(entry.output),)
+
+
+def output_of(entry: JournalEntry) -> str:
+    """Return as much of a command's output as a diagnosis needs."""
+    return logs.for_diagnosis(f"{entry.stem}.log")
