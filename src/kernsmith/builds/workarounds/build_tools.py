@@ -111,7 +111,7 @@ class _OwnPip(Workaround):
 
     @classmethod
     def matches(cls, failure: Failure) -> Iterator[Workaround]:
-        if "runs-pip" in failure.notes:
+        if "wants-pip" in failure.notes:
             yield cls()
 
     def apply(self, setup: Setup) -> None:

@@ -20,9 +20,7 @@ _TOOLKIT = re.compile(
     r"""(?=/(?:bin|include|lib|targets|extras|nvvm)|/?(?:["'\s);:]|$))"""
 )
 # What a compile without the toolkit's folders, or by an nvcc that isn't ours, ends in.
-_MAY_FOLLOW = re.compile(
-    r"\b(cu\w+|thrust/\S+)\.h: No such file|cannot find -lcu|Unsupported gpu arch"
-)
+_MAY_FOLLOW = re.compile(r"\bcu\w+\.h: No such file|cannot find -lcu|Unsupported gpu arch")
 
 
 @dataclass(frozen=True)
