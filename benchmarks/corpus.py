@@ -25,7 +25,6 @@ class Case:
     requirement: str
     builds: str = WHOLE
     refusal: str = ""  # The words of the error, for a project with nothing to build.
-    lacks: str = ""  # A header that it is known to fail for, since kernsmith doesn't supply it.
     env: dict[str, str] = field(default_factory=dict)
 
 
@@ -51,7 +50,7 @@ CASES = [
     Case("torch-sparse==0.6.18", FIRST_FILES),
     Case("llama-cpp-python==0.3.38", FIRST_FILES),
     Case("natten==0.21.7", FIRST_FILES),
-    Case("MinkowskiEngine==0.5.4", FIRST_FILES, lacks="cblas.h"),
+    Case("MinkowskiEngine==0.5.4", FIRST_FILES),
     Case("cupy==14.2.0", FIRST_FILES),
     Case("flash-attn==2.8.3.post2", FIRST_FILES),
     Case("xformers==0.0.36", refusal="pure Python"),
@@ -111,8 +110,6 @@ def row(case: Case, folder: Path, *, builds: bool) -> tuple[list[str], bool]:
     name = case.requirement.replace("==", " ")
     if case.refusal and case.refusal in last.error:
         return [name, "refused", "", last.error], True
-    if case.lacks and last.error and case.lacks in last.report["error"]["details"]:
-        return [name, "fails", "", f"It needs `{case.lacks}`, which kernsmith doesn't supply"], True
     checked = "fails" if last.error else f"{last.seconds:.0f} s"
     built = ""
     if builds and not last.error:

@@ -44,8 +44,19 @@ def runs(command):
             "ks_absent",
         ),
         ("print 'old'", {}, "Missing parentheses"),
+        ("raise SystemExit('Please set FOO')", {}, "Please set FOO"),
     ],
-    ids=["program", "script", "rule", "python", "cmake", "own exception", "chain", "python 2"],
+    ids=[
+        "program",
+        "script",
+        "rule",
+        "python",
+        "cmake",
+        "own exception",
+        "chain",
+        "python 2",
+        "exit",
+    ],
 )
 def test_the_innermost_tools_error_comes_first(user, before, files, first):
     c_project(user.cwd / "mine", PROBE + before, files)

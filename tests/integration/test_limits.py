@@ -117,6 +117,12 @@ def test_an_sdist_that_is_cut_short_leaves_nothing(user, tmp_path):
     assert not list(tmp_path.glob("kernsmith-home/sdists/*/"))
 
 
+def test_an_sdist_whose_folders_are_nested_too_deeply(user, tmp_path):
+    with tarfile.open(tmp_path / "deep-1.0.tar.gz", "w:gz") as tar:
+        tar.add(__file__, "d/" * 1500 + "k.cu")
+    capped(user, "wheel", tmp_path / "deep-1.0.tar.gz", "--arch=8.9").fails("nested too deeply")
+
+
 def chain(key, length):
     tables = (
         f'[tool.kernsmith.targets.t{number}]\nkind = "c-library"\nsources = ["a.c"]\n'
@@ -130,7 +136,7 @@ def chain(key, length):
     "text",
     [
         "[tool.kernsmith]\narch = " + "[" * 3000 + "]" * 3000,
-        "[tool.kernsmith.targets.a]\n" + "flags." * 3000 + "c = 1",
+        "[tool.kernsmith.targets.a]\n" + "flags." * 30000 + "c = 1",
         chain("depends", 1200),
         chain("extends", 1200),
     ],

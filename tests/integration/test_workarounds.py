@@ -24,6 +24,12 @@ CASES = {
     "renamed-cuda-calls": {
         "files": {"k.cu": KERNEL + "void wait() { cudaThreadSynchronize(); }\n"}
     },
+    "own-atomic-add": {
+        "files": {
+            "k.cu": "__device__ double atomicAdd(double* a, double b) { return *a += b; }\n"
+            "__global__ void k(double* a, int* b) { atomicAdd(a, 1.0); atomicAdd(b, 1); }\n"
+        }
+    },
     "own-lerp": {
         "files": {
             "k.cu": KERNEL
@@ -44,7 +50,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+SLOW_CASES = ("thrust-headers", "renamed-cuda-calls", "own-atomic-add")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_CASES)) for name in CASES]
+)
 def test_a_project_builds_only_with_its_workaround(user, tmp_path, name):
     setup_project(user.cwd / "mine", **CASES[name])
     command = ["wheel", "mine", "--arch=8.9", f"--python={virtualenv(tmp_path / 'venv')}"]

@@ -17,7 +17,8 @@ UNPACKED_FILES = 1_000_000
 UNPACKED_RATIO = 100
 ANY_RATIO_BYTES = 2 * GIB
 METADATA_BYTES = 32 * MIB  # Of one file that is read whole: METADATA, pyproject.toml and the like.
-NESTING = 100  # Of TOML's arrays and tables, `depends`, `extends`, and requirements files.
+# Of an archive's folders, TOML's arrays and tables, `depends`, `extends`, and requirements files.
+NESTING = 100
 
 
 def size_in_words(size: int) -> str:

@@ -43,14 +43,18 @@ def improve(
     elif reason := older_cuda.why_needed(failure):
         error.cause = reason
         error.fix = _for_cuda_12(failure.plan, source, options)
-    elif folders := [
-        name for name in toolkit_folder.named_in(project.folder) if name in error.details
-    ]:
+    elif folders := toolkit_folder.named_by_error(
+        toolkit_folder.named_in(project.folder), error.details
+    ):
         error.cause = f"The build files name the toolkit {folders[0]}, which isn't this build's."
         error.fix = "Have them read the variable CUDA_HOME in its place."
     elif "[tool.kernsmith.projects.NAME]" in error.fix:
         error.fix = error.fix.replace("NAME", _table_key(project.likely_name or source.name))
         if "Cython" in error.cause:
+            if options.workarounds:
+                error.fix = (
+                    "Correct that line, in a patch for --patch: an older Cython does no better."
+                )
             return
         error.fix = (
             error.fix.replace('"..."', f'"{module}"') + " Its package may have another name."

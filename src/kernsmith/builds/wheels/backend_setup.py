@@ -11,16 +11,16 @@ from kernsmith.builds.wheels import backend_run, variables
 from kernsmith.builds.wheels.backend import Backend
 from kernsmith.builds.wheels.project import Project
 from kernsmith.builds.wheels.spec import WheelSpec
-from kernsmith.builds.workarounds import gpu_answers
+from kernsmith.builds.workarounds import gpu_answers, toolkit_folder
 from kernsmith.builds.workarounds.base import Setup
 from kernsmith.compile.launcher.protocol import Settings
 from kernsmith.compile.tracing import Tracer
-from kernsmith.core.runtime import storage
+from kernsmith.core.runtime import process, storage
 from kernsmith.core.settings.projects import ProjectFacts
 from kernsmith.toolchain.environment import BuildEnvironment
 
 
-def toolkit_folder(plan: Plan, spec: WheelSpec) -> Path:
+def _toolkit_folder(plan: Plan, spec: WheelSpec) -> Path:
     """Return the private toolkit's. An editable project goes on loading libraries from there."""
     work = plan.workspace.folder
     if not spec.is_editable:
@@ -40,7 +40,21 @@ def environment_for(
         lends_packages=setup.lends_target_packages,
     )
     environment = replace(environment, library_sites=setup.library_sites)
-    return environment.completed(toolkit_folder(plan, spec))
+    return environment.completed(_toolkit_folder(plan, spec))
+
+
+def edit_tree(environment: BuildEnvironment, project: Project, setup: Setup) -> dict[bytes, bytes]:
+    """Make the workarounds' changes to a fresh copy. Return what `toolkit_folder.restore_in` takes."""
+    for generated in (project.folder / name for name in setup.regenerated):
+        language = ["--cplus"] if generated.suffix != ".c" else []
+        cython = process.program(environment.venv.python)["-m", "cython", "-2", language]
+        generated.unlink(missing_ok=True)
+        command = cython[generated.with_suffix(".pyx"), "-o", generated].with_cwd(project.folder)
+        environment.runner.run(f"Generate {generated.name} again", command)
+    ours = environment.toolchain.private
+    if not (setup.moved_toolkits and ours):
+        return {}
+    return toolkit_folder.replace_in(project.folder, setup.moved_toolkits, ours)
 
 
 def backend_for(
@@ -72,6 +86,8 @@ def backend_for(
     backend = Backend(environment, project, env, config_settings, kind)
     settings = backend_run.launcher_settings(backend, sets_archs=spec.is_foreign)
     settings.fixes_sources = uses_workarounds
+    if spec.is_foreign and environment.toolchain.cuda:
+        settings.toolkit = str(environment.toolchain.private)
     setup.configure(settings)
     return backend, settings
 

@@ -234,19 +234,15 @@ class _Builder:
         setup = self._setup_for(project, facts)
         plan = self._plan = self._plan_for(project, facts, setup)
 
-        def edit_tree() -> None:
-            if setup.moved_toolkits:
-                ours = backend_setup.toolkit_folder(plan, self.spec)
-                toolkit_folder.replace_in(self._copy.folder, setup.moved_toolkits, ours)
-
-        def reset_tree() -> None:
-            self._copy = self._fetch(stated, facts)
-            edit_tree()
-
-        edit_tree()
         environment = self._environment = backend_setup.environment_for(
             project, plan, self.spec, setup
         )
+        edited = backend_setup.edit_tree(environment, project, setup)
+
+        def reset_tree() -> None:
+            self._copy = self._fetch(stated, facts)
+            backend_setup.edit_tree(environment, project, setup)
+
         backend, settings = backend_setup.backend_for(
             environment, project, facts, self.spec, setup, self.tracer
         )
@@ -269,7 +265,16 @@ class _Builder:
         trace = self.tracer.trace() if self.tracer else None
         swallowed = Failures(Launcher(environment).journal()).swallowed() if path else None
         return BuiltWheel(
-            path, project, facts, plan, environment, setup.supplied, self._copy, trace, swallowed
+            path,
+            project,
+            facts,
+            plan,
+            environment,
+            setup.supplied,
+            self._copy,
+            trace,
+            edited,
+            swallowed,
         )
 
     def _setup_for(self, project: Project, facts: ProjectFacts) -> Setup:

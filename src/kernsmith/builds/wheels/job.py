@@ -139,7 +139,7 @@ def publish(
     if warning := provenance.native_code_warning(built.path, Launcher(environment).journal()):
         publisher.warn(warning)
 
-    fixes = WheelFixes(environment)
+    fixes = WheelFixes(environment, edited=built.edited)
     if spec.is_foreign and options.workarounds:
         wheel = wheelfile.read(built.path)
         fixes.require_pkg_resources(PythonCode.of_wheel(wheel))
@@ -159,7 +159,7 @@ def publish(
             local_version=metadata.local_version(environment) if has_local_version else "",
             requires=fixes.requires,
             record=record_of(source, built) if spec.is_foreign else None,
-            edit=fixes.apply if fixes.runpaths else None,
+            edit=fixes.apply if fixes.runpaths or fixes.edited else None,
         )
         try:
             return publisher.publish_wheels(
@@ -205,7 +205,7 @@ def _required_codes(
     if not spec.is_foreign or provenance.should_have_gpu_code(built.project, built.facts):
         raise provenance.no_gpu_code(built.path.name, built.project, journal)
     if not libraries and not spec.may_be_pure:
-        raise provenance.pure_python(built.project)
+        raise built.swallowed or provenance.pure_python(built.project)
     if libraries:
         environment.runner.say(f"Note: {built.project.name} has no GPU code of its own to compile.")
     return []

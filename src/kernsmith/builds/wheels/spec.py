@@ -60,6 +60,7 @@ class BuiltWheel:
     supplied: Sequence[Supplied]  # The packages that a workaround has given it.
     copy: Copy
     trace: Trace | None  # An editable project has none, since its wheel is never reused.
+    edited: Mapping[bytes, bytes]  # The former content of each file that a workaround has changed.
     swallowed: CommandError | None = (
         None  # Of a compile or a link that the backend has shrugged off.
     )

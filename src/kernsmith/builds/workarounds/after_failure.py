@@ -184,7 +184,24 @@ class _OldNvtx(Workaround):
         return "The project uses nvToolsExt, which this toolkit lacks, so NVTX 3 stands in for it."
 
 
+@dataclass(frozen=True)
+class _CommonVariables(Workaround):
+    name = "common-variables"
+
+    @classmethod
+    def matches(cls, failure: Failure) -> Iterator[Workaround]:
+        if re.search(r"\(\.bss\S*\): multiple definition of", failure.error):
+            yield cls()
+
+    def apply(self, setup: Setup) -> None:
+        setup.c_flags.append("-fcommon")
+
+    def sentence(self) -> str:
+        return "Several files define one variable, as C could before gcc 10, so C gets -fcommon."
+
+
 KINDS = (
+    _CommonVariables,
     _CudaLibrary,
     _DriverStub,
     SuppliedHeaders,

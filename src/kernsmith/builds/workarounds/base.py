@@ -48,6 +48,10 @@ class Setup:
     answers_for_gpus: bool = True
     cuda: Version | None = None  # In place of the plan's.
     moved_toolkits: list[str] = field(default_factory=list)  # Folders that the build files name.
+    regenerated: list[str] = field(
+        default_factory=list
+    )  # Cython's outputs, from the project's folder.
+    c_flags: list[str] = field(default_factory=list)
     more_variables: dict[str, str] = field(default_factory=dict)
     library_sites: list[Path] = field(default_factory=list)  # With more of NVIDIA's wheels.
     links_from_toolkit: bool = False
@@ -61,6 +65,7 @@ class Setup:
         searched = {
             "LIBRARY_PATH": list(libraries),
             "CMAKE_LIBRARY_PATH": libraries,
+            "PKG_CONFIG_PATH": [f"{folder}/pkgconfig" for folder in libraries],
             "CMAKE_INCLUDE_PATH": [str(package.include) for package in self.supplied],
         }
         private = environment.toolchain.private
@@ -76,6 +81,7 @@ class Setup:
         """Add the workarounds' flags to the launcher's settings."""
         settings.nvcc_flags = [*settings.nvcc_flags, *self.nvcc_flags]
         settings.flags_first = self.flags_first
+        settings.c_flags = self.c_flags
         includes = [str(package.include) for package in self.supplied]
         settings.flags_last = [word for folder in includes for word in ("-isystem", folder)]
 

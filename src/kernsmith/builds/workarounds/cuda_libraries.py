@@ -86,10 +86,10 @@ def provide_old_nvtx(runner: Runner, uv: Uv, cuda: Version) -> list[Path]:
         for part in ("", "Cuda", "CudaRt", "OpenCL", "Sync"):
             name = f"nvToolsExt{part}.h"
             storage.write(home / "include" / name, f"#include <nvtx3/{name}>\n")
-        storage.write(home / "lib/libnvToolsExt.a", "!<arch>\n")  # An archive with no members.
+        storage.write(home / "lib/libnvToolsExt.so", "/* A linker script that adds nothing. */\n")
 
     downloads.once(runner, place, lambda: runner.do(lay_out))
-    return [real, place]
+    return [place, real]  # Up to 12.8, the second has a library that the wheel would then need.
 
 
 # For each major version of CUDA, the newest CCCL that still has what a later one has removed.

@@ -83,6 +83,7 @@ def missing_in(errors: str) -> list[str]:
     for name, package in PACKAGES.items():
         signs = [rf"[ '](?:{package.headers})(: No such file|' file not found)"]
         signs += [rf"cannot find -l{library}\b" for library in package.other_names]
+        signs += [f'Dependency "{library}" not found' for library in package.other_names]  # Meson.
         signs.append(rf"Could NOT find ({package.cmake_names})\b")
         if re.search("|".join(signs), errors):
             missing.append(name)
@@ -121,6 +122,10 @@ def provide(runner: Runner, uv: Uv, name: str) -> Supplied:
             for spelling in {soname, f"{soname.partition('.so')[0]}.so"}:
                 (lib / spelling).symlink_to(f"../package/{library}")
         for other in package.other_names:
+            flags = f"Cflags: -I${{pcfiledir}}/../../include\nLibs: -L${{pcfiledir}}/.. -l{other}\n"
+            storage.write(
+                lib / f"pkgconfig/{other}.pc", f"Name: {other}\nDescription:\nVersion: 1\n{flags}"
+            )
             if not (lib / f"lib{other}.so").is_symlink():
                 (lib / f"lib{other}.so").symlink_to(f"../package/{package.libraries[0]}")
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from kernsmith.artifacts.binaries import binary, loader
 from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.binaries.wheelfile import Wheel
 from kernsmith.artifacts.verify.python_code import PythonCode
-from kernsmith.builds.workarounds import cuda_libraries, header_packages
+from kernsmith.builds.workarounds import cuda_libraries, header_packages, toolkit_folder
 from kernsmith.builds.workarounds.base import announce
 from kernsmith.builds.workarounds.build_tools import LAST_WITH_PKG_RESOURCES
 from kernsmith.builds.workarounds.header_packages import Supplied
@@ -29,6 +29,7 @@ class WheelFixes:
     requires: list[str] = field(default_factory=list)
     runpaths: dict[str, list[str]] = field(default_factory=dict)  # By the library's name.
     bundled: dict[str, Path] = field(default_factory=dict)  # Files to add, by their name in it.
+    edited: Mapping[bytes, bytes] = field(default_factory=dict)  # As `BuiltWheel` has it.
 
     def require_pkg_resources(self, code: PythonCode) -> None:
         """Require a setuptools that has pkg_resources, if importing the package imports that."""
@@ -106,10 +107,13 @@ class WheelFixes:
         self.runpaths.setdefault(library.name, list(own)).append(entry)
 
     def apply(self, unpacked: Path) -> None:
-        """Add the bundled files to the unpacked wheel, and write its new RUNPATHs with patchelf."""
+        """Add and restore files in the unpacked wheel, and write its new RUNPATHs with patchelf."""
         for name, path in self.bundled.items():
             (unpacked / name).parent.mkdir(exist_ok=True)
             shutil.copy(path, unpacked / name)
+        toolkit_folder.restore_in(unpacked, self.edited)
+        if not self.runpaths:
+            return
         environment = self.environment
         venv = Venv.choose(environment.work / "patchelf", Uv.of(environment.options), None)
         venv.fill(environment.runner, Contents(["patchelf"]))

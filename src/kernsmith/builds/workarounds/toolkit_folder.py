@@ -2,25 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
+from kernsmith.compile.launcher.protocol import TOOLKIT_FOLDER
 from kernsmith.core import limits
 from kernsmith.core.runtime import storage
 
 _BUILD_FILE = re.compile(
     r"(GNU)?[Mm]akefile.*|.*\.(mk|make|cmake|sh)|CMakeLists\.txt|setup\.(py|cfg)|make\.inc"
 )
-# An absolute path that is a usual place for a toolkit, or that ends in a toolkit's version.
+# Such a folder as a whole absolute path. Its version may be in a variable.
 _TOOLKIT = re.compile(
     r"(?:(?<=-[IL])|(?<![\w$)}./~-]))"
-    r"(?:(?:/usr/local|/usr/lib|/opt)/cuda|(?:/[\w.+-]+){1,8}/cuda[-_/]?\d+(?:\.\d+)*)"
-    r"""(?=/(?:bin|include|lib|targets|extras|nvvm)|/?(?:["'\s);:]|$))"""
+    rf"(?:{TOOLKIT_FOLDER}|/usr/local/cuda-\$[({{]?\w+[)}}]?)"
+    r"""(?=/(?:bin|include|lib|targets|extras|nvvm|version)|/?(?:["'\s);:]|$))"""
 )
-# What a compile without the toolkit's folders, or by an nvcc that isn't ours, ends in.
-_MAY_FOLLOW = re.compile(r"\bcu\w+\.h: No such file|cannot find -lcu|Unsupported gpu arch")
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,15 @@ class OwnToolkitFolder(Workaround):
 
     @classmethod
     def matches(cls, failure: Failure) -> Iterator[Workaround]:
-        """Yield one if the build has stumbled over such a folder, or has compiled nothing with ours."""
+        """Yield one for the folders in the error. With none, for all if our nvcc has had no work.
+
+        Any other stays as it is: a script may ask whether it exists, or ship it for run time.
+        """
         folders = named_in(failure.tree) if failure.tree and failure.cuda else []
-        is_in_error = any(folder in failure.error for folder in folders)
-        has_skipped_ours = not failure.has_compiled and (
-            failure.has_wheel or "CUDA" in failure.error
-        )
-        if folders and (is_in_error or has_skipped_ours or _MAY_FOLLOW.search(failure.error)):
-            yield cls(tuple(folders))
+        blamed = named_by_error(folders, failure.error)
+        is_about_cuda = failure.has_wheel or re.search("CUDA|nvcc", failure.error)
+        if blamed or (folders and is_about_cuda and not failure.has_compiled):
+            yield cls(tuple(blamed or folders))
 
     def apply(self, setup: Setup) -> None:
         """Have each fresh copy edited."""
@@ -67,12 +67,40 @@ def named_in(tree: Path) -> list[str]:
     return sorted({folder for text in texts for folder in _TOOLKIT.findall(text)})
 
 
-def replace_in(tree: Path, folders: Sequence[str], toolkit: Path) -> None:
-    """Have the build files of a copy name `toolkit` in place of these folders."""
+def named_by_error(folders: Sequence[str], error: str) -> list[str]:
+    """Return those of the folders that an error names, other than in the flags of a command."""
+    text = re.sub(r"-[IL]\S+", "", error)
+    found = set(_TOOLKIT.findall(text))
+    stems = {folder: folder.partition("$")[0] for folder in folders if "$" in folder}
+    return [
+        folder
+        for folder in folders
+        if folder in found
+        or (folder in stems and any(path.startswith(stems[folder]) for path in found))
+    ]
+
+
+def replace_in(tree: Path, folders: Sequence[str], toolkit: Path) -> dict[bytes, bytes]:
+    """Have the build files of a copy name `toolkit` in place of these folders.
+
+    Return the former content of each file that has changed, by its new content.
+    """
 
     def replacement(found: re.Match[str]) -> str:
         return str(toolkit) if found[0] in folders else found[0]
 
+    originals = {}
     for path in _build_files(tree):
-        text = _TOOLKIT.sub(replacement, os.fsdecode(path.read_bytes()))
-        storage.write(path, text, path.stat().st_mode)
+        original = path.read_bytes()
+        text = _TOOLKIT.sub(replacement, os.fsdecode(original))
+        if os.fsencode(text) != original:
+            originals[os.fsencode(text)] = original
+            storage.write(path, text, path.stat().st_mode)
+    return originals
+
+
+def restore_in(unpacked: Path, originals: Mapping[bytes, bytes]) -> None:
+    """Undo `replace_in` for the build files that a wheel ships."""
+    for path in _build_files(unpacked):
+        if original := originals.get(path.read_bytes()):
+            path.write_bytes(original)

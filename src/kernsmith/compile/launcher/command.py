@@ -161,6 +161,11 @@ class CompilerCommand:
         return self.mode in (OBJECT, HEADER)
 
     @property
+    def lists_headers(self) -> bool:
+        """Whether it only lists what its sources include, as CMake's FindCUDA has nvcc do first."""
+        return self.is_nvcc and bool(self.sources) and self.has("-M", "-MM")
+
+    @property
     def is_cuda(self) -> bool:
         """Whether it compiles a source as CUDA or HIP."""
         if self.language:

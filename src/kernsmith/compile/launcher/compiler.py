@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from kernsmith.compile.launcher import logs, source_fixes, spawn
+from kernsmith.compile.launcher import logs, preview, spawn
 from kernsmith.compile.launcher.command import OBJECT, CompilerCommand
 from kernsmith.compile.launcher.protocol import FULL, LEAN, Settings
 from kernsmith.compile.launcher.slots import Slots
@@ -47,7 +47,7 @@ class Compile:
                 continue
             if not status or not self._is_sources_fault(status):
                 break
-            found = source_fixes.for_failure(self.log) if self.settings.fixes_sources else {}
+            found = preview.fixes_for(self.step, self.settings, self.log)
             if not found.keys() <= fixes.keys():
                 fixes |= found
             elif lean:

@@ -40,7 +40,7 @@ def main(*arguments: str) -> int:
     notes: list[str] = []
     if not target:
         command = command.with_decisive_files_opened()
-    if not target and command.mode != OTHER:
+    if not target and (command.mode != OTHER or command.lists_headers):
         command, notes = rewrite(command, settings)
     step = Step(folder, identity, command, os.getcwd())
     # Some builds ask a compiler for its version with a source that doesn't exist, and read stdout.

@@ -29,6 +29,13 @@ def is_projects_own(step: Step, settings: Settings) -> bool:
     return command.is_cuda or not is_new or status.st_size > _LARGEST_PROBE_BYTES
 
 
+def fixes_for(step: Step, settings: Settings, log: str) -> dict[str, list[str]]:
+    """Return the fixes for a failed compile. A probe gets none, since it must get the true answer."""
+    if not (settings.fixes_sources and is_projects_own(step, settings)):
+        return {}
+    return source_fixes.for_failure(log, has_torch=bool(settings.torch_standard))
+
+
 def admit(settings: Settings) -> None:
     """Wait for a turn."""
     Slots(settings.preview_slots, settings.jobs, settings.memory).admit(0)
@@ -41,7 +48,7 @@ def preprocess(step: Step, settings: Settings, entry: JournalEntry) -> int:
     """
     fixes: dict[str, list[str]] = {}
     while status := _preprocess(step, [flag for flags in fixes.values() for flag in flags]):
-        found = source_fixes.for_failure(step.log) if settings.fixes_sources else {}
+        found = fixes_for(step, settings, step.log)
         if found.keys() <= fixes.keys():
             break
         fixes |= found

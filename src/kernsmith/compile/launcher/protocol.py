@@ -30,6 +30,8 @@ CHECKED = "checked"  # How a compile ended that --check has only preprocessed.
 # Where CMake and Meson try the compiler out. What is made there is no part of the build.
 PROBE_FOLDER = r"CMakeFiles/(CMakeScratch|CMakeTmp|[^/]+/CompilerId)|/meson-private/"
 CMAKES_OWN_FILE = r"/share/cmake[\d.-]*/Modules/"
+# A usual place for a CUDA toolkit, or any that ends in a toolkit's version.
+TOOLKIT_FOLDER = r"(?:/usr/local|/usr/lib|/opt)/cuda|(?:/[\w.+-]+){1,8}/cuda[-_/]?\d+(?:\.\d+)*"
 # With this variable, a compile is only previewed. It fails, and answers in the file that is named.
 PREVIEW = "KERNSMITH_PREVIEW"
 PREVIEWED = "KERNSMITH_PREVIEWED"  # Set where that has been done for all that follows.
@@ -81,7 +83,9 @@ class Settings:
     python_flags: Sequence[str] = ()  # The CFLAGS that this Python gives each extension.
     fixes_sources: bool = False
     flags_first: Sequence[str] = ()  # Put before the project's own, in each compile of C++ or CUDA.
-    flags_last: Sequence[str] = ()
+    flags_last: Sequence[str] = ()  # After them, in C too.
+    c_flags: Sequence[str] = ()
+    toolkit: str = ""  # It goes before any other toolkit that a command's flags name.
     wrappers: Sequence[str] = ()  # The scripts that run a compiler through the launcher.
     # For previews: where the project's sources lie, and when its build began.
     project_folders: Sequence[str] = ()

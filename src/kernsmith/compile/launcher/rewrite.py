@@ -1,10 +1,11 @@
 """Turn a command of someone else's build into the one that kernsmith wants run."""
 
+import os
 import re
 from collections.abc import Sequence
 
 from kernsmith.compile.launcher.command import ARCH_OPTIONS, LINK, CompilerCommand, raise_standard
-from kernsmith.compile.launcher.protocol import Settings, WantedArch
+from kernsmith.compile.launcher.protocol import TOOLKIT_FOLDER, Settings, WantedArch
 
 # -MMD leaves out system headers, and torch's and CUDA's count as such. ccache knows only the
 # short names of nvcc's options.
@@ -15,8 +16,10 @@ def rewrite(command: CompilerCommand, settings: Settings) -> tuple[CompilerComma
     """Return the new command, and a note on each change that shapes the result."""
     argv = _with_plain_python_flags(_respelled(command), settings.python_flags)
     if command.sources:
-        first = () if command.is_c else settings.flags_first
+        first = settings.c_flags if command.is_c else settings.flags_first
         argv = [argv[0], *first, *argv[1:], *settings.flags_last]
+    if settings.toolkit:
+        argv = _with_our_toolkit_first(CompilerCommand(argv), settings.toolkit)
     notes: list[str] = []
     # CMake's install looks for the RUNPATH that it asked for, so such a link keeps its paths.
     if command.mode != LINK or not any("-rpath" in word for word in argv):
@@ -29,12 +32,40 @@ def rewrite(command: CompilerCommand, settings: Settings) -> tuple[CompilerComma
         return CompilerCommand(argv), notes
 
     argv = CompilerCommand(argv).without("-t")  # The thread count comes from the job budget.
-    if not command.has("-ccbin"):
+    host = command.value("-ccbin")
+    if host and settings.archs and not _exists(host):
+        notes.append(f"{host}, which isn't installed, became {os.path.basename(settings.cxx)}")
+        argv = CompilerCommand(argv).without("-ccbin")
+        host = ""
+    if not host:
         argv += ["-ccbin", settings.cxx]
     if settings.archs:
-        argv, arch_notes = set_archs(CompilerCommand(argv), settings.archs)
+        wanted = settings.archs[:1] if command.lists_headers else settings.archs
+        argv, arch_notes = set_archs(CompilerCommand(argv), wanted)
         notes += arch_notes
     return CompilerCommand(argv + settings.nvcc_flags), notes
+
+
+def _exists(program: str) -> bool:
+    folders = [""] if "/" in program else ["", *os.environ.get("PATH", os.defpath).split(":")]
+    return any(os.path.exists(os.path.join(folder, program)) for folder in folders)
+
+
+def _with_our_toolkit_first(command: CompilerCommand, ours: str) -> list[str]:
+    """Put our folder before each of another toolkit's, whose headers and runtime may not match nvcc.
+
+    Theirs stays, since it may also hold what no toolkit has, such as cuDNN.
+    """
+    argv = [command.program]
+    for argument in command.arguments:
+        if argument.name in ("-I", "-isystem", "-L") and "cuda" in argument.value:
+            theirs = re.fullmatch(
+                rf"(?:{TOOLKIT_FOLDER})/+(?:targets/[\w-]+/)?(include|lib(64)?)/?", argument.value
+            )
+            if theirs and not argument.value.startswith(f"{ours}/"):
+                argv += [argument.name, f"{ours}/{theirs[1]}"]
+        argv += argument.words
+    return argv
 
 
 def _respelled(command: CompilerCommand) -> list[str]:

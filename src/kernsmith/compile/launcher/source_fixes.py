@@ -58,6 +58,9 @@ _TORCH_1_NAMES = (
     r"AT_(CHECK|WARN|INDEX_ERROR|DISPATCH_ALL_TYPES_AND_HALF)|THC(CeilDiv|RoundUp|State\w*)"
     r"|THCuda(Check|Malloc|Free)|TH(Error|Assert|ArgCheck)"
 )
+_GLOGS_CHECKS = [
+    f"{prefix}CHECK_{test}" for prefix in ("", "D") for test in "EQ NE LE LT GE GT NOTNULL".split()
+]
 # CUDA 13 has removed these old names of functions that it still has.
 _RENAMED_IN_CUDA = {
     "cudaThreadSynchronize": "cudaDeviceSynchronize",
@@ -70,12 +73,18 @@ _RENAMED_IN_CUDA = {
 
 
 class SourceFix:
-    """The flags for a compile that has a line which matches `error`."""
+    """The flags for a compile that has a line which matches `error`.
 
-    def __init__(self, error: str, flags: list[str], sentence: str) -> None:
+    `with_torch` limits it to the builds that have torch, or to those that don't.
+    """
+
+    def __init__(
+        self, error: str, flags: list[str], sentence: str, *, with_torch: bool | None = None
+    ) -> None:
         self.error = error
         self.flags = flags
         self.sentence = sentence
+        self.with_torch = with_torch
 
 
 def _undeclared(names: str) -> str:
@@ -111,6 +120,34 @@ FIXES = {
         [f"-I{_INCLUDE}/torch_1", "-include", f"{_INCLUDE}/torch_1/names.h"],
         "The source uses names and headers of torch 1, so it gets those in today's terms.",
     ),
+    "torch-1-names:checks": SourceFix(
+        _undeclared("|".join(_GLOGS_CHECKS)),
+        [f"-D{name}=TORCH_{name}" for name in _GLOGS_CHECKS],
+        "The source uses CHECK_EQ or the like, so it gets torch's macros of today for those.",
+        with_torch=True,
+    ),
+    "own-atomic-add": SourceFix(
+        r'error.*"atomicAdd\(double \*, double\)" has already been defined',
+        ["-include", f"{_INCLUDE}/own_atomic_add.h"],
+        "The source has an atomicAdd for double, as GPUs before Pascal needed, so that is renamed.",
+    ),
+    "no-werror": SourceFix(
+        r"error.*\[-Werror[]=,]",
+        ["-w"],
+        "The source's -Werror meets a warning that is new to it, so its warnings are turned off.",
+    ),
+    "cxx-standard:17": SourceFix(
+        r"error.*requires at least C\+\+1[47]",
+        ["-std=c++17"],
+        "The source asks for an older C++ than this CUB and Thrust take, so it gets C++17.",
+        with_torch=False,
+    ),
+    "cxx-standard:14": SourceFix(
+        r"error.*ISO C\+\+17 does not allow",
+        ["-std=c++14"],
+        "The source uses what C++17 has removed, so it gets C++14.",
+        with_torch=False,
+    ),
     "renamed-cuda-calls": SourceFix(
         _undeclared("|".join(_RENAMED_IN_CUDA)),
         [f"-D{old}={new}" for old, new in _RENAMED_IN_CUDA.items()],
@@ -132,8 +169,12 @@ FIXES = {
 }
 
 
-def for_failure(log: str) -> dict[str, list[str]]:
+def for_failure(log: str, *, has_torch: bool) -> dict[str, list[str]]:
     """Return the flags of each fix that fits a failed compile's output, by its tag."""
     errors = [line for line in logs.for_diagnosis(log).splitlines() if "error" in line]
     text = "\n".join(line[line.index("error") :] for line in errors[:_MOST_ERRORS_READ])
-    return {tag: fix.flags for tag, fix in FIXES.items() if re.search(fix.error, text)}
+    return {
+        tag: fix.flags
+        for tag, fix in FIXES.items()
+        if fix.with_torch in (None, has_torch) and re.search(fix.error, text)
+    }

@@ -78,6 +78,8 @@ def _checked_total(path: Path, members: Iterable[tuple[str, int]]) -> int:
     for count, (name, size) in enumerate(members, 1):
         if size > limits.METADATA_BYTES and _READ_WHOLE.search(name):
             limits.check_metadata_size(f"{name} in {path.name}", size)
+        if name.count("/") > limits.NESTING:
+            raise limits.too_deep(f"a folder in {path.name}")
         total += size
         if total > most:
             raise CheckError(

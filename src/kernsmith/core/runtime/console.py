@@ -19,6 +19,8 @@ _BOLD = "1"
 _RED = "1;31"
 _GREEN = "32"
 _YELLOW = "33"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_LONGEST_ERROR_LINE = 2000
 
 
 def in_ci() -> bool:
@@ -82,6 +84,8 @@ class Console:
         """Print a line, and log it."""
         self.log(text + "\n")
         text = _inert(redact(text)) if self.ci else redact(text)
+        # A name in someone's wheel mustn't steer the terminal.
+        text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
         if colour and self.live and not os.environ.get("NO_COLOR"):
             text = f"\033[{colour}m{text}\033[0m"
         self._write(text + "\n", stream)
@@ -96,8 +100,8 @@ class Console:
 
     def error(self, error: KernsmithError, log: str | None = None) -> None:
         """Print an error with its evidence, its cause and its fix."""
-        self.say(f"error: {error.message}", _RED, sys.stderr)
-        lines = [f"  | {line}" for line in error.details.splitlines()]
+        self.say(f"error: {error.message[:_LONGEST_ERROR_LINE]}", _RED, sys.stderr)
+        lines = [f"  | {line[:_LONGEST_ERROR_LINE]}" for line in error.details.splitlines()]
         for label, text in (("cause", error.cause), ("fix", error.fix), ("log", log)):
             if text:
                 lines.append(f"  {label}: {text}")

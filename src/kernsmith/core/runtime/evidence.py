@@ -4,14 +4,16 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
+_NO_PROGRAM = r"^\s*(g?make(\[\d+\])?|\S*sh): .*: (No such file or directory|(command )?not found)$"
 # A line with a quote or a bar before the word is source code that a warning shows.
 _ERROR = re.compile(
     r"""^[^"|]*?\b(?i:error|fatal)\b( #[\w-]+)? *: *\S|^\s*ptxas .*; (error|fatal) """
     r"|undefined reference|^\s*CMake Error|^[\w.]+(Error|Exception): |No solution found|^critical "
     r"|truncated to fit|multiple definition of|^\S+ \*\*\* .*Stop\.$"
     r"|^\s*(\S*[/-])?ld(\.\w+)?: (?!.*: in function|NOTE|skipping)"
-    r"|^\s*(g?make(\[\d+\])?|\S*sh): .*: (No such file or directory|(command )?not found)$"
+    rf"|{_NO_PROGRAM}"
 )
+_LACKS_AN_OBJECT = re.compile(r"\.(o|a|so): No such file")
 _CYTHON_ERROR = re.compile(r"\s*\S+\.(pyx|pxd|pxi):\d+:\d+: ")
 # A setup.py that asks git for a version prints the first, and goes on.
 _HARMLESS = re.compile(r"fatal: (not a git repo|No names found)|\bwarning\b ?[:#]|Warning: ")
@@ -50,6 +52,7 @@ class Evidence:
         self._run: list[list[str]] = []
         self._exception: list[str] = []  # The last one, after any that it was raised from.
         self._last_words: list[str] = []  # Before the first report that a command has failed.
+        self._absent_program: list[str] = []  # The last that a shell or make couldn't start.
         self._open: list[str] = []  # The error that takes the next lines.
         self._lines_wanted = 0
         self._lines_since_error = 0
@@ -83,13 +86,20 @@ class Evidence:
         """Forget the errors of commands that the build has recovered from."""
         lines = {line[:_LONGEST_LINE] for output in outputs for line in output.splitlines()}
         self._run = [error for error in self._run if error[0] not in lines]
+        self.tail = "".join(f"{line}\n" for line in self.tail.splitlines() if line not in lines)
         self._last_words = [line for line in self._last_words if line not in lines]
 
     @property
     def first_error(self) -> list[str]:
         """The error that ended the tool, with the few lines after it and any exception that it led to."""
         if self._certain:
-            return self._certain + self._exception
+            # A script that ignores its compiler's absence shows that only at the link.
+            lacks_object = _LACKS_AN_OBJECT.search(self._certain[0])
+            return [
+                *(self._absent_program if lacks_object else ()),
+                *self._certain,
+                *self._exception,
+            ]
         is_near = self._lines_since_error < _LINES_BETWEEN_RUNS
         if self._exception and not self._last_words:
             return self._exception
@@ -178,6 +188,8 @@ class Evidence:
         if self._exception and self._open is self._exception and self._lines_wanted:
             return  # It is part of the exception's message.
         self._exception = []
+        if re.search(_NO_PROGRAM, line):
+            self._absent_program = [line]
         if self._edge or "CMake Error" in line:
             if not self._certain:
                 self._certain = [line]

@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 import sys
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -13,6 +14,7 @@ from kernsmith.core.errors import SettingError, suggestion
 
 Table = dict[str, Any]
 WRITE_STRINGS = "Write a string, or a list of strings, each on one line and not empty."
+_LONG_DOTTED_KEY = rf"""(?m)(^|[\[{{,])[ \t]*([\w"'-]+[ \t]*\.[ \t]*){{{limits.NESTING}}}"""
 _PROJECT_MARKS = ("ex_engine/csrc", "ex_engine/xllm_kernels", "ci/install_cccl.sh")
 
 
@@ -32,6 +34,8 @@ def _parsed(path: Path, data: bytes) -> Table:
     try:
         # Floats stay text, or `cuda-version = 12.10` would read as 12.1.
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        if re.search(_LONG_DOTTED_KEY, text):  # tomllib takes memory by the square of its length.
+            raise limits.too_deep(path)
         document = tomllib.loads(text, parse_float=str)
     except RecursionError:
         raise limits.too_deep(path) from None

@@ -61,8 +61,11 @@ class ImportWatcher:
         if name == "torch" and not os.environ.get("KERNSMITH_HAS_TORCH"):
             note("wants-torch")
             os._exit(1)
-        if name == "pip" and not importlib.machinery.PathFinder.find_spec(name, path):
-            note("wants-pip")
+        if name == "pip":
+            # The build's virtualenv is the only place to install in.
+            sys.argv[1:] = [word for word in sys.argv[1:] if word != "--user"]
+            if not importlib.machinery.PathFinder.find_spec(name, path):
+                note("wants-pip")
         if name not in AFTER_IMPORT or not os.environ.get(AFTER_IMPORT[name][1]):
             return None
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path)

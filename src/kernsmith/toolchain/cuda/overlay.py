@@ -55,6 +55,7 @@ def assemble(toolkit: Toolkit, home: Path, extras: Sequence[Path] = ()) -> None:
         (home / folder).mkdir(parents=True)
     _add_tools(toolkit, home)
     (home / "lib").symlink_to("lib64")
+    (home / "version.txt").write_text(f"CUDA Version {toolkit.label}\n")  # As before CUDA 11.1.
     for name in ("include", "lib", "nvvm"):
         (home / "targets" / TARGET / name).symlink_to(f"../../{name}")
 
@@ -96,7 +97,7 @@ def complete(
         fingerprint.signature(path)[:2] for path in (toolkit.nvcc, toolkit.include, *includes)
     ]
     memo = Memo(home / ".kernsmith-memo", toolkit.home, toolkit.release, includes, versions)
-    if memo.recall():
+    if memo.recall() and (home / "version.txt").exists():
         return
 
     def lay_out() -> None:
