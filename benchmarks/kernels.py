@@ -8,6 +8,7 @@ pause, and those of the first 0.2 s are left out: by then the card runs as it do
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import json
 import logging
 import statistics
@@ -30,6 +31,7 @@ from kernsmith.ex import Engine
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/gpu")]
 import built
 import reference
+import support
 import upstreams
 import vllm_peer
 
@@ -74,6 +76,24 @@ class Case:
     bytes: float
     operations: float = 0
     other_gpus: Callable[..., Any] | None = None  # As built for 8.0+PTX.
+
+
+class Release:
+    """An earlier kernsmith's kernels, with the interface of the other peer."""
+
+    def __init__(self, tree: Path, folder: Path) -> None:
+        built.build(folder, root=tree)
+        spec = importlib.util.spec_from_file_location("released_ex", tree / "src/kernsmith/ex.py")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        engine = module.Engine(folder)
+        rope = built.load_rope(folder)
+        self.rope = lambda given: rope(**given)
+        self.routing = engine.moe_topk_softmax
+        self.experts = engine.moe_experts
+
+
+Peer = vllm_peer.Peer | Release
 
 
 def microseconds(
@@ -152,7 +172,7 @@ def input_sets(tokens: int) -> range:
     return range(32 if tokens <= 16 else 8 if tokens <= 256 else 4)
 
 
-def rope_cases(rope: Callable[..., None], peer: vllm_peer.Peer) -> Iterator[Case]:
+def rope_cases(rope: Callable[..., None], peer: Peer) -> Iterator[Case]:
     def in_torch(given: dict[str, Any]) -> None:
         heads = reference.rotated_heads(given, torch.float32)
         given["qkv"][:, : heads.shape[1]] = heads
@@ -183,7 +203,7 @@ def rope_cases(rope: Callable[..., None], peer: vllm_peer.Peer) -> Iterator[Case
             )
 
 
-def routing_cases(engine: Engine, peer: vllm_peer.Peer) -> Iterator[Case]:
+def routing_cases(engine: Engine, peer: Peer) -> Iterator[Case]:
     def plain(logits: torch.Tensor, top_k: int) -> Any:
         weights, ids = logits.softmax(-1).topk(top_k)
         return weights / weights.sum(-1, keepdim=True), ids.int()
@@ -224,7 +244,7 @@ def grouped_experts(x: Any, w13: Any, w2: Any, weights: Any, ids: Any) -> Any:
     return (results[back].unflatten(0, ids.shape) * weights[..., None].to(x.dtype)).sum(1)
 
 
-def experts_cases(engine: Engine, other_gpus: Engine, peer: vllm_peer.Peer) -> Iterator[Case]:
+def experts_cases(engine: Engine, other_gpus: Engine, peer: Peer) -> Iterator[Case]:
     def loop(*inputs: Any) -> Any:
         return reference.experts(*inputs, dtype=inputs[0].dtype)
 
@@ -298,17 +318,17 @@ def main() -> None:
     parser.add_argument("--no-torch", action="store_true", help="Don't time torch's versions")
     parser.add_argument("--profile", action="store_true", help="Also time each launch")
     parser.add_argument("--vllm", type=Path, help="vLLM's unpacked sdist, instead of a download")
+    parser.add_argument("--beside", help="Compare with this commit or checkout of ours, not vLLM")
     parser.add_argument("--json", type=Path, help="Write the rows here too")
     flags = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("error: this benchmark needs a GPU that torch can use")
     logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # We report refusals.
-    tree = flags.vllm or upstreams.sdist("vllm", vllm_peer.VERSION)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         folder = Path(scratch)
         package = pool.submit(built.package, folder / "wheel")
         folders = [pool.submit(built.build, folder / path, path) for path in ("tuned", "8.0+PTX")]
-        peer = vllm_peer.Peer(tree.resolve(), folder)
+        peer = choose_peer(flags, folder)
         engine, other_gpus = (Engine(each.result()) for each in folders)
         rope = built.load_rope(folder / "tuned")
         call_costs(engine, rope, package.result())
@@ -318,9 +338,37 @@ def main() -> None:
             experts_cases(engine, other_gpus, peer),
         )
         chosen = (case for case in cases if flags.only in f"{case.kernel} {case.model}")
-        rows = table(chosen, not flags.no_torch, flags.profile)
+        rows = beside(chosen) if flags.beside else table(chosen, not flags.no_torch, flags.profile)
     if flags.json:
         flags.json.write_text(json.dumps(rows, indent=1))
+
+
+def choose_peer(flags: argparse.Namespace, folder: Path) -> Peer:
+    if not flags.beside:
+        tree = flags.vllm or upstreams.sdist("vllm", vllm_peer.VERSION)
+        return vllm_peer.Peer(tree.resolve(), folder)
+    tree = Path(flags.beside) if Path(flags.beside).is_dir() else support.release(flags.beside).parent
+    return Release(tree.resolve(), folder / "release")
+
+
+def beside(cases: Iterator[Case]) -> list[dict[str, Any]]:
+    """Time ours and the release's in turns, since the card's clock drifts as it warms."""
+    print(f"{torch.cuda.get_device_name()}. Times in microseconds.")
+    print("| Kernel | Shape | T | Ours | Release | Ours / release |\n|---|---|--:|--:|--:|--:|")
+    rows = []
+    for case in cases:
+        turns = (case.ours, case.peer, case.peer, case.ours) * 2
+        times = [microseconds(function, case.inputs) for function in turns]
+        ours, release = (
+            statistics.median(each for each, turn in zip(times, turns, strict=True) if turn is side)
+            for side in (case.ours, case.peer)
+        )
+        names = {"kernel": case.kernel, "model": case.model, "tokens": case.tokens}
+        cells = [*names.values(), f"{ours:.1f}", f"{release:.1f}", f"{ours / release:.3f}"]
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        rows.append({**names, "ours": ours, "release": release})
+    print(f"Ours / release, at most: {max(row['ours'] / row['release'] for row in rows):.3f}")
+    return rows
 
 
 def table(cases: Iterator[Case], with_torch: bool, with_profile: bool) -> list[dict[str, Any]]:

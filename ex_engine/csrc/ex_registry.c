@@ -1,9 +1,41 @@
 #include <dlfcn.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "ex_engine.h"
+
+static _Thread_local char last_error[PATH_MAX + 512];
+
+__attribute__((format(printf, 2, 3))) static int fail(int status, const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  vsnprintf(last_error, sizeof last_error, format, values);
+  va_end(values);
+  return status;
+}
+
+static int bad_argument(void) { return fail(EX_BAD_ARGUMENT, "%s", ex_status_text(EX_BAD_ARGUMENT)); }
+
+const char* ex_last_error(void) { return last_error; }
+
+const char* ex_status_text(int status) {
+  switch (status) {
+    case EX_OK:
+      return "success";
+    case EX_BAD_ARGUMENT:
+      return "a size or an id is out of range, or a pointer is null or doesn't start on 16 bytes";
+    case EX_LAUNCH_FAILED:
+      return "the kernel didn't launch";
+    case EX_NOT_LOADED:
+      return "the factor is not loaded";
+    case EX_NO_SCRATCH:
+      return "there is too little scratch memory";
+    default:
+      return "a status of the factor's own";
+  }
+}
 
 static int is_id(int id) { return id >= 0 && id < EX_FACTOR_COUNT; }
 
@@ -16,7 +48,7 @@ static void unload(ex_registry_t* registry, int id) {
 }
 
 int ex_registry_init(ex_registry_t* registry, const ex_hardware_t* hardware) {
-  if (!registry) return EX_BAD_ARGUMENT;
+  if (!registry) return bad_argument();
   ex_registry_t fresh = {0};
   if (hardware) fresh.hardware = *hardware;
   *registry = fresh;
@@ -24,19 +56,15 @@ int ex_registry_init(ex_registry_t* registry, const ex_hardware_t* hardware) {
 }
 
 int ex_registry_load(ex_registry_t* registry, int id, const char* path) {
-  if (!registry || !is_id(id) || !path) return EX_BAD_ARGUMENT;
+  if (!registry || !is_id(id) || !path) return bad_argument();
   void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!handle) {
-    fprintf(stderr, "ex_registry: %s\n", dlerror());
-    return EX_NOT_LOADED;
-  }
+  if (!handle) return fail(EX_NOT_LOADED, "%s", dlerror());
   ex_factor_t* (*get_factor)(const ex_hardware_t*);
   *(void**)&get_factor = dlsym(handle, "ex_get_factor");
   ex_factor_t* factor = get_factor ? get_factor(&registry->hardware) : NULL;
   if (!factor || factor->factor_id != id || !(factor->kernel || factor->kernel_fallback)) {
-    fprintf(stderr, "ex_registry: %s does not provide factor %d\n", path, id);
     dlclose(handle);
-    return EX_NOT_LOADED;
+    return fail(EX_NOT_LOADED, "%s does not provide factor %d", path, id);
   }
   unload(registry, id);
   registry->handles[id] = handle;
@@ -46,20 +74,25 @@ int ex_registry_load(ex_registry_t* registry, int id, const char* path) {
 }
 
 int ex_registry_load_dir(ex_registry_t* registry, const char* folder) {
-  if (!registry || !folder) return EX_BAD_ARGUMENT;
+  if (!registry || !folder) return bad_argument();
   int loaded = 0;
   for (int id = 0; id < EX_FACTOR_COUNT; id++) {
     char path[PATH_MAX];
     int length = snprintf(path, sizeof path, "%s/ex_factor_%d.so", folder, id);
-    if (length < 0 || length >= (int)sizeof path) return EX_BAD_ARGUMENT;
-    loaded += access(path, F_OK) == 0 && ex_registry_load(registry, id, path) == EX_OK;
+    if (length < 0 || length >= (int)sizeof path) return bad_argument();
+    if (access(path, F_OK) != 0) continue;
+    if (ex_registry_load(registry, id, path) == EX_OK) {
+      loaded++;
+    } else { /* A count can't tell the caller of this. */
+      fprintf(stderr, "ex_registry: %s\n", last_error);
+    }
   }
   return loaded;
 }
 
 int ex_dispatch(const ex_registry_t* registry, int id, void* output, const void* input,
                 const void* aux[], int n_aux, const int64_t dims[], int n_dims, void* stream) {
-  if (!registry || !is_id(id)) return EX_BAD_ARGUMENT;
+  if (!registry || !is_id(id)) return bad_argument();
   const ex_factor_t* factor = registry->factors[id];
   int status = EX_NOT_LOADED;
   if (factor && factor->kernel) {
@@ -68,7 +101,20 @@ int ex_dispatch(const ex_registry_t* registry, int id, void* output, const void*
   if (status < 0 && factor && factor->kernel_fallback) {
     status = factor->kernel_fallback(output, input, aux, n_aux, dims, n_dims, stream);
   }
-  return status;
+  if (status >= 0) return status;
+  const char* (*factor_error)(void) = NULL;
+  if (registry->handles[id] && (status == EX_LAUNCH_FAILED || status == EX_NO_SCRATCH)) {
+    *(void**)&factor_error = dlsym(registry->handles[id], "ex_factor_error");
+  }
+  return fail(status, "%s", factor_error ? factor_error() : ex_status_text(status));
+}
+
+size_t ex_scratch_bytes(const ex_registry_t* registry, int id, const int64_t dims[], int n_dims) {
+  size_t (*scratch_bytes)(const int64_t*, int) = NULL;
+  if (registry && is_id(id) && registry->handles[id]) {
+    *(void**)&scratch_bytes = dlsym(registry->handles[id], "ex_factor_scratch_bytes");
+  }
+  return scratch_bytes ? scratch_bytes(dims, n_dims) : 0;
 }
 
 void ex_registry_destroy(ex_registry_t* registry) {

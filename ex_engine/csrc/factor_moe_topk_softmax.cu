@@ -28,6 +28,8 @@ int ex_dispatch_moe_topk_softmax(float* weights, int32_t* ids, const float* logi
   return kernsmith::launch(args, {stream});
 }
 
+const char* ex_factor_error() { return kernsmith::last_error(); }
+
 // The kernels choose their launch from each call's shape, so `tuning` only describes a typical one.
 ex_factor_t* ex_get_factor(const ex_hardware_t*) {
   constexpr int threads = kernsmith::routing::kThreads;

@@ -2,6 +2,7 @@
 #ifndef EX_ENGINE_H
 #define EX_ENGINE_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -15,6 +16,7 @@ enum {
   EX_BAD_ARGUMENT = -1,
   EX_LAUNCH_FAILED = -2,
   EX_NOT_LOADED = -3, /* No such factor in the registry, or the file is not that factor. */
+  EX_NO_SCRATCH = -4, /* The GPU has no room for a factor's scratch, or the caller's is too small. */
 };
 
 typedef struct {
@@ -49,6 +51,9 @@ typedef struct {
 
 /* Exported by each ex_factor_<id>.so. Needs no GPU. */
 ex_factor_t* ex_get_factor(const ex_hardware_t* hardware);
+/* A factor may export these too. The registry's ex_last_error and ex_scratch_bytes call them. */
+const char* ex_factor_error(void);
+size_t ex_factor_scratch_bytes(const int64_t dims[], int n_dims);
 
 /* Exported by ex_factor_0.so. */
 int ex_dispatch_moe_topk_softmax(float* weights, int32_t* ids, const float* logits, int tokens,
@@ -63,6 +68,14 @@ int ex_registry_load_dir(ex_registry_t* registry, const char* folder);
 int ex_dispatch(const ex_registry_t* registry, int id, void* output, const void* input,
                 const void* aux[], int n_aux, const int64_t dims[], int n_dims, void* stream);
 void ex_registry_destroy(ex_registry_t* registry);
+/* The GPU memory that a factor needs for a call with these dims, or 0. Factor 2 takes it as aux[5],
+ * starting on 16 bytes, with its size as dims[7]. With less, it works in batches. With none, it
+ * allocates its own. Two calls that may run at once need one each. */
+size_t ex_scratch_bytes(const ex_registry_t* registry, int id, const int64_t dims[], int n_dims);
+/* A few words for any status. */
+const char* ex_status_text(int status);
+/* Why this thread's last call of the registry failed, in CUDA's or the loader's own words. */
+const char* ex_last_error(void);
 
 #ifdef __cplusplus
 }

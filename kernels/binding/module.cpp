@@ -31,10 +31,10 @@ static void moe_topk_softmax(PyObject* positional, PyObject*) {
     fail(PyExc_ValueError, "top_k must be from 1 to %d, and at most the experts", kMaxTopK);
   }
   const Stream on = logits.stream();
-  require_launched(launch(Routing{logits.data<void>(on), weights.data<float>(on),
-                                  ids.data<int32_t>(on), nullptr, tokens, experts, top_k, dtype},
-                          on));
-  forbid_backward(objects[1], {objects[0]});
+  launch_for_torch(Routing{logits.data<void>(on), weights.data<float>(on), ids.data<int32_t>(on),
+                           nullptr, tokens, experts, top_k, dtype},
+                   on);
+  forbid_derivatives(objects[1], {objects[0]});
 }
 
 static void moe_experts(PyObject* positional, PyObject*) {
@@ -63,7 +63,8 @@ static void moe_experts(PyObject* positional, PyObject*) {
     fail(PyExc_ValueError, "%s", "the last two sizes of w2 must be multiples of 8");
   }
   const Stream on = x.stream();
-  const Object scratch = new_bytes(objects[0], scratch_bytes(args));
+  args.scratch_size = scratch_bytes(args);
+  const Object scratch = new_bytes(objects[0], args.scratch_size);
   args.x = x.data<uint16_t>(on, 16);
   args.w13 = w13.data<uint16_t>(on, 16);
   args.w2 = w2.data<uint16_t>(on, 16);
@@ -71,8 +72,8 @@ static void moe_experts(PyObject* positional, PyObject*) {
   args.ids = ids.data<void>(on);
   args.out = out.data<uint16_t>(on, 16);
   args.scratch = Tensor(scratch, "scratch", 1).data<void>(on);
-  require_launched(launch(args, on));
-  forbid_backward(objects[5], {objects[0], objects[1], objects[2], objects[3]});
+  launch_for_torch(args, on);
+  forbid_derivatives(objects[5], {objects[0], objects[1], objects[2], objects[3]});
 }
 
 }  // namespace kernsmith

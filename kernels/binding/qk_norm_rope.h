@@ -1,7 +1,7 @@
 // fused_qk_norm_rope for Python, shared by xllm's module and the wheel.
 #pragma once
 
-#include "tensor.h"
+#include "torch_rules.h"
 
 namespace kernsmith {
 
@@ -61,8 +61,9 @@ static void fused_qk_norm_rope(PyObject* positional, PyObject* keywords) {
   args.head_dim = head_dim;
   args.eps = eps;
   args.interleaved = interleaved;
-  forbid_backward(objects[0], {objects[0], objects[1], objects[2], objects[3]});
-  require_launched(launch(args, stream));
+  forbid_derivatives(objects[0], {objects[0], objects[1], objects[2], objects[3]});
+  mark_written(objects[0], "qkv");
+  launch_for_torch(args, stream);
 }
 
 static PyMethodDef qk_norm_rope_method() {

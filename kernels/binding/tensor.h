@@ -40,7 +40,9 @@ class Object {
 #define KS_ONCE(expression) \
   ([] { static PyObject* const kept = Py_NewRef(Object(expression)); return kept; }())
 #define KS_NAME(text) KS_ONCE(PyUnicode_InternFromString(text))
-#define KS_TORCH(text) KS_ONCE(PyObject_GetAttrString(Object(PyImport_ImportModule("torch")), text))
+#define KS_FROM(module, text) \
+  KS_ONCE(PyObject_GetAttrString(Object(PyImport_ImportModule(module)), text))
+#define KS_TORCH(text) KS_FROM("torch", text)
 
 inline Object attribute(PyObject* of, PyObject* name) { return Object(PyObject_GetAttr(of, name)); }
 
@@ -143,30 +145,6 @@ class Tensor {
   const char* name_;
   int dims_;
 };
-
-// Makes a backward pass through `out` an error. `out` comes to depend on an empty piece of each
-// input that wants a gradient, and that piece refuses its own.
-inline void forbid_backward(PyObject* out, std::initializer_list<PyObject*> inputs) {
-  static PyMethodDef refusal = {"refuse", [](PyObject*, PyObject*) {
-    return PyErr_Format(PyExc_RuntimeError, "kernsmith's kernels have no backward pass");
-  }, METH_O};
-  if (+Object(PyObject_CallNoArgs(KS_TORCH("is_grad_enabled"))) != Py_True) return;
-  for (PyObject* input : inputs) {
-    if (+attribute(input, KS_NAME("requires_grad")) != Py_True) continue;
-    const Object zero(PyLong_FromLong(0));
-    const Object nothing = call(call(input, KS_NAME("narrow"), zero, zero, zero), KS_NAME("sum"));
-    call(nothing, KS_NAME("register_hook"), Object(PyCFunction_New(&refusal, nullptr)));
-    call(call(out, KS_NAME("narrow"), zero, zero, zero), KS_NAME("add_"), nothing);
-  }
-}
-
-inline void require_launched(Status status) {
-  if (status == kBadArgument) fail(PyExc_ValueError, "%s", "a size is beyond the kernel's limits");
-  if (status != kOk) {
-    fail(PyExc_RuntimeError, "%s",
-         "the kernel didn't launch. `kernsmith inspect` shows whether it was built for this GPU");
-  }
-}
 
 // The method table's entry for a function that may throw PythonError.
 template <void (*Function)(PyObject*, PyObject*)>

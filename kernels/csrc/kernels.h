@@ -8,13 +8,22 @@
 #pragma GCC visibility push(hidden)
 namespace kernsmith {
 
-enum Status { kOk = 0, kBadArgument = -1, kLaunchFailed = -2 };
+enum Status { kOk = 0, kBadArgument = -1, kLaunchFailed = -2, kNoScratch = -4 };
 enum Dtype { kFp16 = 0, kBf16 = 1, kFp32 = 2 };
 
 struct Stream {
   void* handle;
-  int device = -1;  // -1 is the calling thread's current device.
+  // -1 is the calling thread's current device. Any other is left current: only the caller knows
+  // whether going back would make a context on a GPU that the process doesn't use.
+  int device = -1;
 };
+
+// Why this thread's last launch returned kLaunchFailed or kNoScratch.
+constexpr size_t kErrorBytes = 512;
+inline char* last_error() {
+  static thread_local char text[kErrorBytes];
+  return text;
+}
 
 constexpr int kMaxExperts = 1024;
 constexpr int kMaxTopK = 32;
@@ -39,8 +48,10 @@ struct Experts {
   int64_t tokens, hidden, experts, inner, top_k;
   Dtype dtype;
   bool wide_ids;  // int64, not int32.
-  void* scratch;  // scratch_bytes() long. If null, it comes from a stream-ordered pool.
+  void* scratch;  // If null, it comes from a stream-ordered pool.
+  size_t scratch_size;  // With less than scratch_bytes(), the tokens run in batches.
 };
+// 0 for sizes that launch() refuses, and for a build whose kernel needs none.
 size_t scratch_bytes(const Experts& args);
 Status launch(const Experts& args, Stream stream);
 

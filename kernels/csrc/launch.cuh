@@ -2,6 +2,8 @@
 // which hides a microsecond or so of launch time.
 #pragma once
 
+#include <stdio.h>
+
 #include "platform.cuh"
 
 namespace kernsmith {
@@ -72,20 +74,31 @@ static void start_kernel(void (*kernel)(Parameters...), Shape shape, cudaStream_
 #endif
 }
 
-// Runs `launches` on the stream's device, and reports whether they started.
+// Keeps CUDA's own words for last_error().
+static Status failed(cudaError_t error) {
+  (void)cudaGetLastError();  // It is reported here, and must not fail the next call too.
+  const bool lacks_code =
+      error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction;
+  snprintf(last_error(), kErrorBytes, "%s (%s)%s", cudaGetErrorString(error),
+           cudaGetErrorName(error),
+           lacks_code ? ". It wasn't built for this GPU's arch: see `kernsmith inspect`" : "");
+  return kLaunchFailed;
+}
+
+// Runs `launches`, which returns a Status, on the stream's device, and reports whether they started.
 template <class Launches>
 static Status on_stream(Stream stream, Launches launches) {
-  int before = stream.device;
-  if (stream.device >= 0 &&
-      (cudaGetDevice(&before) != cudaSuccess ||
-       (before != stream.device && cudaSetDevice(stream.device) != cudaSuccess))) {
-    return kLaunchFailed;
+  int current = 0;
+  cudaError_t error = cudaGetDevice(&current);
+  if (error == cudaSuccess && stream.device >= 0 && stream.device != current) {
+    error = cudaSetDevice(stream.device);
   }
-  (void)cudaGetLastError();  // An earlier call's error isn't ours.
-  launches(static_cast<cudaStream_t>(stream.handle));
-  const bool started = cudaGetLastError() == cudaSuccess;
-  if (before != stream.device) (void)cudaSetDevice(before);
-  return started ? kOk : kLaunchFailed;
+  // As after one of torch's ops, an error that an earlier call has left is raised, not dropped.
+  if (error == cudaSuccess) error = cudaGetLastError();
+  if (error != cudaSuccess) return failed(error);
+  const Status status = launches(static_cast<cudaStream_t>(stream.handle));
+  error = cudaGetLastError();
+  return error == cudaSuccess ? status : failed(error);
 }
 
 }  // namespace kernsmith

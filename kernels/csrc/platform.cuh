@@ -6,7 +6,12 @@
 #if defined(__HIPCC__)
 #include <hip/hip_fp16.h>
 #include <hip/hip_runtime.h>
+#define cudaError_t hipError_t
+#define cudaErrorInvalidDeviceFunction hipErrorInvalidDeviceFunction
+#define cudaErrorNoKernelImageForDevice hipErrorNoBinaryForGpu
 #define cudaGetDevice hipGetDevice
+#define cudaGetErrorName hipGetErrorName
+#define cudaGetErrorString hipGetErrorString
 #define cudaGetLastError hipGetLastError
 #define cudaSetDevice hipSetDevice
 #define cudaStream_t hipStream_t

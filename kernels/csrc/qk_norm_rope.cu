@@ -24,6 +24,7 @@ Status launch(const QkNormRope& args, Stream stream) {
   if (args.tokens == 0 || args.q_heads + args.k_heads == 0) return kOk;
   return on_stream(stream, [&](cudaStream_t on) {
     args.dtype == kBf16 ? start_rope<Bf16>(args, on) : start_rope<Fp16>(args, on);
+    return kOk;
   });
 }
 

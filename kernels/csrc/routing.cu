@@ -59,6 +59,7 @@ Status launch(const Routing& args, Stream stream) {
     const routing::Kernel kernel = routing::choose(args);
     const dim3 blocks(ceil_div(args.tokens, routing::kThreads / kernel.lanes));
     start_kernel(kernel.function, {blocks, routing::kThreads}, on, args);
+    return kOk;
   });
 }
 

@@ -31,12 +31,20 @@ static cudaMemPool_t scratch_pool() {
   return pools[device];
 }
 
-// Null if the device has no pools, or no room.
+// Some virtual GPUs have none.
+static bool has_pools() {
+  int device = 0, supported = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&supported, cudaDevAttrMemoryPoolsSupported, device);
+  return supported;
+}
+
+// Null if there is no room. Any other error is left for cudaGetLastError().
 static void* allocate_scratch(size_t bytes, cudaStream_t stream) {
   void* memory = nullptr;
   const cudaMemPool_t pool = scratch_pool();
   if (pool && cudaMallocFromPoolAsync(&memory, bytes, pool, stream) == cudaSuccess) return memory;
-  (void)cudaGetLastError();
+  if (cudaPeekAtLastError() == cudaErrorMemoryAllocation) (void)cudaGetLastError();
   return nullptr;
 }
 

@@ -6,10 +6,11 @@ This module is for the program that uses the libraries. No build imports it.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
-from ctypes import c_char_p, c_float, c_int, c_int64, c_void_p
+import os
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,11 +19,6 @@ ROUTING = 0
 EXPERTS = 2
 FACTOR_COUNT = 9
 _LOGITS = ("torch.float32", "torch.float16", "torch.bfloat16")
-_FAILURES = {
-    -1: "it doesn't take these sizes, or a tensor doesn't start on 16 bytes",
-    -2: "it didn't launch; `kernsmith inspect` shows whether it was built for this GPU",
-    -3: "it is not loaded",
-}
 
 
 class _Factor(ctypes.Structure):
@@ -54,13 +50,27 @@ def _refuse_backward(gradient: Tensor) -> None:
     raise RuntimeError("kernsmith's kernels have no backward pass")
 
 
-def _without_backward(out: Tensor, *inputs: Tensor) -> Tensor:
+def _without_derivatives(out: Tensor, *inputs: Tensor) -> Tensor:
     """Make `out` depend on an empty piece of each input, which refuses its gradient."""
-    for piece in (tensor[:0].sum() for tensor in inputs if tensor.requires_grad):
+    from torch.autograd import forward_ad
+
+    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in inputs):
+        raise RuntimeError("kernsmith's kernels have no forward-mode derivative")
+    for piece in (tensor.unsqueeze(0)[:0].sum() for tensor in inputs if tensor.requires_grad):
         if piece.requires_grad:
             piece.register_hook(_refuse_backward)
-            out[:0].add_(piece)
+            out.unsqueeze(0)[:0].add_(piece)
     return out
+
+
+def _mark_written(tensor: Tensor) -> None:
+    """Tell autograd that a tensor is about to change, so that a backward pass which saved it fails."""
+    import torch
+
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+    elif not torch.is_inference_mode_enabled():
+        raise RuntimeError("only inference mode may change an inference tensor")
 
 
 def _sizes(name: str, tensor: Tensor, dimensions: int) -> Sequence[int]:
@@ -70,14 +80,38 @@ def _sizes(name: str, tensor: Tensor, dimensions: int) -> Sequence[int]:
 
 
 class Engine:
-    """The registry, with every factor in `folder` loaded."""
+    """The registry, with every factor in `folder` loaded.
+
+    Raises OSError if the folder has no registry or no factor, or if one of its factors doesn't load.
+    """
 
     def __init__(self, folder: str | Path = "ex_engine/build") -> None:
         folder = Path(folder).absolute()
+        paths = (folder / f"ex_factor_{number}.so" for number in range(FACTOR_COUNT))
+        present = {number: path for number, path in enumerate(paths) if os.path.lexists(path)}
+        if not present:
+            raise OSError(f"{folder} holds no ex_factor_<id>.so. Run `kernsmith build-ex`")
         self._library = ctypes.CDLL(str(folder / "libex_registry.so"))
+        # A tree may have a registry of its own, with only the first five functions.
+        self._last_error = self._optional("ex_last_error", c_char_p)
+        self._scratch_bytes = self._optional("ex_scratch_bytes", c_size_t)
         self._registry = _Registry()
         self._library.ex_registry_init(ctypes.byref(self._registry), None)
-        self._library.ex_registry_load_dir(ctypes.byref(self._registry), bytes(folder))
+        for number, path in present.items():
+            status = self._library.ex_registry_load(ctypes.byref(self._registry), number, bytes(path))
+            if status:
+                problem = f"factor {number} in {folder} doesn't load: {self._reason(status)}"
+                self.close()
+                raise OSError(problem)
+
+    def _optional(self, name: str, result: type) -> Callable[..., Any] | None:
+        function = getattr(self._library, name, None)
+        if function:
+            function.restype = result
+        return function
+
+    def _reason(self, status: int) -> str:
+        return os.fsdecode(self._last_error()) if self._last_error else f"status {status}"
 
     @property
     def factors(self) -> dict[int, str]:
@@ -97,9 +131,32 @@ class Engine:
         aux: Sequence[Tensor | None],
         dims: Sequence[int],
     ) -> None:
-        """Call `ex_dispatch` on torch's current stream. The tensors are not checked."""
+        """Call `ex_dispatch` on torch's current stream. The tensors' types and shapes are not checked.
+
+        Autograd is told that `output` has changed, and so has the routing's `aux`.
+        """
+        given = [tensor for tensor in aux if tensor is not None]
+        _without_derivatives(output, output, input, *given)
+        for tensor in (output, *(given if factor == ROUTING else ())):
+            _mark_written(tensor)
+        self._launch(factor, output, input, aux, dims)
+
+    def _launch(
+        self,
+        factor: int,
+        output: Tensor,
+        input: Tensor,
+        aux: Sequence[Tensor | None],
+        dims: Sequence[int],
+    ) -> None:
         import torch
 
+        if factor == EXPERTS and len(aux) == 5 and 5 <= len(dims) <= 7 and self._scratch_bytes:
+            sizes = (c_int64 * len(dims))(*dims)
+            size = self._scratch_bytes(ctypes.byref(self._registry), factor, sizes, len(dims))
+            # A server's memory all belongs to torch's allocator, so the factor would find none.
+            aux = [*aux, input.new_empty(size, dtype=torch.uint8)]
+            dims = [*[*dims, 0, 0][:7], size]
         pointers = [None if tensor is None else tensor.data_ptr() for tensor in aux]
         with torch.cuda.device(input.device):
             status = self._library.ex_dispatch(
@@ -111,10 +168,10 @@ class Engine:
                 len(aux),
                 (c_int64 * len(dims))(*dims),
                 len(dims),
-                c_void_p(torch.cuda.current_stream().cuda_stream),
+                c_void_p(torch._C._cuda_getCurrentRawStream(input.get_device())),
             )
         if status:
-            raise RuntimeError(f"factor {factor} failed: {_FAILURES.get(status, status)}")
+            raise RuntimeError(f"factor {factor} failed: {self._reason(status)}")
 
     def moe_topk_softmax(self, logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
         """Return the weights and the ids of each token's `top_k` experts."""
@@ -125,8 +182,8 @@ class Engine:
         weights = logits.new_empty((tokens, top_k), dtype=torch.float32)
         ids = logits.new_empty((tokens, top_k), dtype=torch.int32)
         dims = [tokens, experts, top_k, _LOGITS.index(str(logits.dtype))]
-        self.dispatch(ROUTING, weights, logits, [ids], dims)
-        return _without_backward(weights, logits), ids
+        self._launch(ROUTING, weights, logits, [ids], dims)
+        return _without_derivatives(weights, logits), ids
 
     def moe_experts(
         self, x: Tensor, w13: Tensor, w2: Tensor, weights: Tensor, ids: Tensor
@@ -141,7 +198,7 @@ class Engine:
         _check("ids", ids, "torch.int32 or torch.int64", ids.shape, x)
         out = x.new_empty(x.shape)
         dims = [tokens, hidden, experts, inner, top_k, int(str(x.dtype) == "torch.bfloat16")]
-        self.dispatch(
+        self._launch(
             EXPERTS, out, x, [None, w13, w2, weights, ids], [*dims, ids.element_size() // 8]
         )
-        return _without_backward(out, x, w13, w2, weights)
+        return _without_derivatives(out, x, w13, w2, weights)

@@ -15,10 +15,10 @@ PATHS = {
 }
 
 
-def build(folder, path="tuned"):
+def build(folder, path="tuned", root=ROOT):
     env = {**os.environ, "TORCH_CUDA_ARCH_LIST": "", **PATHS[path]}
     flags = ["--nvcc", "--offline", f"--python={sys.executable}", f"--output-dir={folder}"]
-    flags.append(f"--work-dir={folder}/work")
+    flags += [f"--work-dir={folder}/work", f"--root={root}"]
     tasks = ["build-ex", *flags, "xllm-kernels", *flags]
     subprocess.run([sys.executable, "-m", "invoke", *tasks], cwd=ROOT, env=env, check=True)
     return folder

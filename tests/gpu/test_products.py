@@ -116,8 +116,9 @@ def test_inspect_knows_what_will_run(tmp_path, arch):
     inputs = reference.experts_inputs(40, 128, 4, 64, 2, torch.float16)
     try:
         out = Engine(folder).moe_experts(*inputs)
-    except RuntimeError:
+    except RuntimeError as error:
         assert predicted == "no"
+        assert "no kernel image" in str(error) and "this GPU's arch" in str(error)
     else:
         assert predicted == "yes"
         assert reference.relative_error(out, reference.experts(*inputs)) < 1e-3

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 _C = importlib.import_module("._C", __name__)
 
@@ -87,11 +88,16 @@ def _refuse_backward(gradient: Tensor) -> Tensor:
 
 
 def _with_autograd(op: Any, *args: Any) -> Any:
+    tensors = [each for each in args if isinstance(each, Tensor)]
+    if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+        raise RuntimeError("kernsmith's kernels have no forward-mode derivative")
     with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
         result = op._op(*args)
     out = args[0] if result is None else result[0] if isinstance(result, tuple) else result
-    for each in args if torch.is_grad_enabled() else ():
-        if isinstance(each, Tensor) and each.requires_grad:
+    if result is None:  # The kernel does this too, but no kernel runs while torch.compile traces.
+        torch.autograd.graph.increment_version(out)
+    for each in tensors if torch.is_grad_enabled() else ():
+        if each.requires_grad:
             out.add_(_NoBackward.apply(each))
     return result
 

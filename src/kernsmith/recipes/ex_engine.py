@@ -25,6 +25,7 @@ def build_ex(build: Build[ExOptions]) -> None:
     build.declared_targets(kinds=["c-library", "cuda-library"])
     # One ninja graph: only what has changed, side by side, then checked and published.
     build.make(check=partial(ex_tree.check_factor, build, engine))
+    ex_tree.publish_header(build, engine)
     ex_tree.warn_of_unused_sources(build, "ex_engine/csrc")
 
 
@@ -36,7 +37,7 @@ def record_registry_and_factors(
     include = f"-I{engine}/include"
     build.library(
         "libex_registry.so",
-        build.gcc["-O2", include, "-ldl"],
+        build.gcc["-O2", include, "-ldl", "-Wl,-soname,libex_registry.so"],
         engine / "csrc/ex_registry.c",
         exports=["ex_registry_init", "ex_dispatch"],
         by_default=by_default,
@@ -44,7 +45,7 @@ def record_registry_and_factors(
     for number, source in FACTORS.items():
         build.library(
             f"ex_factor_{number}.so",
-            compiler["-std=c++17", "-O3", include],
+            compiler["-std=c++17", "-O3", include, f"-Wl,-soname,ex_factor_{number}.so"],
             engine / "csrc" / source,
             exports=["ex_get_factor"],
             min_arch="7.0",
@@ -86,4 +87,5 @@ def build(build: Build[AllTargetsOptions]) -> None:
         record_xllm_module(build, engine)
     build.declared_targets()
     build.make(check=partial(ex_tree.check_factor, build, engine))
+    ex_tree.publish_header(build, engine)
     ex_tree.warn_of_unused_sources(build, "ex_engine")

@@ -43,6 +43,13 @@ def flags_for_machines_glog() -> list[str]:
     return ["-Wl,--push-state,--as-needed,-lglog,--pop-state"] if is_installed else []
 
 
+def publish_header(build: Build[AllTargetsOptions], engine: Path | None) -> None:
+    """Put the registry's header beside it, so that the output folder is enough for a C program."""
+    header = engine and engine / "include/ex_engine.h"
+    if header and header.is_file() and (build.output_dir / "libex_registry.so").is_file():
+        build.copy(header)
+
+
 def warn_of_unused_sources(build: Build[AllTargetsOptions], folder: str) -> None:
     """Warn of each factor and binding under `folder` that none of the build's targets compiles."""
     root = build.options.root
