@@ -347,7 +347,9 @@ def choose_peer(flags: argparse.Namespace, folder: Path) -> Peer:
     if not flags.beside:
         tree = flags.vllm or upstreams.sdist("vllm", vllm_peer.VERSION)
         return vllm_peer.Peer(tree.resolve(), folder)
-    tree = Path(flags.beside) if Path(flags.beside).is_dir() else support.release(flags.beside).parent
+    tree = (
+        Path(flags.beside) if Path(flags.beside).is_dir() else support.release(flags.beside).parent
+    )
     return Release(tree.resolve(), folder / "release")
 
 

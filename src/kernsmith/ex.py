@@ -98,7 +98,9 @@ class Engine:
         self._registry = _Registry()
         self._library.ex_registry_init(ctypes.byref(self._registry), None)
         for number, path in present.items():
-            status = self._library.ex_registry_load(ctypes.byref(self._registry), number, bytes(path))
+            status = self._library.ex_registry_load(
+                ctypes.byref(self._registry), number, bytes(path)
+            )
             if status:
                 problem = f"factor {number} in {folder} doesn't load: {self._reason(status)}"
                 self.close()

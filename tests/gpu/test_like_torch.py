@@ -278,7 +278,9 @@ def test_a_callers_scratch_of_any_size(folders, size, wide_ids):
     *inputs, ids = reference.experts_inputs(777, 264, 9, 136, 3, torch.bfloat16)
     inputs.append(ids.long() if wide_ids else ids)
     memory = torch.full((size + 4096,), 7, dtype=torch.uint8, device="cuda")
-    call = partial(as_an_old_program, engine, torch.zeros_like(inputs[0]), inputs, [memory], [wide_ids, size])
+    call = partial(
+        as_an_old_program, engine, torch.zeros_like(inputs[0]), inputs, [memory], [wide_ids, size]
+    )
     if size == 64:
         with pytest.raises(RuntimeError, match="scratch is too small"):
             call()
@@ -316,4 +318,6 @@ def test_the_c_example_gives_right_results(folders, tmp_path):
     for out in folders.values():
         flags = [f"-I{out}", f"-L{out}", f"-Wl,-rpath,{out}", "-lex_registry", "-ldl", "-lm"]
         subprocess.run(["cc", source, *flags, "-o", tmp_path / "moe"], check=True)
-        assert "relative error is 0.00" in subprocess.check_output([tmp_path / "moe", out], text=True)
+        assert "relative error is 0.00" in subprocess.check_output(
+            [tmp_path / "moe", out], text=True
+        )

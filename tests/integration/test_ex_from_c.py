@@ -88,13 +88,16 @@ def test_engine_raises_the_reason_why_a_factor_does_not_load(shipped, tmp_path):
 def test_the_scratch_grows_with_the_tokens_and_is_0_for_sizes_that_are_refused(shipped):
     size = ctypes.CDLL(shipped / "ex_factor_2.so").ex_factor_scratch_bytes
     size.restype = ctypes.c_size_t
-    large, refused = (size((ctypes.c_int64 * 5)(100_000, 8192, 8, inner, 8), 5) for inner in (64, 63))
+    large, refused = (
+        size((ctypes.c_int64 * 5)(100_000, 8192, 8, inner, 8), 5) for inner in (64, 63)
+    )
     assert 1 <= large / (2 * 100_000 * 8 * (8192 + 64)) < 1.01 and refused == 0
 
 
 TWO_GPUS = """
     #include "kernels/csrc/launch.cuh"
     // We have no machine with two GPUs, so these stand in for the runtime. Each set makes a context.
+    #ifndef __CUDA_ARCH__
     static int current;
     extern "C" cudaError_t cudaGetDevice(int* device) { *device = current; return cudaSuccess; }
     extern "C" cudaError_t cudaGetLastError() { return cudaSuccess; }
@@ -108,6 +111,7 @@ TWO_GPUS = """
         return kernsmith::kOk;
       });
     }
+    #endif
 """
 
 
