@@ -131,6 +131,11 @@ FIXES = {
         ["-include", f"{_INCLUDE}/own_atomic_add.h"],
         "The source has an atomicAdd for double, as GPUs before Pascal needed, so that is renamed.",
     ),
+    "own-nvtx": SourceFix(
+        r'error.*"nvtx3::\w+" is ambiguous',
+        ["-DCCCL_DISABLE_NVTX"],
+        "The source has a copy of NVTX's C++ header, so CUB is kept from including another.",
+    ),
     "no-werror": SourceFix(
         r"error.*\[-Werror[]=,]",
         ["-w"],

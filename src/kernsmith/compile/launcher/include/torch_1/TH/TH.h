@@ -18,33 +18,31 @@ inline std::string formatted(const char* format, ...) {
   return text;
 }
 
+inline bool is_plain(char transposed) { return transposed == 'n' || transposed == 'N'; }
+
 // BLAS counts by columns, and `transposed` is its letter for what to do with the matrix.
 template <class T>
-at::Tensor matrix(const T* data, char transposed, int64_t rows, int64_t columns, int64_t leading,
-                  at::Device device) {
-  const bool is_plain = transposed == 'n' || transposed == 'N';
-  const int64_t strides[] = {is_plain ? 1 : leading, is_plain ? leading : 1};
-  const auto options = at::dtype<T>().device(device);
-  return at::from_blob(const_cast<T*>(data), {rows, columns}, strides, options);
+at::Tensor matrix(const T* data, char transposed, int64_t rows, int64_t columns, int64_t leading) {
+  const int64_t strides[] = {is_plain(transposed) ? 1 : leading, is_plain(transposed) ? leading : 1};
+  return at::from_blob(const_cast<T*>(data), {rows, columns}, strides, at::dtype<T>());
 }
 
 template <class T>
-void gemm(at::Device device, char transpose_a, char transpose_b, int64_t m, int64_t n, int64_t k,
-          T alpha, const T* a, int64_t lda, const T* b, int64_t ldb, T beta, T* c, int64_t ldc) {
+void gemm(char transpose_a, char transpose_b, int64_t m, int64_t n, int64_t k, T alpha, const T* a,
+          int64_t lda, const T* b, int64_t ldb, T beta, T* c, int64_t ldc) {
   if (m == 0 || n == 0) return;
-  matrix(c, 'n', m, n, ldc, device)
-      .addmm_(matrix(a, transpose_a, m, k, lda, device), matrix(b, transpose_b, k, n, ldb, device),
-              beta, alpha);
+  matrix(c, 'n', m, n, ldc)
+      .addmm_(matrix(a, transpose_a, m, k, lda), matrix(b, transpose_b, k, n, ldb), beta, alpha);
 }
 
 template <class T>
-void gemv(at::Device device, char transposed, int64_t m, int64_t n, T alpha, const T* a, int64_t lda,
-          const T* x, int64_t x_step, T beta, T* y, int64_t y_step) {
-  const bool is_plain = transposed == 'n' || transposed == 'N';
-  const int64_t rows = is_plain ? m : n;
-  const int64_t columns = is_plain ? n : m;
+void gemv(char transposed, int64_t m, int64_t n, T alpha, const T* a, int64_t lda, const T* x,
+          int64_t x_step, T beta, T* y, int64_t y_step) {
+  const int64_t rows = is_plain(transposed) ? m : n;
+  const int64_t columns = is_plain(transposed) ? n : m;
   // Each vector is a matrix of one row, whose columns lie a step apart.
-  gemm<T>(device, 'n', is_plain ? 't' : 'n', 1, rows, columns, alpha, x, x_step, a, lda, beta, y, y_step);
+  gemm<T>('n', is_plain(transposed) ? 't' : 'n', 1, rows, columns, alpha, x, x_step, a, lda, beta, y,
+          y_step);
 }
 
 }  // namespace kernsmith_torch_1
@@ -53,7 +51,7 @@ void gemv(at::Device device, char transposed, int64_t m, int64_t n, T alpha, con
 #define THAssert(condition) TORCH_CHECK(condition)
 #define THAssertMsg(condition, ...) TORCH_CHECK(condition, kernsmith_torch_1::formatted(__VA_ARGS__))
 #define THArgCheck(condition, argument, ...) THAssertMsg(condition, __VA_ARGS__)
-#define THFloatBlas_gemm(...) kernsmith_torch_1::gemm<float>(at::kCPU, __VA_ARGS__)
-#define THFloatBlas_gemv(...) kernsmith_torch_1::gemv<float>(at::kCPU, __VA_ARGS__)
-#define THDoubleBlas_gemm(...) kernsmith_torch_1::gemm<double>(at::kCPU, __VA_ARGS__)
-#define THDoubleBlas_gemv(...) kernsmith_torch_1::gemv<double>(at::kCPU, __VA_ARGS__)
+#define THFloatBlas_gemm(...) kernsmith_torch_1::gemm<float>(__VA_ARGS__)
+#define THFloatBlas_gemv(...) kernsmith_torch_1::gemv<float>(__VA_ARGS__)
+#define THDoubleBlas_gemm(...) kernsmith_torch_1::gemm<double>(__VA_ARGS__)
+#define THDoubleBlas_gemv(...) kernsmith_torch_1::gemv<double>(__VA_ARGS__)

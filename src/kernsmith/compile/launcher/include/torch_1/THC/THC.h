@@ -9,27 +9,41 @@
 
 namespace kernsmith_torch_1 {
 
-inline at::Device gpu() { return {at::kCUDA, c10::cuda::current_device()}; }
-
 inline THCState* no_state() { return nullptr; }
 
 inline void* allocate(size_t bytes) {
-  at::empty({0}, at::device(gpu()));  // The allocator must have been started.
+  at::empty({0}, at::device(at::kCUDA));  // The allocator must have been started.
   return c10::cuda::CUDACachingAllocator::raw_alloc(bytes);
 }
 
 inline cublasOperation_t operation(char transposed) {
-  return transposed == 'n' || transposed == 'N' ? CUBLAS_OP_N : CUBLAS_OP_T;
+  return is_plain(transposed) ? CUBLAS_OP_N : CUBLAS_OP_T;
 }
 
-// The three lists of matrices lie on the GPU.
-inline void gemm_batched(char transpose_a, char transpose_b, int64_t m, int64_t n, int64_t k,
-                         float alpha, const float* a[], int64_t lda, const float* b[], int64_t ldb,
-                         float beta, float* c[], int64_t ldc, int64_t count) {
-  const auto status = cublasSgemmBatched(at::cuda::getCurrentCUDABlasHandle(), operation(transpose_a),
-                                         operation(transpose_b), m, n, k, &alpha, a, lda, b, ldb,
-                                         &beta, c, ldc, count);
-  TORCH_CHECK(status == CUBLAS_STATUS_SUCCESS, "cublasSgemmBatched failed with status ", int(status));
+inline void check(cublasStatus_t status) {
+  TORCH_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLAS failed with status ", int(status));
+}
+
+// For a matrix of one column, torch 1 took any leading dimension, and cuBLAS doesn't.
+inline int64_t leading(int64_t given, char transposed, int64_t rows, int64_t columns) {
+  if (!is_plain(transposed)) std::swap(rows, columns);
+  return columns > 1 ? given : std::max<int64_t>(rows, 1);
+}
+
+// `multiply` is one of cuBLAS's gemm functions, and a batched one has a count as `more`.
+template <class T, class Multiply, class A, class B, class C, class... More>
+void gpu_gemm(Multiply multiply, char transpose_a, char transpose_b, int64_t m, int64_t n, int64_t k,
+              T alpha, A a, int64_t lda, B b, int64_t ldb, T beta, C c, int64_t ldc, More... more) {
+  check(multiply(at::cuda::getCurrentCUDABlasHandle(), operation(transpose_a), operation(transpose_b),
+                 m, n, k, &alpha, a, leading(lda, transpose_a, m, k), b,
+                 leading(ldb, transpose_b, k, n), &beta, c, leading(ldc, 'n', m, n), more...));
+}
+
+template <class T, class Multiply>
+void gpu_gemv(Multiply multiply, char transposed, int64_t m, int64_t n, T alpha, const T* a,
+              int64_t lda, const T* x, int64_t x_step, T beta, T* y, int64_t y_step) {
+  check(multiply(at::cuda::getCurrentCUDABlasHandle(), operation(transposed), m, n, &alpha, a,
+                 leading(lda, 'n', m, n), x, x_step, &beta, y, y_step));
 }
 
 }  // namespace kernsmith_torch_1
@@ -45,8 +59,9 @@ inline void gemm_batched(char transpose_a, char transpose_b, int64_t m, int64_t 
 #define THCState_getCurrentDeviceProperties(state) at::cuda::getCurrentDeviceProperties()
 #define THCudaMalloc(state, bytes) kernsmith_torch_1::allocate(bytes)
 #define THCudaFree(state, pointer) c10::cuda::CUDACachingAllocator::raw_delete(pointer)
-#define THCudaBlas_Sgemm(state, ...) kernsmith_torch_1::gemm<float>(kernsmith_torch_1::gpu(), __VA_ARGS__)
-#define THCudaBlas_Sgemv(state, ...) kernsmith_torch_1::gemv<float>(kernsmith_torch_1::gpu(), __VA_ARGS__)
-#define THCudaBlas_Dgemm(state, ...) kernsmith_torch_1::gemm<double>(kernsmith_torch_1::gpu(), __VA_ARGS__)
-#define THCudaBlas_Dgemv(state, ...) kernsmith_torch_1::gemv<double>(kernsmith_torch_1::gpu(), __VA_ARGS__)
-#define THCudaBlas_SgemmBatched(state, ...) kernsmith_torch_1::gemm_batched(__VA_ARGS__)
+#define THCudaBlas_Sgemm(state, ...) kernsmith_torch_1::gpu_gemm<float>(cublasSgemm, __VA_ARGS__)
+#define THCudaBlas_Dgemm(state, ...) kernsmith_torch_1::gpu_gemm<double>(cublasDgemm, __VA_ARGS__)
+#define THCudaBlas_Sgemv(state, ...) kernsmith_torch_1::gpu_gemv<float>(cublasSgemv, __VA_ARGS__)
+#define THCudaBlas_Dgemv(state, ...) kernsmith_torch_1::gpu_gemv<double>(cublasDgemv, __VA_ARGS__)
+#define THCudaBlas_SgemmBatched(state, ...) \
+  kernsmith_torch_1::gpu_gemm<float>(cublasSgemmBatched, __VA_ARGS__)
