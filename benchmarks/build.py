@@ -22,7 +22,7 @@ from kernsmith.toolchain.cuda import toolkits
 
 USUAL = """
     ex extensions headers wheels matrix sccache launcher size scale faults large_tree against
-    published install editable cold
+    published install editable cold run
 """.split()
 ONLY_WHEN_NAMED = ["project", "lean"]
 

@@ -1,5 +1,6 @@
 """The groups of cases that benchmarks/build.py times. Each yields rows of its table."""
 
+import importlib.util
 import json
 import resource
 import shutil
@@ -7,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from harness import ARCH, Bench, Row, faster, median  # It puts the tests' helpers in reach.
 
@@ -378,3 +380,18 @@ def install(bench: Bench) -> Iterator[Row]:
 
 def editable(bench: Bench) -> Iterator[Row]:
     return first_builds.edits(bench.scratch, first_builds.parser().parse_args([]))
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    tree = support.write(bench.checkout("run"), {"bind.cpp": BINDING, "load.py": LOAD})
+    ours = ["kernsmith", "run", "--python", sys.executable, "--"]
+    bench.seconds(tree, *ours, "true")
+    added = median(lambda _: bench.seconds(tree, *ours, "true") - bench.seconds(tree, "true"), 7)
+    yield "`run`, added to a command", f"{added:.2f} s", ""
+    # The headers of torch's NVIDIA wheels, which load() can't find by itself.
+    wheels = Path(importlib.util.find_spec("torch").origin).parents[1] / "nvidia"
+    headers = ":".join(map(str, wheels.glob("*/include")))
+    theirs = bench.seconds(tree, sys.executable, "load.py", CPLUS_INCLUDE_PATH=headers)
+    shutil.rmtree(tree / "loaded")
+    first = bench.seconds(tree, *ours, sys.executable, "load.py")
+    yield "A first `load()` under `run`", f"{first:.1f} s", faster(first, theirs, "without it")

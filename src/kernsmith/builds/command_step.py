@@ -9,7 +9,9 @@ from plumbum.commands.base import BaseCommand
 from kernsmith.builds import tool
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.toolbox import Toolbox
-from kernsmith.compile import user_command
+from kernsmith.builds.workarounds.base import announce
+from kernsmith.compile import reporting, user_command
+from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
@@ -48,6 +50,10 @@ def run(
                 _forget_cmakes_choices, context.work, argv, process.folder_of(command)
             )
         user_command.run(environment, name, command, set(changed) - {"PATH"}, products)
+        for workaround in reporting.source_fixes(
+            context.runner.do(Launcher(environment).journal) or []
+        ):
+            announce(context.runner, *workaround)
         return
     session = context.workspace.session
     if session and "PATH" not in process.variables_set_by(command):

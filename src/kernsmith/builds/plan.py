@@ -102,12 +102,12 @@ class Plan:
                 f"{python} has {python.torch}, so it can't import a build for torch {wanted}",
                 "Drop --torch, or pass --no-install.",
             )
-        plan = self._with_toolkit_for(bounds)
+        plan = self.with_toolkit_for_torch(bounds)
         demand = TorchDemand(self.needs.torch_in_place or self.needs.install, below, bounds)
         torch = plan.toolchain.choose_torch(self.runner, plan.options, python, demand)
         return replace(plan, torch=torch, torch_bounds=bounds)
 
-    def _with_toolkit_for(self, bounds: str) -> "Plan":
+    def with_toolkit_for_torch(self, bounds: str) -> "Plan":
         """Change a toolkit that nobody has named, if it doesn't suit the torch that the build must have."""
         python = self.target_python
         cuda = self.toolchain.cuda

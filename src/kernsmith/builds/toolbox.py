@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from kernsmith.builds.plan import Needs, Plan
 from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS, PackageOptions, WheelOptions
 from kernsmith.core.arch import Version
 from kernsmith.core.errors import MachineError, SettingError
-from kernsmith.core.runtime import process
+from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.settings.options import Options
 from kernsmith.toolchain import base, corex, host, rocm
@@ -143,6 +144,31 @@ class Toolbox:
         has_compiler = host.preferred(self._runner, self._options)[0]
         return self.as_it_is() if has_compiler or self._requirements else None
 
+    def for_program(self) -> BuildEnvironment:
+        """Return the environment for a program that may compile at any time, beside others like it.
+
+        Its folder is named after the tools, so that a path changes exactly when they do.
+        """
+        needs = Needs(toolchain=self._device_toolchain, torch_in_place=True, cache=True)
+        plan = self._with_usual_torch(self._context.plan(needs).with_toolkit_for_torch(""))
+        python = plan.target_python
+        tools = plan.toolchain.provide(self._runner, Uv.of(plan.options))
+        if python.torch and python.torch.cuda and tools.cuda and not plan.torch:
+            self._runner.warn(f"{python.torch} can't load what CUDA {tools.cuda} compiles")
+        options = plan.options
+        torch = python.torch and python.torch.identity
+        # A JIT knows nothing of the archs that the launcher puts in.
+        archs = tools.arch_names if options.arch else None
+        key = storage.digest(
+            tools.identity, python.executable, torch, archs, options.workarounds, sys.executable
+        )
+        work = plan.workspace.folder
+        self._runner.do((work / key).mkdir, exist_ok=True)
+        workspace = replace(
+            plan.workspace, folder=work / key, slots=work / f"slots-{os.uname().nodename}"
+        )
+        return self._prepared(replace(plan, toolchain=tools, workspace=workspace))
+
     def _asks_for_gpu(self) -> bool:
         """Tell whether the settings do. An image presets the arch list and CUDA_HOME for anyone."""
         options = self._options
@@ -188,7 +214,9 @@ class Toolbox:
                 lends = not self._options.command_name  # A session's scripts expect its packages.
                 environment = plan.prepare(wanted.needs, wanted.optional, lends_packages=lends)
             else:
-                environment = plan.prepare_in_place()
+                # NVIDIA's wheels in the user's Python supply libraries, with or without a torch.
+                sites = [Path(site) for site in plan.target_python.sites]
+                environment = replace(plan.prepare_in_place(), library_sites=sites)
             tools = environment.toolchain
             can_be_copied = not isinstance(tools, nvcc.Nvcc) or tools.toolkit.has_own_folder
             self._environment = environment.completed() if can_be_copied else environment

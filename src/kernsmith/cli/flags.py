@@ -14,7 +14,7 @@ _BARE_WORDS = "_bare_words"
 
 
 def parse(
-    program: str, options: type[Options], words: Sequence[str], **layout: Any
+    program: str, options: type[Options], words: Sequence[str], more_usage: str = "", **layout: Any
 ) -> dict[str, Any]:
     """Return the text that the words give each option, and None for one that they don't.
 
@@ -23,7 +23,7 @@ def parse(
     specs = declared(options)
     positionals = {name: spec for name, spec in specs.items() if spec.positional}
     shown = "".join(f" [{spec.metavar}{'...' * spec.repeats}]" for spec in positionals.values())
-    usage = f"%(prog)s [options]{shown}"
+    usage = f"%(prog)s [options]{shown}{more_usage}"
     parser = argparse.ArgumentParser(prog=program, usage=usage, allow_abbrev=False, **layout)
     _add_flags(parser, specs)
     if positionals:

@@ -18,6 +18,7 @@ from kernsmith.core.settings.resolving import Request
 from kernsmith.recipes import OPTIONS_BY_NAME, RECIPES, Recipe
 
 _ROOT = Option("The tree to work in", "DIR", str)
+_RUN_SUMMARY = "Run any command with a toolkit, so that it can compile at run time."
 # The commands that are invoke tasks too, each with its summary and its flags.
 TASK_COMMANDS = {
     "doctor": (
@@ -64,6 +65,7 @@ EXAMPLES = {
         "-r requirements.txt",
     ],
     "build": ["--arch 8.9", "--target attention --dry-run"],
+    "run": ["-- python train.py", "--arch 8.9 -- make"],
     "doctor": ["", "--json"],
     "inspect": ["any.whl --require-arch 9.0", "any.so --kernels", "--against python3"],
     "index": ["dist --output-dir site"],
@@ -96,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
 
     for name, recipe in RECIPES.items():  # Only for --help: each has a parser of its own.
         command(dashed(name), recipe.summary)
+    command("run", _RUN_SUMMARY)  # Likewise.
     for name, (text, specs) in TASK_COMMANDS.items():
         _add_plain_flags(command(name, text), specs)
 
@@ -159,6 +162,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if recipe:
             _build(recipe, words[1:])
+        elif words[:1] == ["run"]:
+            from kernsmith.cli.commands import run
+
+            return run.main(words[1:], description=_RUN_SUMMARY, **_layout("run"))
         else:
             given = _parser().parse_args(words)
             import_module(f"kernsmith.cli.commands.{given.command}").main(given)

@@ -26,6 +26,7 @@ class Launcher:
     """The launcher of one build."""
 
     environment: BuildEnvironment
+    run: Path | None = None  # As for `protocol.Folder`.
 
     @property
     def path(self) -> Path:
@@ -35,7 +36,7 @@ class Launcher:
     @cached_property
     def folder(self) -> protocol.Folder:
         """The files in its folder."""
-        return protocol.Folder(self.path)
+        return protocol.Folder(self.path, self.run or "")
 
     def command(self, identity: str = "", target: str = "") -> Command:
         """Return what goes before a compiler's command. One with no `target` is someone else's."""

@@ -4,6 +4,7 @@ Under `--check`, each of the project's compiles is preprocessed and then fails, 
 never handed an object that isn't real. It goes on as far as its own tool can.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +20,9 @@ from kernsmith.toolchain.environment import BuildEnvironment
 
 def tell_probes_apart(environment: BuildEnvironment, settings: Settings, project: Path) -> None:
     """Have the launcher take what lies now in the `project` or the work folder for its own sources."""
-    settings.project_folders = [f"{path.resolve()}/" for path in (environment.work, project)]
+    settings.project_folders = [
+        os.path.join(path.resolve(), "") for path in (environment.work, project)
+    ]
     settings.started_ns = spawn.now() + 1
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernsmith.compile.launcher.logs import SHOWN_BYTES
 from kernsmith.compile.launcher.protocol import CHECKED, FULL, LEAN, JournalEntry
-from kernsmith.compile.launcher.source_fixes import FIXES
+from kernsmith.compile.launcher.source_fixes import sentences
 from kernsmith.core.runtime.report import Step
 from kernsmith.core.runtime.runner import Runner
 
@@ -20,8 +20,7 @@ def tell_of_rewrites(runner: Runner, journal: list[JournalEntry]) -> None:
 
 def source_fixes(journal: list[JournalEntry]) -> list[tuple[str, str]]:
     """Return the name and the sentence of each workaround that the launcher has applied itself."""
-    tags = {tag for entry in journal for tag in entry.tags}
-    return [(tag.partition(":")[0], FIXES[tag].sentence) for tag in sorted(tags & FIXES.keys())]
+    return sentences(tag for entry in journal for tag in entry.tags)
 
 
 def record_steps(runner: Runner, journal: list[JournalEntry]) -> None:

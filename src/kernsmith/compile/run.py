@@ -44,10 +44,7 @@ def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
     cache = environment.cache
     launcher = Launcher(environment)
     runner.do(launcher.clear_journal)
-    runner.do(cache.start)
-    if runner.do(lambda: cache.is_too_old):
-        runner.warn("ccache before 4.7 never hits on a CUDA source. Update it")
-    cluster_cores = runner.do(cache.cluster_cores)
+    cluster_cores = start_cache(environment)
     counts_before = runner.do(cache.server_counts) or Counter()
 
     history = History(launcher.path)
@@ -77,18 +74,24 @@ def run_compilation(environment: BuildEnvironment, job: Compilation) -> None:
                 reporting.warn_of_bypass(runner, journal, counts["uncached"], job.objects)
 
 
-def _attempt(
-    launcher: Launcher, job: Compilation, budget: Budget, history: History, *, limits_memory: bool
-) -> Budget | None:
-    """Run the command once. Return a smaller budget if memory ran out."""
-    environment = launcher.environment
-    job.settings.jobs = budget.jobs
-    job.settings.threads = budget.threads
-    job.settings.memory = _UNLIMITED
-    if limits_memory:
-        job.settings.memory = machine.resources().memory // budget.threads
-    environment.runner.do(launcher.configure, job.settings)
+def start_cache(environment: BuildEnvironment) -> int | None:
+    """Get the compiler cache ready, and return the cores of its cluster if it has one."""
+    runner = environment.runner
+    cache = environment.cache
+    runner.do(cache.start)
+    if runner.do(lambda: cache.is_too_old):
+        runner.warn("ccache before 4.7 never hits on a CUDA source. Update it")
+    return runner.do(cache.cluster_cores)
 
+
+def hold_to(
+    launcher: Launcher, settings: Settings, budget: Budget, *, limits_memory: bool
+) -> dict[str, str]:
+    """Give the launcher its settings with this budget, and return the variables that tell the build."""
+    settings.jobs = budget.jobs
+    settings.threads = budget.threads
+    settings.memory = machine.resources().memory // budget.threads if limits_memory else _UNLIMITED
+    launcher.environment.runner.do(launcher.configure, settings)
     variables = {
         "MAX_JOBS": str(budget.jobs),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(budget.jobs),
@@ -99,6 +102,15 @@ def _attempt(
     if budget.threads > 1:  # Kept off the command line, where a new count would rebuild everything.
         appended = os.environ.get("NVCC_APPEND_FLAGS", "")
         variables["NVCC_APPEND_FLAGS"] = f"{appended} --threads={budget.threads}".strip()
+    return variables
+
+
+def _attempt(
+    launcher: Launcher, job: Compilation, budget: Budget, history: History, *, limits_memory: bool
+) -> Budget | None:
+    """Run the command once. Return a smaller budget if memory ran out."""
+    environment = launcher.environment
+    variables = hold_to(launcher, job.settings, budget, limits_memory=limits_memory)
     variables = {name: text for name, text in variables.items() if name not in job.kept_variables}
     progress = Progress(launcher, history, job.outputs, job.settings, is_quiet=job.is_quiet)
     if job.is_users:

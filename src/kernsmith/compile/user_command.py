@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Collection
+from pathlib import Path
 
-from kernsmith.compile import jobs
+from kernsmith.compile import jobs, previews
+from kernsmith.compile.launcher.protocol import RUN_FOLDER, Settings
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.compile.run import Compilation, run_compilation
-from kernsmith.core import fingerprint
+from kernsmith.compile.run import Compilation, hold_to, run_compilation, start_cache
+from kernsmith.core import fingerprint, limits
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
@@ -60,20 +62,14 @@ def run(
 
     If the user has named archs, each nvcc that it starts compiles for those.
     """
-    options = environment.options
-    launcher = Launcher(environment)
-    variables = launcher.wrap_compilers()
-    inherited = os.environ.get("MAKEFLAGS", "")
-    # Not by default: many a Makefile is right only when it runs one command at a time.
-    if options.jobs and not re.search(r"(^|\s)(-j|--jobs)", inherited):
-        variables["MAKEFLAGS"] = f"{inherited} -j{options.jobs}".strip()
+    variables, settings = _set_up(Launcher(environment), environment.options.root)
     kept = {*kept, *process.variables_set_by(command)}
     variables = {name: value for name, value in variables.items() if name not in kept}
     job = Compilation(
         name=name,
         command=lambda _: command.with_env(**variables),
-        settings=launcher.settings(options.root, sets_archs=bool(options.arch)),
-        gib_each=jobs.TORCH_GIB if environment.torch else jobs.PLAIN_GIB,
+        settings=settings,
+        gib_each=_gib_each(environment),
         is_users=True,
         kept_variables=kept,
     )
@@ -82,3 +78,41 @@ def run(
         run_compilation(environment, job)
     finally:
         environment.runner.do(products.record)
+
+
+def variables_for_program(environment: BuildEnvironment, run_folder: Path) -> dict[str, str]:
+    """Return the variables for a program that runs on its own, with kernsmith gone by then.
+
+    All that changes from run to run lies in `run_folder`, so that no compiler's command does.
+    """
+    launcher = Launcher(environment, run_folder)
+    # With no base, the cache's key is the same whichever folder a JIT compiles in.
+    variables, settings = _set_up(launcher, environment.work / "no-base")
+    settings.tells_of_fixes = True
+    settings.usual_peak = int(_gib_each(environment) * limits.GIB)
+    cluster_cores = start_cache(environment)
+    budget = jobs.choose_budget(environment, [settings.usual_peak], cluster_cores)
+    limits_memory = not (cluster_cores or environment.options.jobs)
+    variables |= hold_to(launcher, settings, budget, limits_memory=limits_memory)
+    shared = Launcher(environment)
+    if not os.path.exists(shared.folder.settings):  # For a child that drops its environment.
+        environment.runner.do(shared.configure, settings)
+    return variables | {RUN_FOLDER: str(run_folder)}
+
+
+def _set_up(launcher: Launcher, base: Path) -> tuple[dict[str, str], Settings]:
+    """Return the variables and the launcher's settings that any command of the user's gets."""
+    options = launcher.environment.options
+    variables = launcher.wrap_compilers()
+    inherited = os.environ.get("MAKEFLAGS", "")
+    # Not by default: many a Makefile is right only when it runs one command at a time.
+    if options.jobs and not re.search(r"(^|\s)(-j|--jobs)", inherited):
+        variables["MAKEFLAGS"] = f"{inherited} -j{options.jobs}".strip()
+    settings = launcher.settings(base, sets_archs=bool(options.arch))
+    settings.fixes_sources = options.workarounds
+    previews.tell_probes_apart(launcher.environment, settings, Path("/"))
+    return variables, settings
+
+
+def _gib_each(environment: BuildEnvironment) -> float:
+    return jobs.TORCH_GIB if environment.torch else jobs.PLAIN_GIB

@@ -47,7 +47,7 @@ class BuildEnvironment:
 
     def completed(self, folder: Path | None = None) -> "BuildEnvironment":
         """Return it with a private toolkit, which has all that torch and CMake look for."""
-        sites = [*self.sites, *self.library_sites]
+        sites = list(dict.fromkeys([*self.sites, *self.library_sites]))
         tools = self.toolchain.completed(self.runner, folder or self.work / "cuda", sites)
         return replace(self, toolchain=tools)
 

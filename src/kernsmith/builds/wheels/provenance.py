@@ -155,7 +155,7 @@ def note_run_time_compiles(runner: Runner, project: Project) -> None:
     """Say what such a package will need."""
     runner.say(
         f"Note: the build of {project.name} compiles none of its GPU sources. "
-        "If it does that at run time, it will need nvcc and ninja then."
+        "If it does that at run time, start your program with `kernsmith run --`, which lends it a toolkit."
     )
 
 

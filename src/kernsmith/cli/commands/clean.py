@@ -21,7 +21,7 @@ from kernsmith.core.settings.projects import normal_name
 from kernsmith.core.settings.resolving import Request, resolve
 from kernsmith.recipes import OPTIONS_BY_NAME
 
-_DOWNLOADS = ("toolkits", "editable-toolkits", "sdists", "wheels", "header-index")
+_DOWNLOADS = ("toolkits", "editable-toolkits", "sdists", "wheels", "header-index", "run")
 
 
 def _work_folders(place: Path, depth: int = 4) -> Iterator[Path]:

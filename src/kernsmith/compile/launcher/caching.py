@@ -207,7 +207,7 @@ def on_miss(argv: list[str]) -> int:
     if os.environ.get(_LOOK_UP_ONLY):
         return _NOT_CACHED
     handover = fingerprint.load(os.environ[INSIDE])
-    folder = Folder(handover["folder"])
+    folder = Folder.of_this_process(handover["folder"])
     step = Step(folder, handover["identity"], CompilerCommand(handover["argv"]), os.getcwd())
     step.search_path = handover["search_path"]
     compile = Compile(step, folder.read_settings(), f"{step.stem}.attempt")

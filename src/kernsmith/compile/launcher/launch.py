@@ -5,7 +5,15 @@ import re
 import sys
 import time
 
-from kernsmith.compile.launcher import caching, logs, preview, protocol, search_paths, spawn
+from kernsmith.compile.launcher import (
+    caching,
+    logs,
+    preview,
+    protocol,
+    search_paths,
+    source_fixes,
+    spawn,
+)
 from kernsmith.compile.launcher.caching import Findings
 from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, OTHER, CompilerCommand
 from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
@@ -29,7 +37,7 @@ def main(*arguments: str) -> int:
 
         return ninja_front.main(*arguments[1:])
     folder_path, identity, target, *argv = arguments
-    folder = Folder(folder_path)
+    folder = Folder.of_this_process(folder_path)
     settings = folder.read_settings()
     os.environ[INSIDE] = "1"
     # A compiler that is a script may call gcc by name, and must not get our wrapper for itself.
@@ -69,6 +77,9 @@ def main(*arguments: str) -> int:
     if entry.status and stop_file and (target or logs.missing_header(step.log)):
         spawn.write(stop_file, b"")
     folder.append_to_journal(entry)
+    if settings.tells_of_fixes and not entry.status:
+        for name, sentence in source_fixes.sentences(entry.tags):
+            print(f"kernsmith: workaround ({name}) for {step.name}: {sentence}", file=sys.stderr)
     return 1 if entry.how == protocol.CHECKED else entry.status
 
 

@@ -20,7 +20,7 @@ def is_projects_own(step: Step, settings: Settings) -> bool:
     if command.mode not in (OBJECT, BATCH, LINK) or not command.sources:
         return False
     source = os.path.realpath(command.sources[0])
-    if not settings.project_folders:  # A session's own command may compile anything.
+    if not settings.project_folders:  # The build has no probes.
         return os.path.isfile(source)
     if not os.path.isfile(source) or not source.startswith(tuple(settings.project_folders)):
         return False

@@ -21,6 +21,7 @@ else:
 
 
 INSIDE = "KERNSMITH_INSIDE"  # Set for a compiler, which may call a wrapped one in its turn.
+RUN_FOLDER = "KERNSMITH_RUN"
 UNTRACED = "KERNSMITH_UNTRACED"  # Pauses the tracer. Each wrapper sets it for the launcher.
 TRACED = {UNTRACED: ""}  # For a command whose inputs only the tracer can tell.
 # The tags of a compile that includes torch's umbrella headers.
@@ -82,6 +83,7 @@ class Settings:
     lean_headers: bool = False
     python_flags: Sequence[str] = ()  # The CFLAGS that this Python gives each extension.
     fixes_sources: bool = False
+    tells_of_fixes: bool = False  # Nobody will read the journal.
     flags_first: Sequence[str] = ()  # Put before the project's own, in each compile of C++ or CUDA.
     flags_last: Sequence[str] = ()  # After them, in C too.
     c_flags: Sequence[str] = ()
@@ -125,25 +127,36 @@ class JournalEntry:
 
 
 class Folder:
-    """The launcher's folder in one work folder."""
+    """The launcher's folder in one work folder.
 
-    def __init__(self, path: fingerprint.AnyPath) -> None:
+    Programs that run at once share its wrappers. Each then keeps all else in a `run` folder of its own.
+    """
+
+    def __init__(self, path: fingerprint.AnyPath, run: fingerprint.AnyPath = "") -> None:
         self.path = str(path)
-        self.journal = f"{path}/journal"
-        self.steps = f"{path}/steps"  # Each step's memo, log and kept object.
-        self.failed = f"{path}/failed"  # A file for each target that has had an error.
+        self.run = str(run or path)
+        self.settings = f"{self.run}/settings"
+        self.journal = f"{self.run}/journal"
+        self.steps = f"{self.run}/steps"  # Each step's memo, log and kept object.
+        self.failed = f"{self.run}/failed"  # A file for each target that has had an error.
         self.empty_umbrellas = f"{path}/empty-umbrellas"  # For previews.
-        self.twins = f"{path}/twins"  # This run's objects, by their preprocessed source.
-        self.search_paths = f"{path}/search-paths"  # The compilers' answers, for this run only.
+        self.twins = f"{self.run}/twins"  # This run's objects, by their preprocessed source.
+        self.search_paths = f"{self.run}/search-paths"  # The compilers' answers, for this run only.
+
+    @classmethod
+    def of_this_process(cls, path: str) -> "Folder":
+        """Return it with the run that this process belongs to, if that is still there."""
+        run = os.environ.get(RUN_FOLDER, "")
+        return cls(path, run if run.startswith(f"{path}/") and os.path.isdir(run) else "")
 
     def write_settings(self, settings: Settings) -> None:
         """Set what the launcher does from now on."""
         archs = [vars(arch) for arch in settings.archs]
-        fingerprint.save(f"{self.path}/settings", {**vars(settings), "archs": archs})
+        fingerprint.save(self.settings, {**vars(settings), "archs": archs})
 
     def read_settings(self) -> Settings:
         """Read what `write_settings` wrote."""
-        fields = fingerprint.load(f"{self.path}/settings")
+        fields = fingerprint.load(self.settings)
         fields["archs"] = [WantedArch(**arch) for arch in fields["archs"]]
         return Settings(**fields)
 

@@ -5,6 +5,7 @@ A file gets one only after it has failed with the matching error, so no code tha
 
 import os
 import re
+from collections.abc import Iterable
 
 from kernsmith.compile.launcher import logs
 
@@ -183,3 +184,8 @@ def for_failure(log: str, *, has_torch: bool) -> dict[str, list[str]]:
         for tag, fix in FIXES.items()
         if fix.with_torch in (None, has_torch) and re.search(fix.error, text)
     }
+
+
+def sentences(tags: Iterable[str]) -> list[tuple[str, str]]:
+    """Return the workaround's name and its sentence, for each of these tags that is a fix's."""
+    return [(tag.partition(":")[0], FIXES[tag].sentence) for tag in sorted(FIXES.keys() & tags)]

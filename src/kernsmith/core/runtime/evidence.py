@@ -83,8 +83,15 @@ class Evidence:
             self._certain = _first_error_in(output)
 
     def disregard(self, outputs: Iterable[str]) -> None:
-        """Forget the errors of commands that the build has recovered from."""
-        lines = {line[:_LONGEST_LINE] for output in outputs for line in output.splitlines()}
+        """Forget the errors of the commands that seem to be probes, unless the build ended on one."""
+        ending = self._last_words[:-1] or self.tail.splitlines()
+        printed = (output.splitlines() for output in outputs)
+        lines = {
+            line[:_LONGEST_LINE]
+            for output in printed
+            if self._exception or not (ending and ending[-1] in output)
+            for line in output
+        }
         self._run = [error for error in self._run if error[0] not in lines]
         self.tail = "".join(f"{line}\n" for line in self.tail.splitlines() if line not in lines)
         self._last_words = [line for line in self._last_words if line not in lines]

@@ -1,0 +1,82 @@
+"""`kernsmith run`: prepare what a session's own commands get, for a program that takes our place."""
+
+import os
+import re
+import shutil
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernsmith.builds import context as contexts
+from kernsmith.builds.toolbox import Toolbox
+from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS
+from kernsmith.compile import user_command
+from kernsmith.compile.launcher_setup import Launcher
+from kernsmith.core.errors import SettingError
+from kernsmith.core.runtime import storage, threads
+from kernsmith.core.runtime.runner import Runner
+from kernsmith.core.settings.options import Options, dashed, detected
+
+# What a program has started in the background may go on compiling for so long after its end.
+_GRACE_SECONDS = 600
+_WHY_NOT = {
+    "torch": "The program imports its own torch. Name that Python with --python.",
+    "output_dir": "Drop it: the program decides where its files go.",
+    "provided": "Drop it: nothing is checked or published.",
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RunOptions(Options):
+    """Those of `kernsmith run`."""
+
+    command_name = "run"
+    unsafe_characters = UNSAFE_FOR_BACKENDS
+
+    def usual_work_folder(self) -> Path:
+        """Return one for all trees, as a JIT's own cache is."""
+        return storage.user_cache() / "run"
+
+    def output_folder(self, work: Path) -> Path:
+        """Return the work folder, since nothing is published."""
+        return work
+
+
+def variables_for(runner: Runner, options: RunOptions, program: str) -> dict[str, str]:
+    """Download and lay out the tools, and return the variables to run `program` with.
+
+    No lock is held afterwards. An empty value stands for a variable to unset.
+    """
+    for name, fix in _WHY_NOT.items():
+        if options.from_flag(name):
+            raise SettingError(f"`kernsmith run` takes no --{dashed(name)}", fix)
+    options = _for_program(options, program)
+    work = contexts.work_folder("run", options)
+    with threads.sharing_answers(), contexts.opened(runner, options, work) as context:
+        environment = Toolbox(context).for_program()
+        runs = Launcher(environment).path / "runs"
+        runner.do(_remove_ended, runs)
+        own = runs / f"{os.uname().nodename}-{os.getpid()}"  # The program will have this number.
+        return user_command.variables_for_program(environment, own)
+
+
+def _for_program(options: RunOptions, program: str) -> RunOptions:
+    """Take the program's own Python for the target, if it is one or lies in a virtualenv."""
+    options = replace(options, torch=None)
+    path = Path(shutil.which(program) or "").absolute()
+    is_python = re.fullmatch(r"python[\d.]*", path.name)
+    is_in_virtualenv = "/" in program and (path.parent.parent / "pyvenv.cfg").exists()
+    if options.from_flag("python") or not (is_python or is_in_virtualenv):
+        return options
+    origins = {**options.origins, "python": detected("the command")}
+    return replace(options, python=path if is_python else path.with_name("python"), origins=origins)
+
+
+def _remove_ended(runs: Path) -> None:
+    """Delete the folders of this machine's programs that have ended."""
+    for folder in runs.glob("*"):
+        host, _, process = folder.name.rpartition("-")
+        has_ended = host == os.uname().nodename and not os.path.exists(f"/proc/{process}")
+        last_used = max(path.stat().st_mtime for path in (folder, *folder.iterdir()))
+        if has_ended and time.time() - last_used > _GRACE_SECONDS:
+            storage.remove(folder)
