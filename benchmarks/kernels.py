@@ -96,33 +96,53 @@ class Release:
 Peer = vllm_peer.Peer | Release
 
 
-def microseconds(
+def replayer(
     function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]], graph: bool = True
-) -> float:
+) -> Callable[[], None]:
+    """Return what calls the function once on each set of inputs."""
+
     def call_all() -> None:
         for arguments in inputs:
             function(*arguments)
 
     call_all()
-    replay = call_all
-    if graph:
-        captured = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(captured):
-            call_all()
-        replay = captured.replay
+    if not graph:
+        return call_all
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        call_all()
+    return captured.replay
+
+
+def in_turns(replays: Sequence[Callable[[], None]], rounds: int, warm_up: float) -> list[float]:
+    """Return the median time of each, in microseconds."""
     evict = torch.ones(1 << 26, device="cuda")
-    began, spans = time.monotonic(), []
-    while len(spans) < (9 if graph else 3):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        evict.sum()
-        start.record()
-        replay()
-        end.record()
-        start.synchronize()  # The next replay is queued while this one runs.
-        if not graph or time.monotonic() - began > WARM_UP:
-            spans.append((start, end))
+    began = time.monotonic()
+    spans: list[list[Any]] = [[] for _ in replays]
+    while len(spans[0]) < rounds:
+        is_warm = time.monotonic() - began >= warm_up
+        for replay, own in zip(replays, spans, strict=True):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            evict.sum()
+            start.record()
+            replay()
+            end.record()
+            start.synchronize()  # The next replay is queued while this one runs.
+            if is_warm:
+                own.append((start, end))
     torch.cuda.synchronize()
-    return statistics.median(start.elapsed_time(end) for start, end in spans) * 1000 / len(inputs)
+    return [
+        statistics.median(start.elapsed_time(end) for start, end in own) * 1000 for own in spans
+    ]
+
+
+def microseconds(
+    function: Callable[..., Any], inputs: Sequence[tuple[Any, ...]], graph: bool = True
+) -> float:
+    [total] = in_turns(
+        [replayer(function, inputs, graph)], 9 if graph else 3, WARM_UP if graph else 0
+    )
+    return total / len(inputs)
 
 
 def call_costs(engine: Engine, rope: Callable[..., None], package: Any) -> None:
@@ -354,17 +374,19 @@ def choose_peer(flags: argparse.Namespace, folder: Path) -> Peer:
 
 
 def beside(cases: Iterator[Case]) -> list[dict[str, Any]]:
-    """Time ours and the release's in turns, since the card's clock drifts as it warms."""
+    """Replay ours and the release's in turns: the card's speed drifts, most of all after a capture."""
     print(f"{torch.cuda.get_device_name()}. Times in microseconds.")
     print("| Kernel | Shape | T | Ours | Release | Ours / release |\n|---|---|--:|--:|--:|--:|")
     rows = []
     for case in cases:
-        turns = (case.ours, case.peer, case.peer, case.ours) * 2
-        times = [microseconds(function, case.inputs) for function in turns]
-        ours, release = (
-            statistics.median(each for each, turn in zip(times, turns, strict=True) if turn is side)
-            for side in (case.ours, case.peer)
-        )
+        # Two captures of the very same launches differ by up to a tenth of a microsecond each.
+        captures = 7 if case.tokens <= 16 else 1
+        replays = [replayer(each, case.inputs) for each in (case.ours, case.peer) * captures]
+        times = [
+            each / len(case.inputs)
+            for each in in_turns(replays, 31 if captures == 1 else 9, WARM_UP)
+        ]
+        ours, release = statistics.median(times[::2]), statistics.median(times[1::2])
         names = {"kernel": case.kernel, "model": case.model, "tokens": case.tokens}
         cells = [*names.values(), f"{ours:.1f}", f"{release:.1f}", f"{ours / release:.3f}"]
         print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -31,7 +31,7 @@ def test_default_arch_is_one_that_the_toolkit_has(user, tree):
     built = user("build-ex").ok()
     assert built.archs["ex_factor_0.so"] == ["sm_75", "compute_75"]
     assert "No GPU is visible" in built.out
-    assert sorted(os.listdir(tree / "ex_engine/build")) == LIBRARIES
+    assert sorted(os.listdir(tree / "ex_engine/build")) == ["ex_engine.h", *LIBRARIES]
     assert built.report["schema"] == 1 and built.report["status"] == "ok"
     assert "ninja" in (tree / ".kernsmith/build_ex/build.log").read_text()
 
@@ -122,7 +122,7 @@ def test_corex_gets_the_originals_flags_and_compiles_our_sources(user, corex):
         "-D__ILUVATAR_WORKAROUND__ -D__ILUVATAR_DIAG__ -cl-single-precision-constant -fPIC "
         f"-mllvm --bonus-inst-threshold=0 -Iex_engine/include -I{corex}/include -std=c++17 -O3 "
         f"-c ex_engine/csrc/{ROUTING} -MD -MF {output}.d -o {output}",
-        f"-shared {output} -L{corex}/lib64 -lcudart "
+        f"-shared {output} -L{corex}/lib64 -Wl,-soname,ex_factor_0.so -lcudart "
         "-o .kernsmith/build_ex/out/ex_factor_0/ex_factor_0.so.partial",
     ]
     assert "sm_70" in built.archs["ex_factor_0.so"] and "sm_70" in built.archs["ex_factor_2.so"]
@@ -153,7 +153,7 @@ def test_installed_from_a_wheel_it_builds_in_an_empty_folder(user, tmp_path):
     python = virtualenv(tmp_path / "venv", *(tmp_path / "dist").glob("*.whl"))
     user.run(python.with_name("kernsmith"), "build-ex", "--nvcc").ok()
     folder = user.cwd / "ex_engine/build"
-    assert sorted(os.listdir(folder)) == LIBRARIES
+    assert sorted(os.listdir(folder)) == ["ex_engine.h", *LIBRARIES]
 
     engine = Engine(folder)
     assert engine.factors == FACTORS

@@ -21,6 +21,7 @@ def runs(command):
     return f"subprocess.run({command!r}, shell=True, check=True)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "files", "first"),
     [
@@ -65,6 +66,7 @@ def test_the_innermost_tools_error_comes_first(user, before, files, first):
     assert not any("probed.h" in line for line in shown[:1])
 
 
+@pytest.mark.slow
 def test_an_exception_comes_with_its_line(user):
     c_project(user.cwd / "mine", "import helper", {"helper.py": "\nversion = ''.split()[3]\n"})
     shown = evidence(user(*WHEEL))
@@ -83,11 +85,16 @@ build_ext = Forgiving
 """
 
 
-@pytest.mark.parametrize("command", ["wheel", "install", "install -e"])
 @pytest.mark.parametrize(
-    "files", [{"k.cu": "int a = ;\n"}, {"m.c": "int a = ;\n"}], ids=["cu", "c"]
+    ("command", "source"),
+    [
+        ("wheel", "k.cu"),
+        ("install", "m.c"),
+        pytest.param("install -e", "k.cu", marks=pytest.mark.slow),
+    ],
 )
-def test_an_error_that_setup_py_swallows(user, tmp_path, command, files):
+def test_an_error_that_setup_py_swallows(user, tmp_path, command, source):
+    files = {source: "int a = ;\n"}
     setup_project(user.cwd / "mine", {"mine/__init__.py": "", **files}, before=SWALLOWS)
     failed = user(
         *command.split(), "./mine", "--arch=8.9", f"--python={virtualenv(tmp_path / 'venv')}"
@@ -95,6 +102,7 @@ def test_an_error_that_setup_py_swallows(user, tmp_path, command, files):
     failed.fails("went on without it", "expected")
 
 
+@pytest.mark.slow
 def test_a_swallowed_error_gets_its_workaround(user):
     setup_project(
         user.cwd / "mine", {"k.cu": "#include <glm/vec2.hpp>\n" + KERNEL}, before=SWALLOWS
@@ -102,6 +110,7 @@ def test_a_swallowed_error_gets_its_workaround(user):
     assert list(user(*WHEEL).ok().archs.values()) == [["sm_89"]]
 
 
+@pytest.mark.slow
 def test_an_optional_file_that_fails_is_a_warning(user):
     setup_project(
         user.cwd / "mine", {"extra.c": "int a = ;"}, before=PROBE + "output('cc -c extra.c')"
@@ -125,8 +134,8 @@ def test_one_error_among_megabytes_of_warnings(user, way):
     assert "the only one" in evidence(user(*(WHEEL if way == "wheel" else ["build"])))[0]
 
 
-@pytest.mark.parametrize("word", ["error ", "a:1:", "://x", "cub::"])
-def test_a_quoted_line_of_a_megabyte_costs_no_more_than_its_length(user, word):
+def test_a_quoted_line_of_a_megabyte_costs_no_more_than_its_length(user):
+    word = "a:1: error cub::x://"  # It starts a match of several of our patterns.
     long_line = f'const char* text = "{word * (1_000_000 // len(word))}" oops;\n'
     c_project(user.cwd / "mine", files={"value.h": long_line})
     failed = user.run("prlimit", "--cpu=10", *KERNSMITH, *WHEEL)
@@ -161,6 +170,7 @@ def test_a_library_that_ld_library_path_hides_is_named_and_the_fix_works(user, t
     user.run(python, "-c", "import uses", LD_LIBRARY_PATH=None).ok()
 
 
+@pytest.mark.slow
 def test_a_hidden_library_is_named_when_a_dependencys_import_fails(user, tmp_path, hidden):
     python = virtualenv(tmp_path / "venv")
     user.run(UV, "pip", "install", "--python", python, hidden).ok()

@@ -133,7 +133,7 @@ def test_hostile_and_damaged_files_are_refused(user, library):
     for entry in re.finditer(b"PK\1\2", bytes(data)):
         struct.pack_into("<I", data, entry.start() + 24, 1 << 31)  # Its unpacked size.
     (user.cwd / "bomb.whl").write_bytes(data)
-    user("inspect", "bomb.whl").fails("40 GiB", "32 GiB")
+    user("inspect", "bomb.whl").fails("GiB or more", "the limit")
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_an_exception_in_setup_py_leads_the_summary(user):
     code = "print('error: only a probe')\nraise LookupError('my own words')"
     setup_project(user.cwd / "mine", before=code)
     error = build(user).fails().report["error"]
-    assert error["details"].startswith("LookupError: my own words")
+    assert error["details"].endswith("in <module>\nLookupError: my own words")
 
 
 def test_a_missing_tmpdir(user):

@@ -68,7 +68,8 @@ TORCH_1_BINDING = """
 """
 
 
-@pytest.mark.parametrize("check", [["--check"], pytest.param([], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("check", [["--check"], []])
 def test_names_from_torch_1(user, check):
     setup = """
         from setuptools import setup
@@ -109,6 +110,7 @@ def test_an_old_minimum_under_a_setup_py_that_runs_cmake(user, body):
     assert value_in(user, built.wheel) == 5
 
 
+@pytest.mark.slow
 def test_cmakes_fix_works_and_cmake_args_reach_a_setup_py_that_ignores_them(user):
     c_project(user.cwd / "mine", RUNS_CMAKE, vendored(""))
     command = [*WHEEL, "--no-workarounds", "--cmake-args=-DVALUE=6"]
@@ -126,6 +128,7 @@ def cython_project(folder, source):
     return write(folder, {"setup.py": setup, "old.pyx": source})
 
 
+@pytest.mark.slow
 def test_a_pyx_for_an_older_cython(user, tmp_path):
     cython_project(user.cwd / "mine", "def f(x):\n    return isinstance(x, long)\n")
     command = [*WHEEL, f"--python={virtualenv(tmp_path / 'venv')}"]
@@ -143,6 +146,7 @@ def test_a_pyx_for_an_older_cython(user, tmp_path):
     user(*command, "--no-workarounds").ok()
 
 
+@pytest.mark.slow
 def test_a_mistake_in_a_pyx_is_shown_as_todays_cython_sees_it(user):
     cython_project(user.cwd / "mine", "def f():\n    return nowhere\n")
     failed = user(*WHEEL).fails("old.pyx:2:", "nowhere")
@@ -179,6 +183,7 @@ def test_a_makefile_that_names_its_authors_toolkit(user):
     assert user(*WHEEL).ok().report["steps"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", [[], ["--check"]])
 def test_a_project_that_builds_for_the_cpu_without_its_authors_toolkit(user, check):
     folder = "/home/someone/cuda-10.1"
@@ -188,6 +193,7 @@ def test_a_project_that_builds_for_the_cpu_without_its_authors_toolkit(user, che
     assert "toolkit-folder" in user(*WHEEL, *check).ok().report["workarounds"]
 
 
+@pytest.mark.slow
 def test_a_setup_py_that_runs_pip_never_reaches_the_users(user, tmp_path):
     user.put_on_path("pip", f"touch {tmp_path}/touched")
     files = {"prepare.sh": "pip uninstall -y mine && pip --version"}
@@ -200,6 +206,7 @@ def test_a_setup_py_that_runs_pip_never_reaches_the_users(user, tmp_path):
     assert not (tmp_path / "touched").exists()
 
 
+@pytest.mark.slow
 def test_what_a_builds_pip_installs_is_gone_in_the_next_build(user):
     install = "subprocess.run('python -m pip install -q --user six'.split(), check=True)\n"
     uses = "flags.append('-DVALUE=' + output('python -c \"import six\" && echo 1 || echo 2'))\n"
@@ -221,12 +228,14 @@ def test_a_vendored_pybind11_that_is_older_than_the_python(user):
     assert "newer-pybind11" in user(*WHEEL).ok().report["workarounds"]
 
 
+@pytest.mark.slow
 def test_nvtoolsext(user):
     source = '#include <nvToolsExt.h>\nvoid mark() { nvtxRangePushA("a"); }\n' + KERNEL
     setup_project(user.cwd / "mine", {"k.cu": source}, libraries=["nvToolsExt"])
     assert "old-nvtx" in user(*WHEEL).ok().report["workarounds"]
 
 
+@pytest.mark.slow
 def test_a_wheel_that_links_nvtx_3_requires_a_release_that_exists(user, tmp_path):
     needs = "os.environ['LDFLAGS'] = '-Wl,--no-as-needed'"
     source = "#include <nvtx3/nvToolsExt.h>\n" + KERNEL
@@ -237,6 +246,7 @@ def test_a_wheel_that_links_nvtx_3_requires_a_release_that_exists(user, tmp_path
     user.run(python, "-Ic", "import mine", LD_LIBRARY_PATH=None).ok()
 
 
+@pytest.mark.slow
 def test_blas_is_supplied_and_goes_into_the_wheel(user):
     if not user.run("sh", "-c", "echo '#include <cblas.h>' | cpp").status:
         pytest.skip("this machine has a BLAS of its own")
@@ -249,6 +259,7 @@ def test_blas_is_supplied_and_goes_into_the_wheel(user):
     assert value_in(user, user(*WHEEL).wheel) == 25
 
 
+@pytest.mark.slow
 def test_a_wheel_requires_the_well_known_packages_that_it_imports_undeclared(user, tmp_path):
     c_project(
         user.cwd / "mine", files={"mine/__init__.py": "import six\nimport yaml\nfrom . import _C\n"}
@@ -286,6 +297,7 @@ def test_a_build_that_our_answers_break_is_tried_without_them(user):
     assert "no-gpu-answers" in user(*WHEEL).ok().report["workarounds"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("otherwise", ["raise SystemExit('no GPU')", "pass"])
 def test_the_first_error_stands_if_the_build_gets_no_further_without_our_answers(user, otherwise):
     before = f"if output('nvidia-smi -L'): raise KeyError('the true one')\nelse: {otherwise}"
@@ -294,6 +306,7 @@ def test_the_first_error_stands_if_the_build_gets_no_further_without_our_answers
     assert "no-gpu-answers" not in failed.report["workarounds"]
 
 
+@pytest.mark.slow
 def test_a_source_for_cuda_12_gets_that_unless_another_is_named(user, toolkit_of):
     toolkit_of("12.8")
     setup_project(user.cwd / "mine", {"k.cu": CLOCK_RATE})
@@ -322,6 +335,7 @@ def test_a_named_torch_gets_the_toolkit_that_fits_it(user, toolkit, tmp_path):
     user(*WHEEL, "--torch=2.8", "--cuda-version=13.0").fails("built for CUDA 12.8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "before", "files"),
     [
@@ -363,6 +377,7 @@ def test_what_an_old_cython_wrote_is_generated_again(user):
     assert "stale-cython-output" in user(*WHEEL).ok().report["workarounds"]
 
 
+@pytest.mark.slow
 def test_only_the_folder_that_failed_is_replaced_and_a_shipped_file_stays_as_it_was(user):
     script = (
         "/usr/local/cuda-9.2/bin/nvcc -ccbin g++-4.9 -Xcompiler=-fPIC -c k.cu -o k.o\necho done\n"
@@ -379,6 +394,7 @@ def test_only_the_folder_that_failed_is_replaced_and_a_shipped_file_stays_as_it_
     assert value_in(user, wheel) == 0 and members(wheel)["mine/make.sh"] == script.encode()
 
 
+@pytest.mark.slow
 def test_flags_that_name_another_toolkit_get_this_builds_first(user, toolkit_of):
     other = toolkit_of("12.8").home
     value = "#include <cuda_runtime_api.h>\n#define VALUE CUDART_VERSION\n"

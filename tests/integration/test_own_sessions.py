@@ -113,9 +113,9 @@ def test_a_tree_that_the_first_release_built(user, tree, rebuilds):
     user.run(sys.executable, "-m", "kernsmith", "build-ex", PYTHONPATH=release("1e3a3d2")).ok()
     assert (tree / ".kernsmith/build_ex/inputs.json").exists()
     if rebuilds:
-        old = snapshot(tree / "ex_engine/build")
+        assert sorted(snapshot(tree / "ex_engine/build")) == LIBRARIES
         user("build-ex").ok()
-        assert snapshot(tree / "ex_engine/build") == old and sorted(old) == LIBRARIES
+        assert sorted(snapshot(tree / "ex_engine/build")) == ["ex_engine.h", *LIBRARIES]
         assert user("build-ex").ok().compiled == []
     user("clean").ok()
     assert snapshot(tree) == before

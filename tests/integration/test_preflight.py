@@ -76,7 +76,9 @@ def test_toolkit_against_torch(user, tmp_path):
     refused(outcome, "CUDA 12.1", "toolkit is CUDA 11.8")
     python = python_with_torch(tmp_path / "cpu", "2.13.0+cpu", None)
     refused(user("xllm-kernels", f"--python={python}"), "no CUDA support")
-    refused(user("xllm-kernels", "--torch=2.8"), "built for CUDA 12.8", "13.0")
+    refused(
+        user("xllm-kernels", "--torch=2.8", "--cuda-version=13.0"), "built for CUDA 12.8", "13.0"
+    )
     body = "class _C: _GLIBCXX_USE_CXX11_ABI = True"
     python = python_with_torch(tmp_path / "near", "2.16.0", "13.2", body)
     write(next(tmp_path.glob("near/lib/*/*/torch")), {"utils/cpp_extension.py": ""})

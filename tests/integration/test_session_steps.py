@@ -171,7 +171,7 @@ def test_a_copied_session_takes_steps_of_its_own(user, tree):
     """
     write(tree, {"noxfile.py": noxfile, "m.c": "int main(void) { return 0; }"})
     built = user.run("nox", "-s", "engine", "--", f"--report={user.report}").ok()
-    assert sorted(built.archs) == [*LIBRARIES, "tool"]
+    assert sorted(built.archs) == ["ex_engine.h", *LIBRARIES, "tool"]
     planned = user.run("nox", "-s", "video", "--", "--dry-run", f"--report={user.report}").ok()
     assert planned.setting("arch") == "9.0a"
 

@@ -64,7 +64,8 @@ def test_failures_are_raised_and_reported(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "build",
-    ["flashinfer-wheel", "flashinfer-wheel --ref=v1 --torch=2.8", "fastvideo-kernel --arch=9.0",
+    ["flashinfer-wheel", "flashinfer-wheel --ref=v1 --torch=2.8 --cuda-version=13.0",
+     "fastvideo-kernel --arch=9.0",
      "kernels-wheel --source=absent", "pytorch-cccl", "build-ex --output-dir=file/x"],
 )  # fmt: skip
 def test_settings_are_checked_before_any_download_and_doctor_agrees(user, build):

@@ -5,12 +5,12 @@ never handed an object that isn't real. It goes on as far as its own tool can.
 """
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kernsmith.compile.failures import output_of
-from kernsmith.compile.launcher import spawn
 from kernsmith.compile.launcher.protocol import CHECKED, UMBRELLAS, JournalEntry, Settings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core.runtime import storage
@@ -18,12 +18,16 @@ from kernsmith.core.runtime.diagnose import CommandError, Findings
 from kernsmith.toolchain.environment import BuildEnvironment
 
 
-def tell_probes_apart(environment: BuildEnvironment, settings: Settings, project: Path) -> None:
-    """Have the launcher take what lies now in the `project` or the work folder for its own sources."""
-    settings.project_folders = [
-        os.path.join(path.resolve(), "") for path in (environment.work, project)
-    ]
-    settings.started_ns = spawn.now() + 1
+def tell_probes_apart(
+    environment: BuildEnvironment, settings: Settings, project: Path, *, margin_ns: int = 0
+) -> None:
+    """Have the launcher take what lies now in the `project` or the work folder for its own sources.
+
+    A file's time lags by up to a tick of the clock. A command that writes one at once needs a margin.
+    """
+    folders = (environment.work, project)
+    settings.project_folders = [os.path.join(path.resolve(), "") for path in folders]
+    settings.started_ns = time.time_ns() - margin_ns
 
 
 def set_up(

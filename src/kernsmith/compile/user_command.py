@@ -110,7 +110,7 @@ def _set_up(launcher: Launcher, base: Path) -> tuple[dict[str, str], Settings]:
         variables["MAKEFLAGS"] = f"{inherited} -j{options.jobs}".strip()
     settings = launcher.settings(base, sets_archs=bool(options.arch))
     settings.fixes_sources = options.workarounds
-    previews.tell_probes_apart(launcher.environment, settings, Path("/"))
+    previews.tell_probes_apart(launcher.environment, settings, Path("/"), margin_ns=10**7)
     return variables, settings
 
 

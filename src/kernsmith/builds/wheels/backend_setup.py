@@ -101,16 +101,17 @@ def _with_own_programs(
     """
     pip = f'exec {shlex.quote(str(environment.venv.python))} -m pip "$@"'
     scripts = dict.fromkeys(("pip", "pip3", f"pip{environment.venv.version}"), pip)
+    more = {"PIP_NO_INDEX": "1"} if environment.options.offline else {}
     if cmake_args and (cmake := shutil.which("cmake", path=search_path)):
         run = f'exec {shlex.quote(cmake)} "$@"'
         other_modes = "--build|--install|--version|--help*|--find-package|-E|-P|-N"
         scripts["cmake"] = (
             f"for word; do case $word in {other_modes}) {run};; esac; done\n"
-            f"{run} {shlex.join(cmake_args)}"
+            f'eval \'set -- "$@"\' "$KERNSMITH_CMAKE_ARGS"\n{run}'
         )
+        more["KERNSMITH_CMAKE_ARGS"] = shlex.join(cmake_args)  # In no file: they may hold a secret.
     folder = environment.work / "programs"
     environment.runner.do(storage.remove, folder / "cmake")
     for name, body in scripts.items():
         environment.runner.do(storage.write, folder / name, f"#!/bin/sh\n{body}\n", 0o755)
-    offline = {"PIP_NO_INDEX": "1"} if environment.options.offline else {}
-    return {"PATH": f"{folder}:{search_path}", **offline}
+    return {"PATH": f"{folder}:{search_path}", **more}

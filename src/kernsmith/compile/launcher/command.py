@@ -44,7 +44,7 @@ _NVCC_OPTIONS = """
     fdevice-sanitize:fdevice-sanitize fmax-errors:fmax-errors host-linker-script:hls stdlib:stdlib
     fdevice-time-trace-granularity:fdevice-time-trace-granularity jump-table-density:jtd
     nvprune-options:Xnvprune split-compile-extended:split-compile-extended version-ident:dQ
-    tile-preview:tile-preview tileiras-options:Xtileiras
+    sanitize:sanitize tile-preview:tile-preview tileiras-options:Xtileiras
 """
 _NVCC_SWITCHES = """
     compile:c device-c:dc device-w:dw device-link:dlink dlink-time-opt:dlto lto:dlto fatbin:fatbin
