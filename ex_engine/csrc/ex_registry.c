@@ -1,8 +1,10 @@
 #include <dlfcn.h>
+#include <elf.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistd.h>
+#include <string.h>
+#include <sys/stat.h>
 
 #include "ex_engine.h"
 
@@ -55,8 +57,21 @@ int ex_registry_init(ex_registry_t* registry, const ex_hardware_t* hardware) {
   return EX_OK;
 }
 
+/* dlopen maps such a file, and the process then dies of SIGBUS. The section table comes last. */
+static int is_cut_short(const char* path) {
+  FILE* file = fopen(path, "rb");
+  if (!file) return 0;
+  Elf64_Ehdr header;
+  int is_elf = fread(&header, sizeof header, 1, file) == 1 && !memcmp(header.e_ident, ELFMAG, SELFMAG);
+  fseek(file, 0, SEEK_END);
+  Elf64_Off size = (Elf64_Off)ftell(file);
+  fclose(file);
+  return is_elf && size < header.e_shoff + (Elf64_Off)header.e_shnum * header.e_shentsize;
+}
+
 int ex_registry_load(ex_registry_t* registry, int id, const char* path) {
   if (!registry || !is_id(id) || !path) return bad_argument();
+  if (is_cut_short(path)) return fail(EX_NOT_LOADED, "%s is cut short: copy it again", path);
   void* handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!handle) return fail(EX_NOT_LOADED, "%s", dlerror());
   ex_factor_t* (*get_factor)(const ex_hardware_t*);
@@ -80,7 +95,8 @@ int ex_registry_load_dir(ex_registry_t* registry, const char* folder) {
     char path[PATH_MAX];
     int length = snprintf(path, sizeof path, "%s/ex_factor_%d.so", folder, id);
     if (length < 0 || length >= (int)sizeof path) return bad_argument();
-    if (access(path, F_OK) != 0) continue;
+    struct stat entry;
+    if (lstat(path, &entry) != 0) continue;
     if (ex_registry_load(registry, id, path) == EX_OK) {
       loaded++;
     } else { /* A count can't tell the caller of this. */

@@ -81,7 +81,7 @@ static void moe_experts(PyObject* positional, PyObject*) {
 PyMODINIT_FUNC PyInit__C() {
   using namespace kernsmith;
   static PyMethodDef methods[] = {
-      qk_norm_rope_method(),
+      qk_norm_rope_method<kernsmith::fused_qk_norm_rope>(),
       method<moe_topk_softmax>("moe_topk_softmax", "Fill weights and ids from logits."),
       method<moe_experts>("moe_experts", "Fill out from x, w13, w2, weights and ids."),
       {},

@@ -66,8 +66,15 @@ static void fused_qk_norm_rope(PyObject* positional, PyObject* keywords) {
   launch_for_torch(args, stream);
 }
 
+// For a module that registers no op for it.
+inline void untraceable_qk_norm_rope(PyObject* positional, PyObject* keywords) {
+  forbid_tracing();
+  fused_qk_norm_rope(positional, keywords);
+}
+
+template <void (*Function)(PyObject*, PyObject*) = untraceable_qk_norm_rope>
 static PyMethodDef qk_norm_rope_method() {
-  return method<fused_qk_norm_rope>(
+  return method<Function>(
       "fused_qk_norm_rope",
       "fused_qk_norm_rope(qkv, num_heads_q, num_heads_k, num_heads_v, head_dim, eps, q_weight, "
       "k_weight, cos_sin_cache, interleaved, position_ids)\n--\n\n"

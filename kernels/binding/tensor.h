@@ -124,6 +124,9 @@ class Tensor {
     }
     void* pointer = PyLong_AsVoidPtr(call(object_, KS_NAME("data_ptr")));
     if (PyErr_Occurred()) throw PythonError{};
+    if (!pointer && PyObject_IsTrue(call(object_, KS_NAME("numel")))) {
+      fail(PyExc_RuntimeError, "%s has no memory of its own, as a fake tensor hasn't", name_);
+    }
     if (reinterpret_cast<uintptr_t>(pointer) % alignment) {
       fail(PyExc_ValueError, "%s must start on a multiple of %zu bytes", name_, alignment);
     }

@@ -27,6 +27,19 @@ void launch_for_torch(const Arguments& args, Stream stream) {
   if (status != kOk) fail(PyExc_RuntimeError, "the kernel didn't launch: %s", last_error());
 }
 
+// For a function that is no registered op. A tracer sees only those, so its graph would lack the kernel.
+inline void forbid_tracing() {
+  const bool has_proxies =
+      PyLong_AsLong(apply(KS_FROM("torch._C", "_len_torch_dispatch_stack"))) &&
+      +apply(KS_FROM("torch._C", "_get_dispatch_mode"),
+             attribute(KS_FROM("torch._C", "_TorchDispatchModeKey"), KS_NAME("PROXY"))) != Py_None;
+  if (has_proxies || is_true(KS_FROM("torch._C", "_is_tracing")) ||
+      is_true(KS_FROM("torch._C", "_are_functorch_transforms_active"))) {
+    fail(PyExc_RuntimeError, "%s",
+         "this function can't be traced or transformed. The ops of kernsmith_kernels can");
+  }
+}
+
 // Refuses an input with a forward-mode tangent, which the result would silently lack.
 inline void forbid_tangents(std::initializer_list<PyObject*> inputs) {
   PyObject* const forward = KS_ONCE(PyImport_ImportModule("torch.autograd.forward_ad"));

@@ -73,6 +73,26 @@ def _mark_written(tensor: Tensor) -> None:
         raise RuntimeError("only inference mode may change an inference tensor")
 
 
+def _refuse_tracing() -> None:
+    """A tracer sees only torch's own ops, so its graph would lack the kernel."""
+    import torch
+
+    state = torch._C
+    has_modes = state._len_torch_dispatch_stack()
+    has_proxies = has_modes and state._get_dispatch_mode(state._TorchDispatchModeKey.PROXY)
+    if has_proxies or state._is_tracing() or state._are_functorch_transforms_active():
+        raise RuntimeError(
+            "Engine can't be traced or transformed. The ops of kernsmith_kernels can"
+        )
+
+
+def _address(tensor: Tensor) -> int:
+    address: int = tensor.data_ptr()
+    if not address and tensor.numel():
+        raise RuntimeError("a tensor has no memory of its own, as a fake one hasn't")
+    return address
+
+
 def _sizes(name: str, tensor: Tensor, dimensions: int) -> Sequence[int]:
     if tensor.dim() != dimensions:
         raise ValueError(f"{name} must have {dimensions} dimensions, not {tensor.dim()}")
@@ -153,19 +173,20 @@ class Engine:
     ) -> None:
         import torch
 
+        _refuse_tracing()
         if factor == EXPERTS and len(aux) == 5 and 5 <= len(dims) <= 7 and self._scratch_bytes:
             sizes = (c_int64 * len(dims))(*dims)
             size = self._scratch_bytes(ctypes.byref(self._registry), factor, sizes, len(dims))
             # A server's memory all belongs to torch's allocator, so the factor would find none.
             aux = [*aux, input.new_empty(size, dtype=torch.uint8)]
             dims = [*[*dims, 0, 0][:7], size]
-        pointers = [None if tensor is None else tensor.data_ptr() for tensor in aux]
+        pointers = [None if tensor is None else _address(tensor) for tensor in aux]
         with torch.cuda.device(input.device):
             status = self._library.ex_dispatch(
                 ctypes.byref(self._registry),
                 factor,
-                c_void_p(output.data_ptr()),
-                c_void_p(input.data_ptr()),
+                c_void_p(_address(output)),
+                c_void_p(_address(input)),
                 (c_void_p * len(aux))(*pointers),
                 len(aux),
                 (c_int64 * len(dims))(*dims),

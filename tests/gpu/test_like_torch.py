@@ -9,6 +9,8 @@ import pytest
 import reference
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 from kernsmith.ex import EXPERTS, ROUTING, Engine
 
@@ -133,6 +135,11 @@ def in_a_graph(op, x):
     return out.clone()
 
 
+def counted(op, x):
+    with FlopCounterMode(display=False):
+        return op(x)
+
+
 def compiled(op):
     torch.compiler.reset()
     return torch.compile(op)
@@ -168,6 +175,7 @@ MUST_WORK = {
     "saved before inference_mode": lambda op, x: saved_before(torch.inference_mode()(op), x),
     "saved before a compiled call": lambda op, x: saved_before(compiled(op), x),
     "saved, and made again": result_saved_and_made_again,
+    "a mode that only counts": counted,
     "a leaf": lambda op, x: op(x.requires_grad_()),
 }
 MAY_FAIL = {
@@ -176,6 +184,9 @@ MAY_FAIL = {
     "a compiled gradient": lambda op, x: gradient(compiled(op), x),
     "saved within a compiled call": saved_within_compiled,
     "a tangent": tangent,
+    "jit.trace": lambda op, x: torch.jit.trace(lambda x: op(x * 1), x, check_trace=False)(-x),
+    "make_fx": lambda op, x: make_fx(lambda x: op(x * 1))(x)(-x),
+    "functionalize": lambda op, x: torch.func.functionalize(lambda x: op(x * 1))(x),
 }
 
 

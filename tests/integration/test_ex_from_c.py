@@ -1,6 +1,7 @@
 """build_ex's output as a C program and Engine see it, as far as that needs no GPU."""
 
 import ctypes
+import os
 import shutil
 
 import pytest
@@ -80,6 +81,9 @@ def test_engine_raises_the_reason_why_a_factor_does_not_load(shipped, tmp_path):
         Engine(folder)
     (folder / "ex_factor_1.so").write_text("no library, but long enough to be read as one " * 9)
     with pytest.raises(OSError, match=r"factor 1 .* invalid ELF header"):
+        Engine(folder)
+    os.truncate(folder / "ex_factor_0.so", 20_000)
+    with pytest.raises(OSError, match=r"factor 0 .* cut short"):
         Engine(folder)
     with pytest.raises(OSError, match="holds no ex_factor"):
         Engine(tmp_path)

@@ -1,6 +1,7 @@
 """`kernsmith run`: any command gets the toolkit, and is otherwise left alone."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -121,16 +122,16 @@ def test_the_program_gets_its_signals_and_sees_the_real_gpu(user):
 def test_runs_at_once_share_one_budget_and_wait_for_no_ones_end(user, wrap_nvcc, tmp_path):
     wrap_nvcc(f"mkdir {tmp_path}/busy || touch {tmp_path}/overlap; sleep 1; rmdir {tmp_path}/busy")
     write(user.cwd, {f"{number}.cu": KERNEL for number in range(3)})
-    flags = ["run", "--jobs=1", "--cache=none", "--"]
+    flags = ["run", "--jobs=1", "--cache=none"]
     script = "nvcc -c {0}.cu -o {0}.o && cat"  # Each goes on until its input ends.
     programs = [
         subprocess.Popen(
-            [*KERNSMITH, *flags, "sh", "-c", script.format(number)],
+            [*KERNSMITH, *flags, f"--arch={arch}", "--", "sh", "-c", script.format(number)],
             env=user.environment(),
             cwd=user.cwd,
             stdin=subprocess.PIPE,
         )
-        for number in range(3)
+        for number, arch in enumerate(["8.0", "8.0", "8.9"])
     ]
     try:
         wait_until(lambda: len(list(user.cwd.glob("*.o"))) == 3, 90)
@@ -155,6 +156,35 @@ def test_a_probe_gets_the_true_answer_and_a_run_may_hold_another(user):
     write(user.cwd, {"k.cu": KERNEL})
     run(user, "--arch=8.0", "--", *KERNSMITH, "run", "--arch=8.9", "--", "nvcc", "-c", "k.cu").ok()
     assert binary.read(user.cwd / "k.o").codes == ["sm_89"]
+    shown = ["sh", "-c", "echo $CUDA_HOME $CC $PATH; nvcc -arch=sm_90 -c k.cu"]
+    assert run(user, *KERNSMITH, "run", *shown).ok().out == run(user, *shown).ok().out
+    assert "sm_90" in binary.read(user.cwd / "k.o").codes
+
+
+def test_a_compiler_whose_path_was_kept_takes_this_runs_archs(user):
+    write(user.cwd, {"k.cu": KERNEL})
+    kept = run(user, "--arch=8.9", "--", "sh", "-c", "command -v nvcc").ok().out.strip()
+    run(user, "--arch=9.0", "--", kept, "-c", "k.cu").ok()
+    assert binary.read(user.cwd / "k.o").codes == ["sm_90"]
+
+
+def test_a_depfile_that_is_no_plain_file_is_written_to_and_not_replaced(user):
+    write(user.cwd, {"x.c": "int x;", "real.d": ""})
+    (user.cwd / "link.d").symlink_to("real.d")
+    os.mkfifo(user.cwd / "pipe.d")
+    script = "cat pipe.d & for name in pipe.d link.d -; do cc -c x.c -MD -MF $name; done"
+    assert run(user, "timeout", "60", "sh", "-c", script).ok().out.count("x.o: x.c") == 2
+    assert (user.cwd / "link.d").is_symlink() and "x.c" in (user.cwd / "real.d").read_text()
+    assert (user.cwd / "pipe.d").is_fifo() and not (user.cwd / "-").exists()
+
+
+def test_a_plain_script_runs_with_no_stderr_and_its_tools_are_not_cleaned_away(user):
+    clean = shlex.join([*map(str, KERNSMITH), "clean", "--toolkits", "no-such-project"])
+    write(user.cwd, {"script": f"{clean} 2>&1; exit 7"})
+    (user.cwd / "script").chmod(0o755)
+    done = user.run("sh", "-c", '"$@" 2>&-', "-", *KERNSMITH, "run", "./script")
+    assert done.status == 7 and "Nothing was removed" in done.out
+    run(user, "--", "").fails("no command")
 
 
 def test_a_dry_run_prints_the_variables_and_changes_nothing(user, tmp_path):

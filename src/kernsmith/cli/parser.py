@@ -1,6 +1,7 @@
 """The `kernsmith` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from kernsmith import __version__
 from kernsmith.builds.caller import Caller
 from kernsmith.builds.execution import EXIT_FAILED, EXIT_INTERRUPTED, running
 from kernsmith.cli import flags
+from kernsmith.compile.launcher.protocol import RUN_FOLDER
 from kernsmith.core import arch
 from kernsmith.core.errors import KernsmithError, from_os_error
 from kernsmith.core.runtime.console import Console
@@ -159,6 +161,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     words = list(sys.argv[1:] if arguments is None else arguments)
     recipe = RECIPES.get(words[0].replace("-", "_")) if words else None
+    if RUN_FOLDER in os.environ:
+        from kernsmith.builds import running_program
+
+        running_program.leave_outer_run()
     try:
         if recipe:
             _build(recipe, words[1:])

@@ -11,6 +11,7 @@ from pathlib import Path
 from kernsmith.artifacts.publish import ledger
 from kernsmith.artifacts.publish.ledger import Published
 from kernsmith.artifacts.publish.store import Store
+from kernsmith.builds.running_program import live_programs
 from kernsmith.cli.commands.disk_use import Kept
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
@@ -117,6 +118,14 @@ class _Cleaner:
             _keep_in_mind(owner, entries)
 
 
+def _refuse_if_in_use(folders: list[Path]) -> None:
+    if programs := [number for work in folders for number in live_programs(work)]:
+        raise SettingError(
+            f"a program under `kernsmith run` uses these tools: process {', '.join(programs)}",
+            "Clean once it has ended. Nothing was removed.",
+        )
+
+
 def main(flags: Namespace) -> None:
     """Remove this tree's work folders and artifacts, or those that are chosen from all trees."""
     request = Request({"root": flags.root, "work_dir": flags.work_dir}, Path.cwd())
@@ -130,6 +139,8 @@ def main(flags: Namespace) -> None:
     if chooses:
         places.append(storage.user_cache() / "work")
     folders = list(dict.fromkeys(folder for place in places for folder in _work_folders(place)))
+    if not flags.dry_run:
+        _refuse_if_in_use(folders)
     stored = []
     if chooses:
         choice = (flags.project, flags.unused_days)

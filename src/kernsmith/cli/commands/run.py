@@ -1,7 +1,9 @@
 """kernsmith run: become any command, with a toolkit, a compiler cache and a job budget."""
 
+import errno
 import os
 import shlex
+import shutil
 import signal
 import sys
 from collections.abc import Mapping, Sequence
@@ -29,7 +31,9 @@ def main(words: Sequence[str], **layout: Any) -> int:
     """Replace this process with the command after `--`. Return a status only if that doesn't happen."""
     own, command = _split(list(words))
     given = flags.parse("kernsmith run", RunOptions, own, more_usage=" -- COMMAND...", **layout)
-    if not command:
+    if not sys.stderr:  # It is closed, and will be again for the program.
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    if not command or not command[0]:
         raise SettingError("no command is named", "Write it after --, as in: kernsmith run -- make")
     inherited = _environment_at_start()
     options = resolving.resolve(
@@ -88,5 +92,8 @@ def _become(command: list[str], environment: Mapping[str, str]) -> int:
     try:
         os.execvpe(command[0], command, environment)
     except OSError as error:
+        if error.errno == errno.ENOEXEC:  # A script with no #! line, which a shell would run.
+            script = shutil.which(command[0], path=environment.get("PATH"))
+            return _become(["/bin/sh", script or command[0], *command[1:]], environment)
         Console().error(KernsmithError(f"{command[0]}: {error.strerror}", "Check the command."))
         return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_CANT_RUN

@@ -199,7 +199,9 @@ class CompilerCommand:
         return bool(self.language) or path.endswith(_SOURCE_SUFFIXES)
 
     def _mode(self) -> str:
-        to_stream = re.fullmatch(r"-|/dev/(fd/)?[^/]+", self.value("-o"))
+        # The launcher replaces an output by a new file, which only a plain file can bear.
+        depfile = self.value("-MF")
+        to_stream = _is_stream(self.value("-o")) or _is_stream(depfile) or os.path.islink(depfile)
         from_stream = {"-", "/dev/stdin", os.devnull} & set(self.inputs)
         lists_by_itself = any(word.startswith("-Wp,-M") for word in self.argv)
         if not self.inputs or to_stream or from_stream or lists_by_itself:
@@ -256,6 +258,13 @@ class CompilerCommand:
         if self.mode == LINK and not self.has("-lib"):
             return "a_dlink.o" if self.has("-dlink") else "a.out"
         return ""
+
+
+def _is_stream(path: str) -> bool:
+    """Tell whether an output's name stands for a descriptor, a device or a pipe."""
+    if re.fullmatch(r"-|/dev/(fd/)?[^/]+|/proc/.*", path):
+        return True
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
 def read_response_file(path: str) -> list[str]:

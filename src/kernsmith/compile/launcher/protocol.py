@@ -145,9 +145,13 @@ class Folder:
 
     @classmethod
     def of_this_process(cls, path: str) -> "Folder":
-        """Return it with the run that this process belongs to, if that is still there."""
-        run = os.environ.get(RUN_FOLDER, "")
-        return cls(path, run if run.startswith(f"{path}/") and os.path.isdir(run) else "")
+        """Return it with the run that this process belongs to, if that is still there.
+
+        That may be a run of the launcher beside this one: CMake keeps the compilers of its first run.
+        """
+        run = os.environ.get(RUN_FOLDER, "")  # HOME/TOOLS/launcher/runs/NAME
+        has_same_home = run.rsplit("/", 4)[0] == path.rsplit("/", 2)[0]
+        return cls(path, run if has_same_home and os.path.isdir(run) else "")
 
     def write_settings(self, settings: Settings) -> None:
         """Set what the launcher does from now on."""
