@@ -123,7 +123,8 @@ def test_runs_at_once_share_one_budget_and_wait_for_no_ones_end(user, wrap_nvcc,
     wrap_nvcc(f"mkdir {tmp_path}/busy || touch {tmp_path}/overlap; sleep 1; rmdir {tmp_path}/busy")
     write(user.cwd, {f"{number}.cu": KERNEL for number in range(3)})
     flags = ["run", "--jobs=1", "--cache=none"]
-    script = "nvcc -c {0}.cu -o {0}.o && cat"  # Each goes on until its input ends.
+    together = "touch {0}.ready; until [ $(ls *.ready | wc -l) = 3 ]; do sleep 0.1; done"
+    script = together + "; nvcc -c {0}.cu -o {0}.o && cat"  # Each goes on until its input ends.
     programs = [
         subprocess.Popen(
             [*KERNSMITH, *flags, f"--arch={arch}", "--", "sh", "-c", script.format(number)],

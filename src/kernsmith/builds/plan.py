@@ -255,6 +255,7 @@ class Plan:
             runner=self.runner,
             options=self.options,
             work=work,
+            slots=self.workspace.slots,
             toolchain=toolchain,
             cache=cache,
             venv=Venv.choose(work, Uv.of(self.options), python, session),
