@@ -101,7 +101,9 @@ kernsmith.matrix_sessions(follow_cwd=True)
 
 def install(session: nox.Session, group: str, *more: str) -> None:
     """Install kernsmith, a dependency group and `more` in a session."""
-    session.install("--quiet", "--compile-bytecode", "--editable", ".", "--group", group, *more)
+    session.install(
+        "--quiet", "--compile-bytecode", "--editable", ".[cloud]", "--group", group, *more
+    )
 
 
 def gpu_python(session: nox.Session) -> str:

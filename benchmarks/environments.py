@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import buckets
 import projects
 import support
 from upstreams import UV
@@ -35,11 +36,40 @@ def import_each(cwd: Path, python: Path) -> float:
     return sum(seconds(cwd, python, "-Ic", f"import {name}") for name in MODULES)
 
 
-def install(scratch: Path) -> Iterator[Row]:
+def requirements_in(scratch: Path) -> None:
     projects.setup_project(scratch / "lower")
     projects.setup_project(scratch / "upper", before="import lower")
     config = '[tool.kernsmith.projects.warp-rnnt]\npatches = ["fix.patch"]\n'
     support.write(scratch, {"r.txt": REQUIREMENTS, "fix.patch": PATCH, "pyproject.toml": config})
+
+
+def bucket(scratch: Path) -> Iterator[Row]:
+    """The same environment from an S3 server on this machine, in a new home folder each time."""
+    requirements_in(scratch)
+    command = [*support.KERNSMITH, "install", "-r", "r.txt", "--store=s3://wheels"]
+    with buckets.s3_server(scratch / "s3") as port:
+
+        def install_into(name: str, *flags: str) -> float:
+            python = f"--python={support.virtualenv(scratch / name)}"
+            variables = buckets.variables(port) | {"KERNSMITH_HOME": scratch / f"{name}-home"}
+            return seconds(scratch, *command, python, *flags, **variables)
+
+        install_into("first", "--output-dir=finished")
+        ours = install_into("second", "--report=r.json")
+    steps = json.loads((scratch / "r.json").read_text())["steps"]
+    compiles = sum(step["name"].startswith("compile ") for step in steps)
+    third = support.virtualenv(scratch / "third")
+    packages = ["torch==2.16.*", "six", "idna", *scratch.glob("finished/*.whl")]
+    theirs = seconds(scratch, UV, "pip", "install", "--python", third, *packages)
+    theirs += import_each(scratch, third)
+    compared = (
+        f"{ours / theirs:.2f}x the time of uv and the imports ({theirs:.1f} s), {compiles} compiles"
+    )
+    yield "install, from a bucket", f"{ours:.1f} s", compared
+
+
+def install(scratch: Path) -> Iterator[Row]:
+    requirements_in(scratch)
     command = [*support.KERNSMITH, "install", "-r", "r.txt", "--store=store", "--report=r.json"]
 
     first = support.virtualenv(scratch / "first")
@@ -98,7 +128,7 @@ def published(scratch: Path) -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {"published": published, "install": install}
+    groups = {"published": published, "install": install, "bucket": bucket}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", default=list(groups))
     for name in parser.parse_args().groups:

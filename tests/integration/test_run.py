@@ -119,12 +119,15 @@ def test_the_program_gets_its_signals_and_sees_the_real_gpu(user):
     assert lines[2] == f"{program.pid}\n"
 
 
-def test_runs_at_once_share_one_budget_and_wait_for_no_ones_end(user, wrap_nvcc, tmp_path):
-    wrap_nvcc(f"mkdir {tmp_path}/busy || touch {tmp_path}/overlap; sleep 1; rmdir {tmp_path}/busy")
-    write(user.cwd, {f"{number}.cu": KERNEL for number in range(3)})
+def test_runs_at_once_share_one_budget_and_wait_for_no_ones_end(user, tmp_path):
+    log = f"echo + >>{tmp_path}/log; sleep 1; echo - >>{tmp_path}/log"
+    user.env["CC"] = tmp_path / "cc"
+    write(tmp_path, {"cc": f'#!/bin/sh\ncase "$*" in *.o*) {log};; esac\nexec gcc "$@"\n'})
+    (tmp_path / "cc").chmod(0o755)
+    write(user.cwd, {f"{number}.c": f"int x{number};" for number in range(3)})
     flags = ["run", "--jobs=1", "--cache=none"]
     together = "touch {0}.ready; until [ $(ls *.ready | wc -l) = 3 ]; do sleep 0.1; done"
-    script = together + "; nvcc -c {0}.cu -o {0}.o && cat"  # Each goes on until its input ends.
+    script = together + "; cc -c {0}.c -o {0}.o && cat"  # Each goes on until its input ends.
     programs = [
         subprocess.Popen(
             [*KERNSMITH, *flags, f"--arch={arch}", "--", "sh", "-c", script.format(number)],
@@ -139,7 +142,7 @@ def test_runs_at_once_share_one_budget_and_wait_for_no_ones_end(user, wrap_nvcc,
     finally:
         for program in programs:
             program.communicate()
-    assert not (tmp_path / "overlap").exists()
+    assert (tmp_path / "log").read_text().split() == ["+", "-"] * 3
 
 
 def test_the_toolkit_suits_the_commands_own_torch(bare, toolkit_of, tmp_path):

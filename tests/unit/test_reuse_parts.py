@@ -104,9 +104,17 @@ def test_a_store_gives_the_newest_entry_first_and_overwrites_none(tmp_path):
     for number in range(11):
         wheel.write_text(str(number))
         store.add(
-            "key", Entry(file_name=wheel.name, sha256=storage.sha256(wheel), record={}), wheel
+            "key",
+            Entry(file_name=wheel.name, sha256=storage.sha256(wheel), record={}),
+            wheel,
+            pytest.fail,
         )
-    (store.folder / "v2/key/4/entry.json").write_text("{")
-    found = [entry and store.wheel_of("key", entry).read_text() for entry in store.entries("key")]
+    (store.place / "v2/key/4/entry.json").write_text("{")
+    store = Store(store.place)
+    entries = store.entries("key", pytest.fail)
+    found = [
+        entry and store.wheel_of("key", entry, tmp_path, pytest.fail).read_text()
+        for entry in entries
+    ]
     assert found == ["10", "9", "8", "7", "6", "5", None, "3", "2", "1", "0"]
-    assert list(store.entries("other")) == []
+    assert list(store.entries("other", pytest.fail)) == []

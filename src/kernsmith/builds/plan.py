@@ -97,7 +97,7 @@ class Plan:
         """Choose a torch: one `below` a release, and within a project's `bounds` if it may."""
         python = self.target_python
         wanted = self.options.torch
-        if self.needs.install and python.torch and wanted not in (None, python.torch.release):
+        if self.needs.install and python.torch and not python.torch.is_the_one(wanted):
             raise SettingError(
                 f"{python} has {python.torch}, so it can't import a build for torch {wanted}",
                 "Drop --torch, or pass --no-install.",
@@ -130,7 +130,7 @@ class Plan:
         """Return the torch that the user has named or installed, and the CUDA that it is built for."""
         own = self.target_python.torch
         named = self.options.torch
-        if own and named in (None, own.release):
+        if own and own.is_the_one(named):
             return own.release, own.cuda
         release = torch_releases.RELEASES.get(named) if named else None
         return named, release.cuda if release else None

@@ -1,100 +1,21 @@
-"""The cells of `[tool.kernsmith.matrix]`: builds by CUDA version, torch and Python."""
+"""The cells of `[tool.kernsmith.matrix]` as nox sessions."""
 
 import inspect
-import itertools
-from dataclasses import dataclass, replace
+import subprocess
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernsmith.cli import callers
-from kernsmith.core.arch import Version
-from kernsmith.core.errors import KernsmithError, SettingError, origin, suggestion
+from kernsmith.cli.matrix_cells import Cell, Matrix, possible_cells
+from kernsmith.core import fingerprint
+from kernsmith.core.errors import KernsmithError, SettingError
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.settings import config
-from kernsmith.core.settings.fields import declared
-from kernsmith.core.settings.resolving import read_config
-from kernsmith.recipes import OPTIONS_BY_NAME, RECIPES
-from kernsmith.toolchain.python import torch_releases
+from kernsmith.recipes import RECIPES
 
-_WHERE = "tool.kernsmith.matrix"
-_AXES = {"cuda": "--cuda-version", "torch": "--torch", "python": "--python"}
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One build, with the versions that it is for."""
-
-    build: str
-    cuda: Version | None
-    torch: Version | None
-    python: Version | None
-
-    @property
-    def values(self) -> dict[str, str]:
-        """Its version on each axis that the matrix has."""
-        return {axis: str(value) for axis in _AXES if (value := getattr(self, axis))}
-
-    @property
-    def name(self) -> str:
-        """Its name, such as kernels_wheel-cuda13.0-torch2.14."""
-        return "-".join([self.build, *(f"{axis}{value}" for axis, value in self.values.items())])
-
-    @property
-    def output_dir(self) -> str:
-        """Where its results go, from the root."""
-        return f"dist/{self.name}"
-
-    def arguments(self, root: Path) -> list[str]:
-        """Return the flags that give this cell its versions, and an output folder of its own.
-
-        Cells that differ only in their Python share a work folder, and so their compiles.
-        """
-        flags = {_AXES[axis]: value for axis, value in self.values.items()}
-        flags["--root"] = str(root)
-        flags["--output-dir"] = str(root / self.output_dir)
-        flags["--report"] = str(root / self.output_dir / "report.json")
-        flags["--work-dir"] = str(root / ".kernsmith" / replace(self, python=None).name)
-        words = [f"{flag}={value}" for flag, value in flags.items()]
-        if "install" in declared(RECIPES[self.build].options):
-            words.append("--no-install")  # Its Python is the machine's, and only lends its version.
-        return words
-
-    @property
-    def conflict(self) -> str | None:
-        """Why its versions can't go together, or None if they can."""
-        return torch_releases.conflict(self.torch, self.cuda, self.python) if self.torch else None
-
-
-def cells(root: Path) -> list[Cell]:
-    """Return every combination, the impossible ones too."""
-    table = config.table(
-        read_config(root, OPTIONS_BY_NAME).get("matrix", {}), _WHERE, ["builds", *_AXES]
-    )
-    builds = [name.replace("-", "_") for name in config.strings(table, "builds", _WHERE)]
-    for name in builds:
-        if name not in RECIPES:
-            raise SettingError(f"[{_WHERE}] names no build: {name!r}", suggestion(name, RECIPES))
-
-    def axis(key: str) -> list[Version | None]:
-        texts = config.strings(table, key, _WHERE)
-        with origin(f"{key} in [{_WHERE}]"):
-            return [*map(Version.parse, texts)] or [None]
-
-    product = itertools.product(builds, axis("cuda"), axis("torch"), axis("python"))
-    return list(dict.fromkeys(Cell(*values) for values in product))
-
-
-def possible_cells(root: Path) -> list[Cell]:
-    """Return the combinations that can be built. Raises SettingError if there is none."""
-    every = cells(root)
-    possible = [cell for cell in every if not cell.conflict]
-    if not possible:
-        raise SettingError(
-            f"{root} declares no possible matrix cell",
-            "List builds, and cuda, torch and python versions that go together, under "
-            "[tool.kernsmith.matrix].",
-            details="\n".join(f"{cell.name}: {cell.conflict}" for cell in every),
-        )
-    return possible
+if TYPE_CHECKING:
+    import nox
 
 
 def add_sessions(root: Path | None) -> None:
@@ -103,27 +24,72 @@ def add_sessions(root: Path | None) -> None:
 
     try:
         project = root or config.find_root(_where_nox_started())
-        parameters = [nox.param(cell, id=cell.name) for cell in possible_cells(project)]
+        matrix = Matrix(project)
+        cells = possible_cells(matrix, project)
     except KernsmithError as error:
         _add_failing_session(error)
         return
 
     @nox.session(name="matrix")
-    @nox.parametrize("cell", parameters)
+    @nox.parametrize("cell", [nox.param(cell, id=cell.name) for cell in cells])
     def run_cell(session: nox.Session, cell: Cell) -> None:
         """Build one cell of [tool.kernsmith.matrix]."""
-        recipe = RECIPES[cell.build]
-        caller = callers.NoxCaller(session, cell.arguments(project))
-        with callers.started(caller, recipe.name, recipe.options) as build:
-            has_own_python = build.options.from_flag("python") and isinstance(
-                build.options.python, Path
+        _run(project, cell, session)
+
+    # These run only when they are named.
+    names = {cell.name for cell in cells}
+    for cell in matrix.longer_names():
+        if cell.name not in names and not cell.conflict:
+            _add_longer_name(project, cell)
+
+
+def _add_longer_name(project: Path, cell: Cell) -> None:
+    import nox
+
+    @nox.session(name=f"matrix({cell.name})", default=False)
+    def run_cell(session: nox.Session) -> None:
+        """Build a cell, by a name with versions that it doesn't use."""
+        _run(project, cell, session)
+
+
+def _run(project: Path, cell: Cell, session: "nox.Session") -> None:
+    if cell.is_session:
+        _run_users_session(project, cell, session)
+        return
+    recipe = RECIPES[cell.build]
+    caller = callers.NoxCaller(session, cell.arguments(project))
+    with callers.started(caller, recipe.name, recipe.options) as build:
+        has_own_python = build.options.from_flag("python") and isinstance(
+            build.options.python, Path
+        )
+        if recipe.name == "install" and not has_own_python:
+            raise SettingError(
+                "a cell of `install` would change this machine's own Python",
+                "Name a virtualenv after `--`, with --python.",
             )
-            if recipe.name == "install" and not has_own_python:
-                raise SettingError(
-                    "a cell of `install` would change this machine's own Python",
-                    "Name a virtualenv after `--`, with --python.",
-                )
-            recipe.run(build)
+        recipe.run(build)
+
+
+def _run_users_session(project: Path, cell: Cell, session: "nox.Session") -> None:
+    """Start another nox, which gives that session its own virtualenv. One nox runs a session only once."""
+    settings = session._runner.global_config  # nox has no public way to its own settings.
+    command = [sys.executable, "-m", "nox", f"--noxfile={settings.noxfile}", "-s", cell.build]
+    for name in ("default_venv_backend", "force_venv_backend", "reuse_venv"):
+        if value := getattr(settings, name, None):
+            command.append(f"--{name.replace('_', '-')}={value}")
+    if settings.install_only:
+        command.append("--install-only")
+    command += ["--", *cell.arguments(project), *session.posargs]
+    report = project / cell.output_dir / "report.json"
+    before = fingerprint.signature(report)
+    if subprocess.run(command, cwd=session.invoked_from).returncode:
+        session.error(f"{cell.build} failed")
+    has_own_report = any(word.partition("=")[0] == "--report" for word in session.posargs)
+    if fingerprint.signature(report) == before and not has_own_report:
+        problem = f"the session {cell.build} started no build, so it hasn't used the cell's values"
+        fix = "Do its work in `with kernsmith.building(session) as build:`."
+        Console().error(SettingError(problem, fix))
+        session.error("nothing was built")
 
 
 def _add_failing_session(error: KernsmithError) -> None:

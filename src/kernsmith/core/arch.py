@@ -28,6 +28,24 @@ class Version(NamedTuple):
         return cls(int(match[1]), int(match[2]))
 
 
+class NamedVersion(Version):
+    """A version as a user has written it. It compares as its minor release, and prints in full."""
+
+    written: str
+
+    def __str__(self) -> str:
+        return self.written
+
+    __repr__ = __str__
+
+    @classmethod
+    def parse(cls, text: str) -> NamedVersion:
+        """Read MAJOR.MINOR, with or without a patch number."""
+        version = cls(*Version.parse(text))
+        version.written = text.strip()
+        return version
+
+
 @dataclass(frozen=True, order=True)
 class Arch:
     """A compute capability (90 is 9.0), and the kinds of code wanted or found for it."""

@@ -58,9 +58,10 @@ class FolderSource(Source):
         def is_skipped(path: str) -> bool:
             if path in own_files or leftover.fullmatch(path) or compile_commands.is_ours(path):
                 return True
-            if path.endswith(
-                "/CMakeCache.txt"
-            ):  # It names its own folder, so CMake refuses a copy.
+            if os.path.dirname(path) == f"{folder}/dist" and os.path.exists(f"{path}/report.json"):
+                return True  # The results of a matrix's cell.
+            # It names its own folder, so CMake refuses a copy.
+            if path.endswith("/CMakeCache.txt"):
                 return not os.path.exists(f"{os.path.dirname(path)}/__init__.py")
             return around is not None and path not in around and not is_within(path, folder)
 

@@ -6,17 +6,27 @@ another folder there. So a reader needs no listing, and a writer overwrites noth
 
 import json
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import suppress
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kernsmith.artifacts.publish.store_files import (
+    BUCKET_SCHEMES,
+    Files,
+    FolderFiles,
+    Refused,
+    StoreError,
+    StoreUrl,
+)
 from kernsmith.core.runtime import storage
 
 _LAYOUT = "v2"
 _MOST_ENTRIES_READ = 32  # Of one key, the newest.
+_MOST_ENTRIES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,84 +45,137 @@ class Entry:
     workarounds: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+Warn = Callable[[str], None]
+
+
 class Store:
-    """One store."""
+    """One store, as one command sees it.
 
-    folder: Path
+    No failure is raised. The first goes to the caller's `warn`, and a store that is down isn't asked again.
+    """
 
-    @classmethod
-    def local(cls) -> "Store":
-        """Return the user's own."""
-        return cls(storage.user_cache() / "store")
+    def __init__(self, place: Path | StoreUrl) -> None:
+        self.place = place
+        self.is_down = False
+        self._files = _files_at(place)
+        self._first_failure = threading.Lock()
+        self._read_before: dict[str, bytes] = {}  # An entry never changes.
 
-    def _place(self, key: str, number: int) -> Path:
-        return self.folder / _LAYOUT / key / str(number) / "entry.json"
+    @contextmanager
+    def _surviving(self, warn: Warn, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self.is_down |= not isinstance(error, Refused)
+            if self._first_failure.acquire(blocking=False):
+                warn(f"{consequence} {self.place}: {error}")
+
+    def _read(self, key: str, number: int) -> bytes | None:
+        name = _entry_name(key, number)
+        if name not in self._read_before:
+            try:
+                content = self._files.read(name)
+            except Refused:
+                if not number:
+                    raise
+                content = (
+                    None  # So S3 speaks of a missing file, to one who may not list the bucket.
+                )
+            if content is None:
+                return None
+            self._read_before[name] = content
+        return self._read_before[name]
 
     def _count(self, key: str) -> int:
         """Return a key's first free number, by doubling and halving."""
         taken, free = -1, 0
-        while os.path.exists(self._place(key, free)):
+        while self._read(key, free) is not None:
             taken, free = free, 2 * free + 1
+            if free > _MOST_ENTRIES:
+                raise StoreError("it answers for any name, as a login page does")
         while free - taken > 1:
             middle = (taken + free) // 2
-            if os.path.exists(self._place(key, middle)):
-                taken = middle
-            else:
+            if self._read(key, middle) is None:
                 free = middle
+            else:
+                taken = middle
         return free
 
-    def entries(self, key: str) -> Iterator[Entry | None]:
+    def entries(self, key: str, warn: Warn) -> Iterator[Entry | None]:
         """Yield a key's entries, the newest first. None stands for a damaged one."""
-        for number in reversed(range(self._count(key))[-_MOST_ENTRIES_READ:]):
-            try:
-                entry = Entry(**storage.read_json(self._place(key, number)))
-                is_inside = {"/", "."}.isdisjoint(entry.folder) and "/" not in entry.file_name
-            except TypeError:
-                is_inside = False
-            yield entry if is_inside else None
+        with self._surviving(warn, "no wheel is taken from"):
+            count = 0 if self.is_down else self._count(key)
+            for number in reversed(range(count)[-_MOST_ENTRIES_READ:]):
+                if not self.is_down:
+                    yield _parse_entry(self._read(key, number) or b"")
 
-    def wheel_of(self, key: str, entry: Entry) -> Path | None:
+    def wheel_of(self, key: str, entry: Entry, downloads: Path, warn: Warn) -> Path | None:
         """Return an entry's wheel, or None if it is no longer the one that was stored."""
-        wheel = self.folder / _LAYOUT / key / entry.folder / entry.file_name
-        try:
-            is_whole = storage.sha256(wheel) == entry.sha256
-        except OSError:
-            return None
-        with suppress(OSError):
-            os.utime(wheel.parents[1])  # So that it isn't cleaned as unused.
-        return wheel if is_whole else None
+        with self._surviving(warn, "no wheel is taken from"):
+            wheel = self._files.fetch(_wheel_name(key, entry), downloads / entry.file_name)
+            if wheel and wheel.is_file() and storage.sha256(wheel) == entry.sha256:
+                return wheel
+        return None
 
-    def add(self, key: str, entry: Entry, wheel: Path) -> None:
-        """Store a wheel. Its entry appears last and by one rename, so nobody sees half of it."""
-        home = self.folder / _LAYOUT / key / entry.folder
-        partial = home / "partial"
-        try:
-            partial.mkdir(parents=True)
-            shutil.copyfile(wheel, home / entry.file_name)
-            (partial / "entry.json").write_text(json.dumps(asdict(entry)))
-            number = self._count(key)
-            while not _moved(partial, self._place(key, number).parent):
-                number += 1
-        except OSError:
-            shutil.rmtree(home, ignore_errors=True)
-            raise
-
-    def folders(self) -> Iterator[tuple[Path, str]]:
-        """Yield each folder that can be deleted by itself, with its project's name, in any layout."""
-        for folder in sorted(self.folder.glob("v1/*/*")):
-            yield folder, folder.parent.name
-        for folder in sorted(self.folder.glob(f"{_LAYOUT}/*")):
-            wheels = (wheel.name.partition("-")[0] for wheel in folder.glob("*/*.whl"))
-            yield folder, next(wheels, "unfinished")
+    def add(self, key: str, entry: Entry, wheel: Path, warn: Warn) -> None:
+        """Store a wheel. Its entry appears last and whole, so nobody sees half of it."""
+        if self.is_down or not self._files.is_writable:
+            return
+        with self._surviving(warn, "the wheel isn't stored in"):
+            self._files.upload(_wheel_name(key, entry), wheel)
+            try:
+                first_free = self._count(key)
+            except Refused:
+                first_free = 0
+            content = json.dumps(asdict(entry)).encode()
+            for number in range(first_free, first_free + _MOST_ENTRIES_READ):
+                if self._files.create(_entry_name(key, number), content):
+                    return
+            raise Refused("it takes no new entry")
 
 
-def _moved(folder: Path, place: Path) -> bool:
-    """Rename a folder, unless another writer has taken that name."""
+def local_folder() -> Path:
+    """Return the place of the user's own store."""
+    return storage.user_cache() / "store"
+
+
+def local_entries() -> Iterator[tuple[Path, str]]:
+    """Yield each folder there that can be deleted by itself, with its project's name, in any layout."""
+    for folder in sorted(local_folder().glob("v1/*/*")):
+        yield folder, folder.parent.name
+    for folder in sorted(local_folder().glob(f"{_LAYOUT}/*")):
+        wheels = (wheel.name.partition("-")[0] for wheel in folder.glob("*/*.whl"))
+        yield folder, next(wheels, "unfinished")
+
+
+def _files_at(place: Path | StoreUrl) -> Files:
+    if isinstance(place, Path):
+        return FolderFiles(place)
+    if str(place).partition(":")[0] in BUCKET_SCHEMES:
+        from kernsmith.artifacts.publish.store_bucket import BucketFiles
+
+        return BucketFiles(place)
+    from kernsmith.artifacts.publish.store_web import WebFiles
+
+    return WebFiles(place)
+
+
+def _entry_name(key: str, number: int) -> str:
+    return f"{_LAYOUT}/{key}/{number}/entry.json"
+
+
+def _wheel_name(key: str, entry: Entry) -> str:
+    return f"{_LAYOUT}/{key}/{entry.folder}/{entry.file_name}"
+
+
+def _parse_entry(content: bytes) -> Entry | None:
     try:
-        folder.rename(place)
-    except OSError:
-        if place.exists():
-            return False
-        raise
-    return True
+        entry = Entry(**json.loads(content))
+        texts = [*entry.codes, *entry.checks, *entry.unchecked, *entry.warnings]
+        texts += [entry.sha256, entry.torch, *entry.workarounds.values()]
+        is_inside = re.fullmatch(
+            r"[\w-]+/[\w.+!-]+\.whl", "/".join([entry.folder, entry.file_name])
+        )
+    except (TypeError, ValueError, AttributeError, RecursionError):
+        return None
+    return entry if is_inside and all(isinstance(text, str) for text in texts) else None

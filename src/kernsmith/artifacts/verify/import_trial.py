@@ -75,7 +75,7 @@ class ImportTrial:
         is_complete = environment.options.beside_target
         if is_complete:
             sites[1:1] = map(Path, environment.target_sites)
-        if python.torch and environment.options.torch not in (None, python.torch.release):
+        if python.torch and not python.torch.is_the_one(environment.options.torch):
             python = replace(python, torch=None)
             sites = [site]
         wanted = _added_needs(wheels) if is_complete else needs

@@ -121,7 +121,7 @@ class Answers:
         match question.kind:
             case Kind.TORCH:
                 own = self._plan.target_python.torch
-                is_taken = own and options.torch in (None, own.release)
+                is_taken = own and own.is_the_one(options.torch)
                 return own.identity if own and is_taken else f"PyPI's {options.torch}"
             case Kind.COMPILERS:
                 searched = [*tools.cc.search_path, *tools.cxx.search_path]

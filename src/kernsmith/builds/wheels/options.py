@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith.artifacts.publish.store import Store
+from kernsmith.artifacts.publish.store import local_folder
+from kernsmith.artifacts.publish.store_files import StoreUrl, parse_place
 from kernsmith.core.settings.options import Options, Source, option, switch
 from kernsmith.core.settings.projects import ProjectFacts, ProjectTable
 from kernsmith.core.settings.values import config_setting, words
@@ -94,10 +95,6 @@ def _path_or_url(text: str) -> Path | str:
     return text if "://" in text or text == "-" else Path(text)
 
 
-def _store_place(text: str) -> Path | str:
-    return text if text == "none" else Path(text)
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ForeignOptions(WheelOptions):
     """Those of a build of anybody's project."""
@@ -116,10 +113,10 @@ class ForeignOptions(WheelOptions):
     constraint: tuple[Path | str, ...] = option(
         "FILE", "A constraints file", _path_or_url, (), repeats=True, is_list=True, short="-c"
     )
-    store: Path | str | None = option(
-        "DIR",
-        "Where finished wheels are kept and shared, or none (default: in the user's cache)",
-        _store_place,
+    store: Path | StoreUrl | str | None = option(
+        "PLACE",
+        "A folder or a URL where finished wheels are shared, or none (default: in the user's cache)",
+        parse_place,
         env=("KERNSMITH_STORE",),
     )
     local_version: bool = switch(
@@ -127,11 +124,11 @@ class ForeignOptions(WheelOptions):
     )
 
     @property
-    def chosen_store(self) -> Store | None:
+    def store_place(self) -> Path | StoreUrl | None:
         """The store to use. Whoever turns the compiler cache off wants no local store either."""
-        if isinstance(self.store, Path):
-            return Store(self.store)
-        return None if "none" in (self.store, self.cache) else Store.local()
+        if isinstance(self.store, Path) or (isinstance(self.store, StoreUrl) and not self.offline):
+            return self.store
+        return None if "none" in (self.store, self.cache) else local_folder()
 
     def base_of(self, name: str) -> Path:
         """Return where a relative path starts, in an option that may hold paths or other text."""

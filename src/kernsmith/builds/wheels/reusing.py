@@ -17,6 +17,7 @@ from kernsmith.builds.reuse.record import Input, Key, Kind, Record
 from kernsmith.builds.wheels.options import ForeignOptions, WheelOptions
 from kernsmith.builds.wheels.spec import BuiltWheel, WheelSpec
 from kernsmith.core.fingerprint import Memo
+from kernsmith.core.runtime import storage, threads
 from kernsmith.sources.base import Content, Source
 
 _SWITCHES = ("headers", "workarounds", "compress", "manylinux", "local_version", "provided")
@@ -46,9 +47,13 @@ class WheelReuse:
         self._spec = spec
         self._store: Store | None = None
         self._is_shared = False
-        if isinstance(options, ForeignOptions) and spec.is_foreign:
-            self._store = options.chosen_store
-            self._is_shared = isinstance(options.store, Path)
+        if (
+            isinstance(options, ForeignOptions)
+            and spec.is_foreign
+            and (place := options.store_place)
+        ):
+            self._store = threads.once(("store", place), lambda: Store(place))
+            self._is_shared = place == options.store
         self._last = LastBuild(LastBuild.path_for(context), plan)
         self._content = self._read_source()
         settings = _settings(options, plan, spec) | {"the project's folder": self._content.folder}
@@ -79,8 +84,12 @@ class WheelReuse:
             self._last.restore()
             self._share_last_build()
             return True
-        if self._restore_from_store():
-            return True
+        downloads = self._context.work / "from-the-store"
+        try:
+            if self._restore_from_store(downloads):
+                return True
+        finally:
+            storage.remove(downloads)
         if tells_why:
             self._last.tell_why(reason)
         return False
@@ -118,7 +127,9 @@ class WheelReuse:
         """A shared store must get the wheel, even if this machine has built it before."""
         record = self._last.record
         if self._store and self._is_shared and record:
-            stored = map(_record_in, filter(None, self._store.entries(self._key.digest)))
+            stored = map(
+                _record_in, filter(None, self._store.entries(self._key.digest, self._runner.warn))
+            )
             if all(not other or other.answers != record.answers for other in stored):
                 self._add_to_store(record, self._last.outcome)
 
@@ -138,18 +149,15 @@ class WheelReuse:
             warnings=list(outcome.warnings),
             workarounds=report.workarounds,
         )
-        try:
-            self._store.add(self._key.digest, entry, Path(artifact.path))
-        except OSError as error:
-            self._runner.warn(f"the wheel isn't stored in {self._store.folder}: {error.strerror}")
+        self._store.add(self._key.digest, entry, Path(artifact.path), self._runner.warn)
 
-    def _restore_from_store(self) -> bool:
+    def _restore_from_store(self, downloads: Path) -> bool:
         if not self._store:
             return False
-        damaged = f"an entry of {self._store.folder} is damaged, so the wheel is built again"
+        damaged = f"an entry of {self._store.place} is damaged, so the wheel is built again"
         nearest = ""
         has_damage = False
-        for entry in self._store.entries(self._key.digest):
+        for entry in self._store.entries(self._key.digest, self._runner.warn):
             record = entry and _record_in(entry)
             if not entry or not record:
                 has_damage = True
@@ -157,8 +165,10 @@ class WheelReuse:
             answers = Answers(self._plan, self._content.top, record, self._last.known_files)
             if change := next(answers.changes(), ""):
                 nearest = nearest or change
-            elif not (wheel := self._store.wheel_of(self._key.digest, entry)):
-                has_damage = True
+            elif not (
+                wheel := self._store.wheel_of(self._key.digest, entry, downloads, self._runner.warn)
+            ):
+                has_damage |= not self._store.is_down
             elif problem := self._problem(wheel, entry):
                 self._runner.warn(f"the stored {entry.file_name} won't load here: {problem}")
             else:
@@ -192,7 +202,7 @@ class WheelReuse:
         report.results["reused"] = "store"
         if entry.torch:
             report.toolchain["torch"] = entry.torch
-        self._runner.say(f"Nothing to build: {entry.file_name} is in {self._store.folder}.")
+        self._runner.say(f"Nothing to build: {entry.file_name} is in {self._store.place}.")
         for warning in entry.warnings:
             self._runner.warn(warning)
         outcome = Outcome(artifacts=[artifact], warnings=entry.warnings)

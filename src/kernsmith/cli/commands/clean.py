@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from kernsmith.artifacts.publish import ledger
+from kernsmith.artifacts.publish import ledger, store
 from kernsmith.artifacts.publish.ledger import Published
-from kernsmith.artifacts.publish.store import Store
 from kernsmith.builds.running_program import live_programs
 from kernsmith.cli.commands.disk_use import Kept
 from kernsmith.core.errors import SettingError
@@ -149,7 +148,7 @@ def main(flags: Namespace) -> None:
             for work in folders
             if work.name != "kept" and Kept.work_folder(work).is_chosen(*choice)
         ]
-        stored = [Kept(path, (normal_name(name),)) for path, name in Store.local().folders()]
+        stored = [Kept(path, (normal_name(name),)) for path, name in store.local_entries()]
         stored = [entry for entry in stored if entry.is_chosen(*choice)]
     cleaner = _Cleaner(root, folders, keeps_artifacts, flags.dry_run, Console().say)
     for work in folders:

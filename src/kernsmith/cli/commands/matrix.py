@@ -5,7 +5,8 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from kernsmith.cli import matrix
+from kernsmith.cli.matrix_cells import Matrix, possible_cells
+from kernsmith.core.runtime.redact import redacted
 from kernsmith.core.settings.resolving import find_root
 
 
@@ -13,10 +14,11 @@ def main(flags: Namespace) -> None:
     """Print each possible cell, and say which are left out."""
     root = find_root(flags.root, Path.cwd())
     include = []
-    for cell in matrix.possible_cells(root):
+    matrix = Matrix(root)
+    for cell in possible_cells(matrix, root):
         named = {"name": cell.name, "session": f"matrix({cell.name})", "build": cell.build}
-        include.append({**named, **cell.values, "output": cell.output_dir})
-    for cell in matrix.cells(root):
+        include.append({**cell.values, **cell.added, **named, "output": cell.output_dir})
+    for cell in matrix.cells():
         if cell.conflict:
             print(f"left out {cell.name}: {cell.conflict}", file=sys.stderr)
-    print(json.dumps({"include": include}))
+    print(json.dumps({"include": redacted(include)}))

@@ -8,10 +8,11 @@ from typing import Any
 # The second form is a password with a slash in it, which a port and a path are not.
 _USERINFO = re.compile(r"://(?:[^/\s]+|[^/\s:@]+:(?!\d+/)[^\s@]{1,200})@")
 _QUERY_SECRET = re.compile(
-    r"([?&][\w-]{0,40}(?:token|key|secret|password|signature)=)[^&\s'\"]+", re.I
+    r"([?&][\w-]{0,40}(?:token|key|secret|password|signature|sig)=)[^&\s'\"]+", re.I
 )
 _SHORTEST_SECRET = 8  # A shorter value is a size or a switch, as in -DPER_TOKEN=1.
-_SECRET_NAME = r"(?:token|secret|passw(?:or)?d|(?:api|access|secret|private)[_-]?key|credentials?)"
+_SECRET_KEY = r"(?:api|access|secret|private|account|sas|master)[_-]?key"
+_SECRET_NAME = rf"(?:token|secret|passw(?:or)?d|{_SECRET_KEY}|credentials?)"
 _ASSIGNED_SECRET = re.compile(
     rf"({_SECRET_NAME}(?::string)?=['\"]?)[^\s'\"()]{{{_SHORTEST_SECRET},}}(?![^\s'\"])", re.I
 )

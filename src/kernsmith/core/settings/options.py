@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from kernsmith.core.arch import Version
+from kernsmith.core.arch import NamedVersion, Version
 from kernsmith.core.errors import SettingError
 from kernsmith.core.settings.values import boolean, count, names, one_of, program
 
@@ -144,7 +144,7 @@ class Options:
         env=("VIRTUAL_ENV",),
     )
     torch: Version | None = option(
-        "X.Y", "Build against this torch from PyPI, not the target Python's", Version.parse
+        "X.Y", "Build against this torch from PyPI, not the target Python's", NamedVersion.parse
     )
     jobs: int | None = option(
         "N",

@@ -53,6 +53,12 @@ class Torch:
         """Its minor release, within which its C++ interface stays the same."""
         return Version(*map(int, re.findall(r"\d+", self.version)[:2]))
 
+    def is_the_one(self, named: Version | None) -> bool:
+        """Tell whether it is the torch that the user has named, if any. A patch number counts."""
+        numbers = re.findall(r"\d+", self.version)
+        wanted = str(named).split(".") if named else []
+        return numbers[: len(wanted)] == wanted
+
     @property
     def identity(self) -> str:
         """Text that is the same for the same build of torch, wherever it is installed."""

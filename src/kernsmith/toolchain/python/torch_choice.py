@@ -26,7 +26,7 @@ def for_cuda(
 ) -> Torch | Version | None:
     """Return the Python's torch if it fits the toolkit, and otherwise a release that does."""
     own = python.torch
-    if own and options.torch in (None, own.release):
+    if own and own.is_the_one(options.torch):
         misfit = _misfit(own, cuda, demand.below)
         if not misfit:
             if own.cuda != cuda:

@@ -1,0 +1,75 @@
+"""A store that any web server serves. It is only read."""
+
+import base64
+import http.client
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from kernsmith.artifacts.publish.store_files import (
+    SECONDS_OF_SILENCE,
+    Refused,
+    StoreError,
+    StoreUrl,
+    save,
+)
+from kernsmith.core import limits
+from kernsmith.core.settings.indexes import Indexes
+
+
+class WebFiles:
+    """The files under an http or https URL. Its login comes from the URL, or from a netrc file."""
+
+    is_writable = False
+
+    def __init__(self, url: StoreUrl) -> None:
+        self._base = str(url).rstrip("/")
+        self._query = urlsplit(url.whole).query
+        self._login = Indexes().login_for(url.whole)
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[http.client.HTTPResponse | None]:
+        url = f"{self._base}/{quote(name)}?{self._query}".removesuffix("?")
+        request = urllib.request.Request(url)
+        if self._login:
+            token = base64.b64encode(":".join(self._login).encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {token}")
+        try:
+            with urllib.request.urlopen(request, timeout=SECONDS_OF_SILENCE) as response:
+                yield response
+        except urllib.error.HTTPError as error:
+            if error.code in (401, 403):
+                raise Refused(f"it refuses access (HTTP {error.code})") from None
+            if error.code != 404:
+                raise StoreError(f"it answers HTTP {error.code}") from None
+            yield None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            reason = getattr(cause, "strerror", None) or type(cause).__name__
+            raise StoreError(f"the request failed ({reason})") from None
+
+    def read(self, name: str) -> bytes | None:
+        """Return a small file's content, or None."""
+        with self._opened(name) as response:
+            return response.read(limits.METADATA_BYTES) if response else None
+
+    def fetch(self, name: str, copy: Path) -> Path | None:
+        """Download a file, or return None."""
+        with self._opened(name) as response:
+            if not response:
+                return None
+            save(iter(lambda: response.read(limits.MIB), b""), copy)
+            if response.length:
+                raise StoreError("the download broke off")
+            return copy
+
+    def upload(self, name: str, file: Path) -> None:
+        """Refuse."""
+        raise Refused("it is read-only")
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Refuse."""
+        raise Refused("it is read-only")
