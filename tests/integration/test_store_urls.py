@@ -170,6 +170,7 @@ def test_a_web_server_serves_a_folders_store_and_is_never_written_to(newcomer, t
         add(Store(parse_place(url)), tmp_path, b"x")
         server.shutdown()
     assert read.report["results"]["reused"] == "store"
+    assert read.setting("store") == f"http://127.0.0.1:{server.server_port}/"
     assert (
         "hidden-" not in read.text + json.dumps(read.report) + Path(read.report["log"]).read_text()
     )

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,9 @@ from support import write
 
 from kernsmith.artifacts.publish.store_files import StoreUrl, parse_place
 from kernsmith.cli.matrix_cells import Matrix
+from kernsmith.core.arch import NamedVersion
 from kernsmith.core.errors import SettingError
+from kernsmith.toolchain.python.interpreter import Torch
 
 
 def cells_of(root, table):
@@ -117,3 +120,9 @@ def test_nox_runs_ones_own_session_for_each_cell_and_keeps_the_longer_names(user
     assert "* matrix(build_ex)" in listed and "- matrix(build_ex-torch2.8)" in listed
     user.run(*nox, "-s", "matrix(build_ex-torch2.8)", "--", "--dry-run").ok()
     assert (user.cwd / "dist/build_ex-torch2.8/report.json").exists()
+
+
+@pytest.mark.parametrize(("named", "is_own"), [("2.9", True), ("2.9.1", True), ("2.9.0", False)])
+def test_an_installed_torch_serves_only_for_its_own_patch_release(named, is_own):
+    torch = Torch(Path(), "2.9.1+cu128", None, None, None, "17")
+    assert torch.is_the_one(NamedVersion.parse(named)) == is_own

@@ -17,6 +17,7 @@ from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.diagnose import CommandError, Findings, out_of_memory
 from kernsmith.core.runtime.process import Command
+from kernsmith.core.runtime.redact import redacted
 from kernsmith.core.runtime.report import Report, Step
 
 P = ParamSpec("P")
@@ -75,7 +76,7 @@ class Runner:
 
     def note_setting(self, name: str, value: object, source: object) -> None:
         """Record the value that a setting ended up with."""
-        self.report.settings[name] = {"value": value, "source": str(source)}
+        self.report.settings[name] = {"value": redacted(value, name), "source": str(source)}
 
     def missing(self, message: str, fix: str) -> None:
         """Fail because this machine lacks something that the build needs."""
