@@ -67,7 +67,7 @@ jobs:
         env:
           SESSION: ${{ matrix.session }}
           # These are for a store in a bucket, and may all be left out.
-          KERNSMITH_STORE: ${{ vars.KERNSMITH_STORE }}
+          KERNSMITH_STORE: ${{ secrets.KERNSMITH_STORE || vars.KERNSMITH_STORE }}
           AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
           AWS_REGION: ${{ vars.AWS_REGION }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}

@@ -165,7 +165,7 @@ def test_a_web_server_serves_a_folders_store_and_is_never_written_to(newcomer, t
     handler = functools.partial(Handler, directory=tmp_path / "served")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://me:hidden-word@127.0.0.1:{server.server_port}/?sig=hidden-sig"
+        url = f"http://me:hidden-word@127.0.0.1:{server.server_port}/?t=hidden-sig"
         read = newcomer("reader", 1)("wheel", "mine", f"--store={url}").ok()
         add(Store(parse_place(url)), tmp_path, b"x")
         server.shutdown()

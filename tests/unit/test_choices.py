@@ -92,3 +92,11 @@ def test_the_matrix_leaves_out_what_cannot_be(user):
 )
 def test_each_of_torchs_arch_names_is_taken(name, archs):
     assert arch.spell(arch.parse(name)) == archs
+
+
+def test_a_declared_extension_gets_the_toolkit_that_suits_the_named_torch(user):
+    target = '[tool.kernsmith.targets.a]\nkind = "torch-extension"\nsources = ["a.cu"]'
+    write(user.cwd, {"pyproject.toml": target, "a.cu": ""})
+    planned = user("build", "--arch=8.0", "--torch=2.9.0", "--dry-run").ok()
+    assert planned.report["toolchain"]["version"].startswith("12.")
+    assert planned.setting("torch") == "2.9.0" and "torch==2.9.0.*" in planned.text

@@ -3,12 +3,14 @@
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import write
 
+from kernsmith.artifacts.publish import store_files
 from kernsmith.artifacts.publish.store_files import StoreUrl, parse_place
 from kernsmith.cli.matrix_cells import Matrix
 from kernsmith.core.arch import NamedVersion
@@ -48,6 +50,12 @@ def test_a_version_is_taken_as_written_and_names_stay_short_unless_they_clash(tm
     cells = cells_of(tmp_path, 'builds = ["wheel"]\ntorch = ["2.8.0", "2.9.0", "2.9.1"]')
     assert list(cells) == ["wheel-torch2.8", "wheel-torch2.9.0", "wheel-torch2.9.1"]
     assert "--torch=2.8.0" in cells["wheel-torch2.8"].arguments(tmp_path)
+    assert "--torch=2.8.0" not in cells["wheel-torch2.8"].arguments(tmp_path, ["--torch", "2.9"])
+    assert list(
+        cells_of(
+            tmp_path, 'builds = ["wheel"]\ntorch = ["2.9", "2.9.1"]\nexclude = [{torch = 2.9}]'
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,3 +134,11 @@ def test_nox_runs_ones_own_session_for_each_cell_and_keeps_the_longer_names(user
 def test_an_installed_torch_serves_only_for_its_own_patch_release(named, is_own):
     torch = Torch(Path(), "2.9.1+cu128", None, None, None, "17")
     assert torch.is_the_one(NamedVersion.parse(named)) == is_own
+
+
+def test_a_download_that_trickles_is_given_up(monkeypatch):
+    seconds = iter(range(0, 1000, 2))
+    monkeypatch.setattr(store_files, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    assert len(store_files.gather([b"x" * 100_000] * 50)) == 5_000_000
+    with pytest.raises(store_files.StoreError, match="too slowly"):
+        store_files.gather([b"x"] * 50)

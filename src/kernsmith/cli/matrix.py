@@ -10,6 +10,7 @@ from kernsmith.cli import callers
 from kernsmith.cli.matrix_cells import Cell, Matrix, possible_cells
 from kernsmith.core import fingerprint
 from kernsmith.core.errors import KernsmithError, SettingError
+from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.settings import config
 from kernsmith.recipes import RECIPES
@@ -57,7 +58,7 @@ def _run(project: Path, cell: Cell, session: "nox.Session") -> None:
         _run_users_session(project, cell, session)
         return
     recipe = RECIPES[cell.build]
-    caller = callers.NoxCaller(session, cell.arguments(project))
+    caller = callers.NoxCaller(session, cell.arguments(project, session.posargs))
     with callers.started(caller, recipe.name, recipe.options) as build:
         has_own_python = build.options.from_flag("python") and isinstance(
             build.options.python, Path
@@ -79,15 +80,18 @@ def _run_users_session(project: Path, cell: Cell, session: "nox.Session") -> Non
             command.append(f"--{name.replace('_', '-')}={value}")
     if settings.install_only:
         command.append("--install-only")
-    command += ["--", *cell.arguments(project), *session.posargs]
+    command += ["--", *cell.arguments(project, session.posargs), *session.posargs]
     report = project / cell.output_dir / "report.json"
     before = fingerprint.signature(report)
     if subprocess.run(command, cwd=session.invoked_from).returncode:
+        # Of a session with several builds, the last may have written its success there.
+        if (written := storage.read_json(report)).get("status") == "ok":
+            storage.write_json(report, written | {"status": "failed"})
         session.error(f"{cell.build} failed")
     has_own_report = any(word.partition("=")[0] == "--report" for word in session.posargs)
     if fingerprint.signature(report) == before and not has_own_report:
         problem = f"the session {cell.build} started no build, so it hasn't used the cell's values"
-        fix = "Do its work in `with kernsmith.building(session) as build:`."
+        fix = "Do its work in `with kernsmith.building(session) as build:`, and call any skip there too."
         Console().error(SettingError(problem, fix))
         session.error("nothing was built")
 

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ _RUNNER = "runner"  # No option: a workflow reads it.
 _SET_FOR_EACH_CELL = ("root", "output-dir", "work-dir", "report")
 _SYNONYMS = {"cuda-version": "cuda", "session": "build"}
 _NAMES_OF_PATHS = ("DIR", "FILE", "FOLDER", "PATH", "SOURCE", "URL")
+_LIBRARIES = ("c-library", "cuda-library")
 _LONGEST_NAME = 120
 
 Value = str | bool | tuple[str, ...]
@@ -54,16 +55,19 @@ class Cell:
         cuda, torch, python = (_minor_release(given.get(key, "")) for key in _VERSIONS)
         return torch_releases.conflict(torch, cuda, python) if torch else None
 
-    def arguments(self, root: Path) -> list[str]:
+    def arguments(self, root: Path, typed: Sequence[str] = ()) -> list[str]:
         """Return the flags that give it its values, and an output folder of its own.
 
+        An option among the `typed` words is left out, since a list's values would add up.
         Cells that differ only in their Python share a work folder, and so their compiles.
         """
         specs = declared(Options if self.is_session else RECIPES[self.build].options)
         words = ["--no-install"] if "install" in specs else []  # A cell only borrows its Python.
         for key, value in (self.values | self.added).items():
-            if key != _RUNNER:
-                option = "cuda-version" if key == "cuda" else key
+            option = "cuda-version" if key == "cuda" else key
+            if key != _RUNNER and not any(
+                word.partition("=")[0] == f"--{option}" for word in typed
+            ):
                 words += _flags(option, value, specs.get(option.replace("-", "_")), root)
         work = re.sub(r"-python[^-]+", "", self.name)
         return [
@@ -136,12 +140,15 @@ class Matrix:
             if key in _SET_FOR_EACH_CELL:
                 raise SettingError(f"[{WHERE}] sets {key}", "Remove it: each cell has its own.")
             if key not in known and not self._sessions:  # Only a session knows its own options.
-                choices = {*known, "builds", "sessions", "include", "exclude"} - {"build"}
+                choices = {*known, "builds", "sessions", "include", "exclude"} - {
+                    "build",
+                    *_SET_FOR_EACH_CELL,
+                }
                 problem = f"unknown key {key!r} in [{WHERE}]: none of its builds has that option"
                 raise SettingError(problem, suggestion(key, choices))
         for entry in self._exclude:
             for key, value in entry.items():
-                if not any(_is_meant(key, value, each) for each in self._axes.get(key, [])):
+                if value not in self._axes.get(key, []):
                     raise SettingError(
                         f"exclude in [{WHERE}] has {key} = {value!r}, which is on no axis",
                         "Spell the key and the value as the axis does.",
@@ -222,19 +229,14 @@ class Matrix:
             config.table(table, f"tool.kernsmith.targets.{name}") for name, table in targets.items()
         ]
         names_targets = "target" in cell.values | cell.added | self._settings[dashed(cell.build)]
+        uses_packages = any("requires" in table or "package:" in str(table) for table in tables)
         if cell.build == "build_ex":
-            may_need_python = names_targets or any(
-                {"requires", "depends"} & set(table) for table in tables
-            )
-        elif cell.build == "build":
-            has_engine = not tables or (self._root / "ex_engine").is_dir()
-            may_need_python = has_engine or any(
-                "requires" in table or table.get("kind") not in ("c-library", "cuda-library")
-                for table in tables
-            )
+            may_use_torch = names_targets or any("depends" in table for table in tables)
+        elif cell.build == "build" and tables and not (self._root / "ex_engine").is_dir():
+            may_use_torch = any(table.get("kind") not in _LIBRARIES for table in tables)
         else:
-            may_need_python = True
-        return set() if may_need_python else {"torch", "python"}
+            may_use_torch = True
+        return set() if uses_packages or may_use_torch else {"torch", "python"}
 
 
 def _ready_made(name: str) -> str:
@@ -261,19 +263,16 @@ def _value(key: str, item: Any) -> Value:
     if isinstance(item, bool) and key not in (*_VERSIONS, "build"):
         return item
     texts = config.strings({key: item}, key, WHERE)
+    if key == "python" and not _minor_release(str(item)):
+        raise SettingError(f"python in [{WHERE}] holds {item!r}", "Write a version, such as 3.12.")
     if key in _VERSIONS:
         with origin(f"{key} in [{WHERE}]"):
             Version.parse(str(item))
     return texts if isinstance(item, list) else texts[0].strip()
 
 
-def _is_meant(key: str, written: Value, value: Value) -> bool:
-    """Tell whether a value of `include` or `exclude` stands for one of an axis. 2.8 stands for 2.8.1."""
-    return written == value or (key in _VERSIONS and str(value).startswith(f"{written}."))
-
-
 def _matches(entry: Mapping[str, Value], values: Mapping[str, Value]) -> bool:
-    return all(_is_meant(key, entry[key], values[key]) for key in entry if key in values)
+    return all(entry[key] == values[key] for key in entry if key in values)
 
 
 def _identity(cell: Cell) -> str:

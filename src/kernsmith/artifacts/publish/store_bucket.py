@@ -19,9 +19,9 @@ from kernsmith.artifacts.publish.store_files import (
     Refused,
     StoreError,
     StoreUrl,
+    gather,
     save,
 )
-from kernsmith.core import limits
 
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AZURE_STORAGE_ENDPOINT")
 # With one of these, the environment has AWS credentials, which win over a profile's.
@@ -40,6 +40,8 @@ class BucketFiles:
     def _bucket(self) -> ObjectStore:
         config = _from_aws_profile() if self._url.startswith("s3:") else {}
         endpoints = [config.get("endpoint", ""), *(os.environ.get(name, "") for name in _ENDPOINTS)]
+        if not all(re.fullmatch(r"https?://\S+", endpoint) for endpoint in endpoints if endpoint):
+            raise StoreError("its endpoint must be a URL that starts with https:// or http://")
         client: Any = {
             "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
             "connect_timeout": timedelta(seconds=SECONDS_TO_CONNECT),
@@ -49,17 +51,19 @@ class BucketFiles:
         retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=15)}
         return from_url(self._url, client_options=client, retry_config=retries, **config)
 
+    def _blocks(self, name: str) -> Iterator[bytes]:
+        return map(bytes, self._bucket.get(name).stream(min_chunk_size=1))
+
     def read(self, name: str) -> bytes | None:
         """Return a small file's content, or None."""
         with _in_our_words(), suppress(FileNotFoundError):
-            result = self._bucket.get(name)
-            return bytes(result.bytes()) if result.meta["size"] <= limits.METADATA_BYTES else b""
+            return gather(self._blocks(name))
         return None
 
     def fetch(self, name: str, copy: Path) -> Path | None:
         """Download a file, or return None."""
         with _in_our_words(), suppress(FileNotFoundError):
-            return save(map(bytes, self._bucket.get(name).stream()), copy)
+            return save(self._blocks(name), copy)
         return None
 
     def upload(self, name: str, file: Path) -> None:

@@ -3,13 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from kernsmith.core import limits
 from kernsmith.core.errors import SettingError
@@ -19,6 +20,7 @@ BUCKET_SCHEMES = ("s3", "gs", "az")
 WEB_SCHEMES = ("https", "http")
 SECONDS_TO_CONNECT = 5
 SECONDS_OF_SILENCE = 30
+_FEWEST_BYTES_A_SECOND = 10_000
 _FORMS = "Name a folder, none, or a URL that starts with s3://, gs://, az://, https:// or http://."
 
 
@@ -48,11 +50,14 @@ class Files(Protocol):
         """Store a file whole or not at all. Return False if another writer has taken its name."""
 
 
-@dataclass(frozen=True, repr=False)
 class StoreUrl:
-    """A store's URL. As text it lacks its login and its query, so it may be shown anywhere."""
+    """A store's URL. As text it lacks its login and its query, so it may be shown anywhere.
 
-    whole: str
+    It is no dataclass, since a report would then hold its field.
+    """
+
+    def __init__(self, whole: str) -> None:
+        self.whole = whole
 
     def __repr__(self) -> str:
         parts = urlsplit(self.whole)
@@ -77,21 +82,47 @@ def parse_place(text: str) -> Path | StoreUrl | str:
     if not is_whole:
         raise SettingError("the store's URL names no bucket or host", _FORMS)
     if parts.scheme in BUCKET_SCHEMES:
-        if "@" in parts.netloc or parts.query:
-            fix = "Put credentials and the endpoint in variables, such as AWS_ACCESS_KEY_ID."
-            raise SettingError("a bucket's URL takes no login and no query", fix)
-        if not find_spec("obstore"):
-            fix = "Install kernsmith with its extra, kernsmith[cloud], or add obstore beside it."
-            raise SettingError(f"{parts.scheme}:// needs the package obstore", fix)
+        _check_bucket(parts)
     return StoreUrl(parts.geturl())
+
+
+def _check_bucket(parts: SplitResult) -> None:
+    if "@" in parts.netloc or parts.query:
+        fix = "Put credentials and the endpoint in variables, such as AWS_ACCESS_KEY_ID."
+        raise SettingError("a bucket's URL takes no login and no query", fix)
+    if re.search(r"//|/\.\.?(/|$)", parts.path):
+        raise SettingError("the path in a bucket's URL has an empty part, . or ..", "Remove it.")
+    if not find_spec("obstore"):
+        fix = "Install kernsmith with its extra, kernsmith[cloud], or add obstore beside it."
+        raise SettingError(f"{parts.scheme}:// needs the package obstore", fix)
+
+
+def unless_slow(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Pass a download on, but give up one that only trickles, which no socket's timeout would end."""
+    deadline = time.monotonic() + SECONDS_OF_SILENCE
+    for block in blocks:
+        threads.check_stopped()
+        deadline += len(block) / _FEWEST_BYTES_A_SECOND
+        if time.monotonic() > deadline:
+            raise StoreError("it answers too slowly")
+        yield block
+
+
+def gather(blocks: Iterable[bytes]) -> bytes:
+    """Return a small download. One past the limit is cut off, and so counts as damaged."""
+    content = bytearray()
+    for block in unless_slow(blocks):
+        content += block
+        if len(content) > limits.METADATA_BYTES:
+            break
+    return bytes(content)
 
 
 def save(blocks: Iterable[bytes], copy: Path) -> Path:
     """Write a download to a file. One past the limit is cut off, and so fails its hash."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     with copy.open("wb") as file:
-        for block in blocks:
-            threads.check_stopped()
+        for block in unless_slow(blocks):
             file.write(block)
             if file.tell() > limits.UNPACKED_BYTES:
                 break

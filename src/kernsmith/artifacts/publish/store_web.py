@@ -14,6 +14,7 @@ from kernsmith.artifacts.publish.store_files import (
     Refused,
     StoreError,
     StoreUrl,
+    gather,
     save,
 )
 from kernsmith.core import limits
@@ -54,17 +55,12 @@ class WebFiles:
     def read(self, name: str) -> bytes | None:
         """Return a small file's content, or None."""
         with self._opened(name) as response:
-            return response.read(limits.METADATA_BYTES) if response else None
+            return gather(_blocks(response)) if response else None
 
     def fetch(self, name: str, copy: Path) -> Path | None:
         """Download a file, or return None."""
         with self._opened(name) as response:
-            if not response:
-                return None
-            save(iter(lambda: response.read(limits.MIB), b""), copy)
-            if response.length:
-                raise StoreError("the download broke off")
-            return copy
+            return save(_blocks(response), copy) if response else None
 
     def upload(self, name: str, file: Path) -> None:
         """Refuse."""
@@ -73,3 +69,10 @@ class WebFiles:
     def create(self, name: str, content: bytes) -> bool:
         """Refuse."""
         raise Refused("it is read-only")
+
+
+def _blocks(response: http.client.HTTPResponse) -> Iterator[bytes]:
+    while block := response.read1(limits.MIB):
+        yield block
+    if response.length:
+        raise StoreError("the download broke off")

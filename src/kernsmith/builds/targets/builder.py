@@ -26,6 +26,7 @@ from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.core.errors import CheckError, KernsmithError
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError
+from kernsmith.core.settings.options import Options
 from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter, requirements
@@ -107,6 +108,14 @@ def _compile(
     return builders[-1]
 
 
+def _with_toolkit_of(settled: Options, options: TargetOptions) -> TargetOptions:
+    """A plan may change to the CUDA that suits its torch, and holds only the options of every build."""
+    origins = {**options.origins, "cuda_version": settled.origins["cuda_version"]}
+    return replace(
+        options, cuda_version=settled.cuda_version, cuda_home=settled.cuda_home, origins=origins
+    )
+
+
 def _plan(
     context: BuildContext, options: TargetOptions, targets: list[Target], policy: ArchPolicy
 ) -> Plan:
@@ -116,8 +125,8 @@ def _plan(
     uses_torch = any(target.uses_torch for target in targets)
     uses_packages = any(target.requires or target.mentions("package:") for target in targets)
     needs = Needs(
-        toolchain=lambda _, python: selection.toolchain_for(
-            context.runner, options, targets, policy, python
+        toolchain=lambda settled, python: selection.toolchain_for(
+            context.runner, _with_toolkit_of(settled, options), targets, policy, python
         ),
         disk_gib=2 if uses_torch else 0.05,
         python=uses_torch or uses_packages,

@@ -12,12 +12,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
+from kernsmith.core.arch import NamedVersion
 from kernsmith.core.errors import KernsmithError, MachineError, SettingError
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.diagnose import CommandError, Findings, out_of_memory
 from kernsmith.core.runtime.process import Command
-from kernsmith.core.runtime.redact import redacted
 from kernsmith.core.runtime.report import Report, Step
 
 P = ParamSpec("P")
@@ -76,7 +76,9 @@ class Runner:
 
     def note_setting(self, name: str, value: object, source: object) -> None:
         """Record the value that a setting ended up with."""
-        self.report.settings[name] = {"value": redacted(value, name), "source": str(source)}
+        if isinstance(value, NamedVersion):  # A copy of the report would lose its patch number.
+            value = str(value)
+        self.report.settings[name] = {"value": value, "source": str(source)}
 
     def missing(self, message: str, fix: str) -> None:
         """Fail because this machine lacks something that the build needs."""
