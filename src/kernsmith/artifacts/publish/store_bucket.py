@@ -23,6 +23,7 @@ from kernsmith.artifacts.publish.store_files import (
     save,
 )
 
+_REPEATS = 2
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AZURE_STORAGE_ENDPOINT")
 # With one of these, the environment has AWS credentials, which win over a profile's.
 _AWS_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE")
@@ -48,7 +49,7 @@ class BucketFiles:
             "read_timeout": timedelta(seconds=SECONDS_OF_SILENCE),
             "timeout": timedelta(hours=1),  # The default of 30 s would cut off a large wheel.
         }
-        retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=15)}
+        retries: Any = {"max_retries": _REPEATS, "retry_timeout": timedelta(seconds=15)}
         return from_url(self._url, client_options=client, retry_config=retries, **config)
 
     def _blocks(self, name: str) -> Iterator[bytes]:
@@ -74,6 +75,12 @@ class BucketFiles:
     def create(self, name: str, content: bytes) -> bool:
         """Write a file on the condition that it isn't there, which the server checks."""
         with _in_our_words(), suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            # A server may hang up on the loser of a race, and obstore never repeats such a write.
+            # If the first one did arrive, the only harm is a second entry for the same wheel.
+            for _ in range(_REPEATS):
+                with suppress(exceptions.GenericError):
+                    self._bucket.put(name, content, mode="create")
+                    return True
             self._bucket.put(name, content, mode="create")
             return True
         return False
