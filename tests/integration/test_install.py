@@ -73,6 +73,7 @@ def test_a_whole_file_is_installed_and_a_colleague_compiles_nothing(user, python
     )
 
 
+@pytest.mark.slow
 def test_one_failure_keeps_the_other_wheels_and_leaves_the_environment(user, python, tmp_path):
     user.env["KERNSMITH_STORE"] = tmp_path / "store"
     setup_project(user.cwd / "broken", {"k.cu": "#include <no_such_header.h>\n"})
@@ -105,6 +106,7 @@ def test_a_kill_at_each_stage_leaves_the_environment_and_a_rerun_resumes(user, p
     user.run(python, "-Ic", "import mine, ks_plain").ok()
 
 
+@pytest.mark.slow
 def test_two_writers_share_a_store_and_a_damaged_entry_is_rebuilt(user, python, tmp_path):
     setup_project(user.cwd / "mine", before="os.environ.get('MINE_FAST')")
     command = ["wheel", "mine", f"--store={tmp_path}/store"]

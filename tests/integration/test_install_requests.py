@@ -112,6 +112,7 @@ def test_torch_stays_and_holds_the_others_to_their_bounds(user, index, target):
     assert target.frozen() == ["ks-addon==2", "torch==2.16.0"]
 
 
+@pytest.mark.slow
 def test_a_dependency_at_a_git_url_is_built_for_the_archs(user, tmp_path, target):
     tree = setup_project(tmp_path / "tiny")
     commit(tree)
@@ -278,6 +279,7 @@ def test_an_sdist_that_uv_downloads_in_every_run(user, tmp_path, target, uncache
     assert "Nothing to do" in user(*command).ok().out
 
 
+@pytest.mark.slow
 def test_a_package_that_imports_pkg_resources_gets_it(user, target):
     setup_project(user.cwd / "mine", {"mine/__init__.py": "import pkg_resources\nVALUE = 1\n"})
     command = ["install", "./mine", "setuptools"]

@@ -131,6 +131,7 @@ def test_a_header_among_the_compilers_own_never_takes_another_branch(user, monke
     assert result in (1, f"{user.cwd}/system/adapts.h would be preprocessed differently")
 
 
+@pytest.mark.slow
 def test_a_header_that_pragma_once_took_for_its_twin_may_be_read(user):
     stub = "#pragma once\nstruct Stub;\n"
     settled(user.cwd / "include", {"torch/stub.h": stub, "ATen/stub.h": stub})

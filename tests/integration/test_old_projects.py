@@ -271,6 +271,7 @@ def test_a_wheel_requires_the_well_known_packages_that_it_imports_undeclared(use
     assert requires(user(*command, "--no-workarounds", *flag).wheel) == []
 
 
+@pytest.mark.slow
 def test_whole_answers_about_the_gpu(user):
     before = """
 import torch

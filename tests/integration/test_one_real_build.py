@@ -88,6 +88,7 @@ def test_an_optional_extension_may_fail(user):
     assert sorted(modules) == ["mine/__init__", "mine/a", "mine/c"]
 
 
+@pytest.mark.slow
 def test_setuptools_stops_at_a_missing_header_before_any_other_compile(user):
     tree = extensions(user)
     write(tree, {"c.c": "#include <nowhere.h>\n"})
@@ -107,6 +108,7 @@ def test_ninja_stops_at_a_missing_header_before_any_other_compile(user):
     assert build(user, tree, "--jobs=1").fails("nowhere.h").compiled == []
 
 
+@pytest.mark.slow
 def test_a_header_that_the_graph_generates_is_not_missing(user):
     cmake = """
         add_executable(generate generate.c)
@@ -126,6 +128,7 @@ def test_a_header_that_the_graph_generates_is_not_missing(user):
     assert answer(user, site / "small/libuses.so") == 5
 
 
+@pytest.mark.slow
 def test_an_external_projects_library_is_real(user):
     cmake = """
         include(ExternalProject)
@@ -190,6 +193,7 @@ def test_a_workaround_for_the_link_compiles_nothing_again(user):
     assert "driver-stub" in built.report["workarounds"] and built.compiled == ["k.cu", "m"]
 
 
+@pytest.mark.slow
 def test_a_second_build_writes_a_compiles_side_files_again(user):
     before = """
 import sys

@@ -60,6 +60,7 @@ def test_a_header_that_a_one_step_nvcc_reads(user, tmp_path):
 @pytest.mark.parametrize(
     ("folder", "flags"), [("prefix/include", []), ("my-packages/x", ["--store=none"])]
 )
+@pytest.mark.slow
 def test_a_header_in_the_compilers_prefix_or_beside_packages(user, tmp_path, folder, flags):
     for name in ("gcc", "g++"):
         script(tmp_path / "prefix/bin" / name, f'exec {shutil.which(name)} "$@"')
@@ -72,6 +73,7 @@ def test_a_header_in_the_compilers_prefix_or_beside_packages(user, tmp_path, fol
 
 
 @needs("make")
+@pytest.mark.slow
 def test_a_variable_that_a_makefile_reads_and_another_cc(user, tmp_path):
     makefile = "all:\n\t@echo -DVALUE=$(LEVEL)+MORE\n"
     more = {"Makefile": makefile, "value.h": "#ifndef MORE\n#define MORE 0\n#endif\n"}
@@ -93,6 +95,7 @@ def test_a_new_release_of_a_build_requirement(user, tmp_path):
 
 
 @needs("pkg-config")
+@pytest.mark.slow
 def test_a_package_that_pkg_config_comes_to_find(user, tmp_path):
     user.env["PKG_CONFIG_PATH"] = tmp_path
     c_project(user.cwd / "mine", "flags += output('pkg-config --cflags ks_package').split()")
@@ -251,6 +254,7 @@ def test_a_clone_at_a_commit_is_accounted_for(user, tmp_path):
     assert build(user).report["results"]["reused"] == "last build"
 
 
+@pytest.mark.slow
 def test_a_large_ignored_file_is_copied_only_if_the_build_reads_it(user):
     before = "flags.append('-DVALUE=' + (output('head -c1 $WEIGHTS </dev/null') or '0'))"
     tree = c_project(user.cwd / "mine", before, {".gitignore": "*.ckpt\n"})

@@ -164,6 +164,7 @@ def test_a_folder_or_an_archive_is_fetched_as_a_private_copy(user, upstream):
     run_session(user, "build.fetch('absent')").fails("there is no", "absent")
 
 
+@pytest.mark.slow
 def test_cmake_follows_a_new_archive_and_new_archs(user, tmp_path):
     def release(value):
         files = {

@@ -87,6 +87,7 @@ def test_an_interrupt_stops_every_project(user, python):
     assert "Traceback" not in log.read_text()
 
 
+@pytest.mark.slow
 def test_all_hooks_share_one_import_of_torch_and_none_sees_what_another_did(user, tmp_path):
     before = f"""
 import torch
@@ -141,6 +142,7 @@ def test_sources_that_import_each_other_are_checked_together(user, python):
     user.run(python, "-Ic", "import ks_a").ok()
 
 
+@pytest.mark.slow
 def test_a_project_follows_the_source_that_its_build_requires(user, python):
     def lower(before):
         setup_project(user.cwd / "ks_lower", before=before)
@@ -158,6 +160,7 @@ def test_a_project_follows_the_source_that_its_build_requires(user, python):
     user(*request).fails("the build of ks-upper requires ks-lower")
 
 
+@pytest.mark.slow
 def test_an_editable_project_is_configured_again_only_if_that_could_differ(user, python):
     cmake = """
 file(GLOB sources *.c)

@@ -7,6 +7,7 @@ from projects import KERNEL, answer
 from support import REPO, append, declare, our_sources, write
 
 
+@pytest.mark.slow
 def test_the_example_of_four_kinds(user, tmp_path):
     root = shutil.copytree(REPO / "examples/targets", user.cwd / "targets")
     built = user("build", "--arch=8.0", cwd=root).ok()

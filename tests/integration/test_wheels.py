@@ -287,6 +287,7 @@ def test_wheel_dir_is_the_output_folder(plan, user):
     plan("--arch=8.0", "--wheel-dir=w", "--output-dir=o").fails("two folders")
 
 
+@pytest.mark.slow
 def test_a_ref_gets_the_version_of_its_tags_and_a_check_builds_nothing(user, tmp_path):
     files = PROJECT | {"include/tk/kittens.h": "__global__ void k() {}\n"}
     files["pyproject.toml"] = """

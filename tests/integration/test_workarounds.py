@@ -50,7 +50,13 @@ CASES = {
 }
 
 
-SLOW_CASES = ("thrust-headers", "renamed-cuda-calls", "own-atomic-add")
+SLOW_CASES = (
+    "thrust-headers",
+    "renamed-cuda-calls",
+    "own-atomic-add",
+    "own-lerp",
+    "template-stubs",
+)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +104,7 @@ DISPATCH = """
 """
 
 
+@pytest.mark.slow
 def test_an_old_dispatch_macro(user):
     code = "import torch\nassert torch.cuda.get_device_capability() == (8, 9)\n"
     code += "output(f'$CXX -std=c++20 -I{torch.__path__[0]}/include -c old.cpp', check=True)"
@@ -108,6 +115,7 @@ def test_an_old_dispatch_macro(user):
     user(*command, "--no-workarounds").fails("DeprecatedTypeProperties")
 
 
+@pytest.mark.slow
 def test_a_cap_on_setuptools_that_torch_contradicts(user, tmp_path):
     system = '[build-system]\nrequires = ["setuptools<70", "torch"]\n'
     setup_project(user.cwd / "mine", {"pyproject.toml": system})
@@ -124,9 +132,8 @@ def test_a_pin_that_cant_be_had_is_not_blamed_on_torch(user):
     assert failed.report["workarounds"] == {}
 
 
-@pytest.mark.parametrize(
-    "name", ["older-cccl", pytest.param("driver-stub", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["older-cccl", "driver-stub"])
+@pytest.mark.slow
 def test_a_workaround_ends_with_its_cause(user, name):
     setup_project(user.cwd / "mine", **CASES[name])
     assert name in user("wheel", "mine", "--arch=8.9").ok().report["workarounds"]
@@ -165,6 +172,7 @@ def test_archs_in_an_options_file_are_replaced(user):
     assert list(user("wheel", "mine", "--arch=8.9").ok().archs.values()) == [["sm_89"]]
 
 
+@pytest.mark.slow
 def test_cmakes_native_means_the_builds_archs(user):
     cmake = "set(CMAKE_CUDA_ARCHITECTURES native)\nenable_language(CUDA)\nlibrary(gpu k.cu)"
     write(user.cwd / "mine", cmake_project(cmake))
