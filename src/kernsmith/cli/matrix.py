@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernsmith.cli import callers
-from kernsmith.cli.matrix_cells import Cell, Matrix, possible_cells
+from kernsmith.cli.matrix_cells import Cell, Matrix, has_flag, possible_cells
 from kernsmith.core import fingerprint
 from kernsmith.core.errors import KernsmithError, SettingError
 from kernsmith.core.runtime import storage
@@ -88,7 +88,7 @@ def _run_users_session(project: Path, cell: Cell, session: "nox.Session") -> Non
         if (written := storage.read_json(report)).get("status") == "ok":
             storage.write_json(report, written | {"status": "failed"})
         session.error(f"{cell.build} failed")
-    has_own_report = any(word.partition("=")[0] == "--report" for word in session.posargs)
+    has_own_report = has_flag(session.posargs, "report")
     if fingerprint.signature(report) == before and not has_own_report:
         problem = f"the session {cell.build} started no build, so it hasn't used the cell's values"
         fix = "Do its work in `with kernsmith.building(session) as build:`, and call any skip there too."

@@ -65,9 +65,7 @@ class Cell:
         words = ["--no-install"] if "install" in specs else []  # A cell only borrows its Python.
         for key, value in (self.values | self.added).items():
             option = "cuda-version" if key == "cuda" else key
-            if key != _RUNNER and not any(
-                word.partition("=")[0] == f"--{option}" for word in typed
-            ):
+            if key != _RUNNER and not has_flag(typed, option):
                 words += _flags(option, value, specs.get(option.replace("-", "_")), root)
         work = re.sub(r"-python[^-]+", "", self.name)
         return [
@@ -79,15 +77,19 @@ class Cell:
         ]
 
 
+def has_flag(words: Sequence[str], option: str) -> bool:
+    """Tell whether a command line gives an option, as `--option VALUE` or as `--option=VALUE`."""
+    return any(word.partition("=")[0] == f"--{option}" for word in words)
+
+
 def _flags(option: str, value: Value, spec: Option | None, root: Path) -> list[str]:
     if isinstance(value, bool):
         return [f"--{option}" if value else f"--no-{option}"]
     texts = list(value) if isinstance(value, tuple) else [value]
     if spec and isinstance(value, tuple):
         texts = as_typed(spec, value)
-    if (
-        spec and spec.metavar in _NAMES_OF_PATHS
-    ):  # As anywhere in the file, these start at the root.
+    if spec and spec.metavar in _NAMES_OF_PATHS:
+        # As anywhere in pyproject.toml, a relative path starts at the root.
         texts = [str(root / text) if os.path.exists(root / text) else text for text in texts]
     return [f"--{option}={text}" for text in texts]
 
@@ -111,8 +113,8 @@ class Matrix:
         for name in set(builds) & set(self._sessions):
             raise SettingError(f"[{WHERE}] has {name} as a build and as a session", "Keep one.")
         self._axes: dict[str, list[Value]] = {"build": [*builds, *self._sessions]}
-        for key in table.keys() & {"build"}:
-            raise SettingError(f"[{WHERE}] has a key {key!r}", "Write builds, or sessions.")
+        if "build" in table:
+            raise SettingError(f"[{WHERE}] has a key 'build'", "Write builds, or sessions.")
         for key, items in table.items():
             if key not in ("builds", "sessions", "include", "exclude") and items != []:
                 self._axes[key] = [_value(key, item) for item in config.as_list(items)]
@@ -161,9 +163,7 @@ class Matrix:
         """Return every cell, the impossible ones too."""
         distinct: dict[str, Cell] = {}
         for cell in self._combinations():
-            used = replace(
-                cell, values=self._used(cell, cell.values), added=self._used(cell, cell.added)
-            )
+            used = self._without_unused(cell)
             distinct.setdefault(_identity(used), used)
         return _named(list(distinct.values()))
 
@@ -171,12 +171,10 @@ class Matrix:
         """Return each cell again under any name that also has a version which it doesn't use."""
         longer = {}
         for cell in self._combinations():
-            used = self._used(cell, cell.values)
-            if used != cell.values and set(cell.values) <= set(_VERSIONS):
+            used = self._without_unused(cell)
+            if used.values != cell.values and set(cell.values) <= set(_VERSIONS):
                 name = _name(cell, in_full=False)
-                longer[name] = replace(
-                    cell, values=used, added=self._used(cell, cell.added), name=name
-                )
+                longer[name] = replace(used, name=name)
         return list(longer.values())
 
     def _combinations(self) -> list[Cell]:
@@ -207,6 +205,10 @@ class Matrix:
         keys = dict.fromkeys([*_VERSIONS, *self._axes, *combination])
         values = {key: combination[key] for key in keys if key in combination and key != "build"}
         return Cell(build, build in self._sessions, values)
+
+    def _without_unused(self, cell: Cell) -> Cell:
+        values = self._used(cell, cell.values)
+        return replace(cell, values=values, added=self._used(cell, cell.added))
 
     def _used(self, cell: Cell, values: Values) -> Values:
         common = {"cuda", _RUNNER, *config_keys(Options)}

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from kernsmith.core import fingerprint, limits
@@ -19,6 +20,9 @@ from kernsmith.core.settings.indexes import local_path
 from kernsmith.sources.base import Content, Copy, Identity, Source
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.tools.uv import Uv
+
+if TYPE_CHECKING:
+    from urllib.request import Request
 
 _LARGEST_FETCHED_TWICE = 128 * limits.MIB
 
@@ -187,6 +191,18 @@ class TooLargeToDownload(CheckError):
     """A file that is larger than its reader takes."""
 
 
+def request_for(url: str, login: tuple[str, str] | None) -> "Request":
+    """Return a GET with the login in a header, which a redirect to another host doesn't get."""
+    from urllib.request import Request
+
+    parts = urlsplit(url)
+    request = Request(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl())
+    if login:
+        token = base64.b64encode(":".join(login).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {token}")
+    return request
+
+
 def download(uv: Uv, url: str, file: Path, most_bytes: int = limits.UNPACKED_BYTES) -> None:
     """Save a URL, with the login and the certificates that the user has configured for it."""
     import http.client
@@ -196,13 +212,7 @@ def download(uv: Uv, url: str, file: Path, most_bytes: int = limits.UNPACKED_BYT
     if uv.offline and not url.startswith("file:"):
         problem = f"{url} isn't fetched yet, and --offline downloads nothing"
         raise MachineError(problem, "Run once without --offline, or name a local file.")
-    parts = urlsplit(url)
-    request = urllib.request.Request(
-        parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    )
-    if login := uv.indexes.login_for(url):
-        token = base64.b64encode(":".join(login).encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {token}")
+    request = request_for(url, uv.indexes.login_for(url))
     try:
         context = ssl.create_default_context(cafile=uv.indexes.variables.get("SSL_CERT_FILE"))
         response = urllib.request.urlopen(request, timeout=180, context=context)

@@ -78,9 +78,8 @@ class Store:
             except Refused:
                 if not number:
                     raise
-                content = (
-                    None  # So S3 speaks of a missing file, to one who may not list the bucket.
-                )
+                # To a reader who may not list the bucket, S3 reports a missing file as a refusal.
+                content = None
             if content is None:
                 return None
             self._read_before[name] = content

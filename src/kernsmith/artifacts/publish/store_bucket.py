@@ -102,9 +102,8 @@ def _in_our_words() -> Iterator[None]:
             "no answer came. Check the endpoint, the region and the credentials"
         ) from None
     except BaseException as error:
-        if (
-            type(error).__name__ != "PanicException"
-        ):  # Rust's, for a value that no request can hold.
+        # obstore panics on a value that no request can hold, and that class can't be imported.
+        if type(error).__name__ != "PanicException":
             raise
         raise StoreError("its endpoint or its credentials are malformed") from None
 

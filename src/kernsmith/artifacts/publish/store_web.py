@@ -1,6 +1,5 @@
 """A store that any web server serves. It is only read."""
 
-import base64
 import http.client
 import urllib.error
 import urllib.request
@@ -19,6 +18,7 @@ from kernsmith.artifacts.publish.store_files import (
 )
 from kernsmith.core import limits
 from kernsmith.core.settings.indexes import Indexes
+from kernsmith.sources.archive import request_for
 
 
 class WebFiles:
@@ -34,10 +34,7 @@ class WebFiles:
     @contextmanager
     def _opened(self, name: str) -> Iterator[http.client.HTTPResponse | None]:
         url = f"{self._base}/{quote(name)}?{self._query}".removesuffix("?")
-        request = urllib.request.Request(url)
-        if self._login:
-            token = base64.b64encode(":".join(self._login).encode()).decode()
-            request.add_unredirected_header("Authorization", f"Basic {token}")
+        request = request_for(url, self._login)
         try:
             with urllib.request.urlopen(request, timeout=SECONDS_OF_SILENCE) as response:
                 yield response

@@ -34,9 +34,7 @@ class FileOptions:
         default_factory=dict
     )  # Each version's two parts.
     urls_with_logins: list[str] = field(default_factory=list)
-    archives: list[str] = field(
-        default_factory=list
-    )  # The URL of each wheel or sdist that is named.
+    archives: list[str] = field(default_factory=list)  # The URLs of the named wheels and sdists.
     _seen: set[str] = field(default_factory=set)
     _depth: int = 0
 

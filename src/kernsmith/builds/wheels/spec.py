@@ -61,6 +61,5 @@ class BuiltWheel:
     copy: Copy
     trace: Trace | None  # An editable project has none, since its wheel is never reused.
     edited: Mapping[bytes, bytes]  # The former content of each file that a workaround has changed.
-    swallowed: CommandError | None = (
-        None  # Of a compile or a link that the backend has shrugged off.
-    )
+    # The error of a compile or a link that failed, though the backend went on.
+    swallowed: CommandError | None = None

@@ -48,9 +48,8 @@ class Setup:
     answers_for_gpus: bool = True
     cuda: Version | None = None  # In place of the plan's.
     moved_toolkits: list[str] = field(default_factory=list)  # Folders that the build files name.
-    regenerated: list[str] = field(
-        default_factory=list
-    )  # Cython's outputs, from the project's folder.
+    # Cython's outputs to generate again, relative to the project's folder.
+    regenerated: list[str] = field(default_factory=list)
     c_flags: list[str] = field(default_factory=list)
     more_variables: dict[str, str] = field(default_factory=dict)
     library_sites: list[Path] = field(default_factory=list)  # With more of NVIDIA's wheels.

@@ -84,10 +84,8 @@ def _environment_at_start() -> dict[str, str]:
 
 def _become(command: list[str], environment: Mapping[str, str]) -> int:
     sys.stderr.flush()
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    ):  # Python ignores these, and so would the program.
+    # Python ignores these, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, environment)
