@@ -9,7 +9,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -112,8 +112,9 @@ class Store:
         """Return an entry's wheel, or None if it is no longer the one that was stored."""
         with self._surviving(warn, "no wheel is taken from"):
             wheel = self._files.fetch(_wheel_name(key, entry), downloads / entry.file_name)
-            if wheel and wheel.is_file() and storage.sha256(wheel) == entry.sha256:
-                return wheel
+            with suppress(OSError):  # A file that can't be read is as good as damaged.
+                if wheel and storage.sha256(wheel) == entry.sha256:
+                    return wheel
         return None
 
     def add(self, key: str, entry: Entry, wheel: Path, warn: Warn) -> None:
