@@ -283,7 +283,7 @@ def test_an_incremental_build_equals_a_clean_one(user, tmp_path, machine, steps)
 
 MECHANISMS = {
     "watching where headers are sought": (
-        "compile/launcher/survey.py",
+        "compile/launcher/input_scan.py",
         "self.inputs.watch(folder, set(by_first_part), present)",
         "pass",
     ),

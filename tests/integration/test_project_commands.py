@@ -9,9 +9,9 @@ from support import write
 
 from kernsmith.artifacts.binaries import binary
 from kernsmith.compile.launcher.command import CompilerCommand
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.protocol import LauncherSettings
 from kernsmith.compile.launcher.rewrite import rewrite
-from kernsmith.compile.launcher_setup import wanted_arch
+from kernsmith.compile.launcher_setup import requested_arch
 from kernsmith.core import arch
 
 slow = pytest.mark.slow
@@ -134,8 +134,8 @@ HOST_FORMS = ["-c k.c", "-ok.o k.c -c -MMD", "-xc k.c --compile --output=k.o -MD
 
 
 def rewritten(argv, archs):
-    settings = Settings(aliases={}, cxx="g++", torch_standard="", nvcc_flags=[])
-    settings.archs = [wanted_arch(target) for target in arch.parse(archs)]
+    settings = LauncherSettings(aliases={}, cxx="g++", torch_standard="", nvcc_flags=[])
+    settings.archs = [requested_arch(target) for target in arch.parse(archs)]
     return rewrite(CompilerCommand(argv), settings)[0]
 
 

@@ -131,7 +131,7 @@ def test_a_script_gets_a_new_python_if_it_could_tell(tmp_path, first, installed,
     with fork_server.serving(quiet_runner(), python, ["-IB"], {}, tmp_path) as server:
         server.wait_until_ready()
         write(site, {"helper.py": installed} if installed else {})
-        answer = processes.ask(server.python[tmp_path / "ask.py"].with_cwd(tmp_path))
+        answer = processes.capture(server.python[tmp_path / "ask.py"].with_cwd(tmp_path))
     assert answer[:2] == (3, f"{printed}\n")
 
 

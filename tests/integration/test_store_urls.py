@@ -15,7 +15,7 @@ import pytest
 from projects import setup_project
 from support import KERNSMITH, User, clean_env, virtualenv, write
 
-from kernsmith.artifacts.publish.store import Entry, Store
+from kernsmith.artifacts.publish.store import Store, StoreEntry
 from kernsmith.artifacts.publish.store_files import parse_place
 from kernsmith.core.runtime import storage
 
@@ -101,7 +101,7 @@ def open_store(monkeypatch):
 def add(store, folder, content, warn=pytest.fail):
     wheel = folder / f"a-{len(content)}-py3-none-any.whl"
     wheel.write_bytes(content)
-    entry = Entry(file_name=wheel.name, sha256=storage.sha256(wheel), record={})
+    entry = StoreEntry(file_name=wheel.name, sha256=storage.sha256(wheel), record={})
     store.add("key", entry, wheel, warn)
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernsmith.core.runtime.evidence import Evidence
+from kernsmith.core.runtime.error_scanner import ErrorScanner
 
 PROBE = "p.c:1:10: fatal error: probed.h: No such file or directory\ncompilation terminated.\n"
 TRACEBACK = 'Traceback (most recent call last):\n  File "{}", line 3, in <module>\n    work()\n{}\n'
@@ -18,7 +18,7 @@ CYTHON = (
 
 
 def first_error(output):
-    evidence = Evidence()
+    evidence = ErrorScanner()
     for line in output.splitlines(keepends=True):
         evidence.feed(line)
     evidence.disregard([PROBE])
@@ -55,7 +55,7 @@ def test_a_command_that_looks_like_a_probe_counts_if_the_build_ends_on_it():
     st.lists(st.sampled_from([PROBE, CALLED, MAKE, CYTHON, "FAILED: a\n"]) | st.text(), max_size=60)
 )
 def test_any_output_gives_a_few_short_lines(parts):
-    evidence = Evidence()
+    evidence = ErrorScanner()
     for part in parts:
         evidence.feed(part + "\n")
     assert len(evidence.first_error) < 40 and all(len(line) < 1100 for line in evidence.first_error)

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from kernsmith.compile.launcher import command, nvcc_stages, rewrite
 from kernsmith.compile.launcher.command import CompilerCommand
-from kernsmith.compile.launcher.survey import Survey
-from kernsmith.compile.launcher_setup import wanted_arch
+from kernsmith.compile.launcher.input_scan import InputScan
+from kernsmith.compile.launcher_setup import requested_arch
 from kernsmith.core.arch import Arch
 from kernsmith.core.compilers import format_depfile, parse_depfile, parse_search_path
 
@@ -23,7 +23,7 @@ OTHER = st.from_regex(r"-D[A-Z]=\w{1,3}|\w+\.cu", fullmatch=True)
 def test_any_spelling_of_archs_gives_way_and_the_rest_stays(parts):
     rest = [part for part in parts if not part.startswith(("-arch", "-gencode"))]
     argv = ["nvcc", *(word for part in parts for word in part.split(" "))]
-    rewritten, _ = rewrite.set_archs(CompilerCommand(argv), [wanted_arch(Arch(89))])
+    rewritten, _ = rewrite.set_archs(CompilerCommand(argv), [requested_arch(Arch(89))])
     assert rewritten == ["nvcc", *rest, *OURS]
 
 
@@ -74,7 +74,7 @@ def test_a_stamp_ignores_how_the_depfile_spells_a_path(tmp_path):
     (tmp_path / "unread.h").touch()
 
     def stamp(header):
-        return Survey([f"{tmp_path}/{header}"], [str(tmp_path)]).unseen_by_cache
+        return InputScan([f"{tmp_path}/{header}"], [str(tmp_path)]).unseen_by_cache
 
     with_it = stamp("a.h")
     assert with_it == stamp("build/../a.h")

@@ -14,7 +14,7 @@ from support import write
 import kernsmith
 from kernsmith.cli import flags
 from kernsmith.core.settings.fields import declared
-from kernsmith.core.settings.resolving import Request, resolve
+from kernsmith.core.settings.resolving import Invocation, resolve
 
 
 class Colour(enum.Enum):
@@ -39,7 +39,7 @@ class Mine(kernsmith.Options):
 
 def settle(kind, words, folder=Path("/"), **defaults):
     given = flags.parse("mine", kind, words) | {"root": "/"}
-    return resolve("mine", kind, Request(given, folder, defaults=defaults), {})
+    return resolve("mine", kind, Invocation(given, folder, defaults=defaults), {})
 
 
 def test_each_field_is_a_flag_of_its_type(tmp_path):

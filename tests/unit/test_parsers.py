@@ -17,7 +17,7 @@ from kernsmith.core.arch import Arch, Version
 from kernsmith.core.compilers import parse_depfile
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import machine, process
-from kernsmith.core.runtime.diagnose import Findings, causes
+from kernsmith.core.runtime.diagnose import Diagnosis, causes
 from kernsmith.core.runtime.redact import redact
 from kernsmith.core.settings import config, values
 from kernsmith.core.settings.projects import ProjectTable
@@ -191,15 +191,15 @@ def test_a_password_may_hold_a_slash_but_a_port_is_no_password():
 
 
 def test_flashinfers_failed_download_is_explained():
-    findings = Findings()
-    findings.feed("AssertionError: Failed to get checksums.txt from 1e49deb/fmha/trtllm-gen/\n")
-    assert "without 10.0a" in findings.cause().fix
+    diagnosis = Diagnosis()
+    diagnosis.feed("AssertionError: Failed to get checksums.txt from 1e49deb/fmha/trtllm-gen/\n")
+    assert "without 10.0a" in diagnosis.cause().fix
 
 
 @seeded
 @given(st.lists(st.text("abc []/1:")), st.lists(st.text()))
 def test_the_first_error_is_found_in_any_output(before, after):
-    findings = Findings()
+    diagnosis = Diagnosis()
     for line in [
         *before,
         "FAILED: [code=2] x.o ",
@@ -207,8 +207,8 @@ def test_the_first_error_is_found_in_any_output(before, after):
         "x.cu(3): error: boom",
         *after,
     ]:
-        findings.feed(line + "\n")
-    assert findings.first_error[0] == findings.by_output["x.o"] == "x.cu(3): error: boom"
+        diagnosis.feed(line + "\n")
+    assert diagnosis.first_error[0] == diagnosis.by_output["x.o"] == "x.cu(3): error: boom"
 
 
 @seeded
@@ -216,7 +216,7 @@ def test_the_first_error_is_found_in_any_output(before, after):
 def test_commands_come_back_out_of_a_ninja_file(tmp_path_factory, argv):
     path = tmp_path_factory.getbasetemp() / "graph.ninja"
     ninja.write(path, [ninja.Edge("what", process.program("cc").with_env(A="1")[argv], "o $:ut")])
-    listing = process.ask(process.own_program("ninja")["-f", path, "-t", "commands"])
+    listing = process.capture(process.own_program("ninja")["-f", path, "-t", "commands"])
     assert shlex.split(listing.out) == ["cc", *argv]
 
 
@@ -269,9 +269,9 @@ def test_shards_are_disjoint_and_complete(names, total):
 
 @pytest.mark.parametrize("cause", causes(), ids=lambda cause: cause.text[:30])
 def test_each_cause_is_found_in_its_line_of_real_output(cause):
-    findings = Findings()
-    findings.feed(f"{cause.seen}\n")
-    assert findings.cause() == cause
+    diagnosis = Diagnosis()
+    diagnosis.feed(f"{cause.seen}\n")
+    assert diagnosis.cause() == cause
 
 
 REFS = st.from_regex(r"\w(\w|[./-]\w){0,8}", fullmatch=True)
@@ -308,5 +308,5 @@ def test_one_process_sees_each_edit_and_no_other_callers_settings(tmp_path):
     for jobs in (1, 2):
         (tmp_path / "pyproject.toml").write_text(f"[tool.kernsmith]\njobs = {jobs}\n")
         assert config.load(tmp_path) == {"jobs": jobs}
-    assert ProjectTable({"mine": {"requires": ["six"]}}, tmp_path).facts("mine").requires
-    assert not ProjectTable({}, tmp_path).facts("mine").requires
+    assert ProjectTable({"mine": {"requires": ["six"]}}, tmp_path).config_for("mine").requires
+    assert not ProjectTable({}, tmp_path).config_for("mine").requires

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernsmith.artifacts.publish.store import Entry, Store
+from kernsmith.artifacts.publish.store import Store, StoreEntry
 from kernsmith.builds.reuse import git_use
-from kernsmith.builds.reuse.places import Places
-from kernsmith.builds.reuse.record import Input, Key, Kind, Record
+from kernsmith.builds.reuse.portable_paths import PortablePaths
+from kernsmith.builds.reuse.record import BuildKey, Input, InputKind, InputRecord
 from kernsmith.compile import tracing
 from kernsmith.compile.launcher import computed_includes
 from kernsmith.compile.tracing import Program
@@ -33,8 +33,8 @@ def test_each_read_in_a_trace_goes_to_its_program(reads, unfinished):
 @QUICK
 @given(st.lists(NAME, max_size=3))
 def test_a_path_means_the_same_under_another_home(parts):
-    mine = Places({"{home}": ["/home/me"], "{tree}": ["/home/me/project"]})
-    theirs = Places({"{home}": ["/u/them"], "{tree}": ["/src/x"]})
+    mine = PortablePaths({"{home}": ["/home/me"], "{tree}": ["/home/me/project"]})
+    theirs = PortablePaths({"{home}": ["/u/them"], "{tree}": ["/src/x"]})
     rest = "".join(f"/{part}" for part in parts)
     assert theirs.locate(mine.spell(f"/home/me/project{rest}")) == f"/src/x{rest}"
     assert theirs.locate(mine.spell(f"/home/merlin{rest}")) == f"/home/merlin{rest}"
@@ -44,10 +44,12 @@ def test_a_path_means_the_same_under_another_home(parts):
 
 
 @QUICK
-@given(st.dictionaries(st.tuples(st.sampled_from(Kind), TEXT, st.tuples(TEXT)), TEXT))
+@given(st.dictionaries(st.tuples(st.sampled_from(InputKind), TEXT, st.tuples(TEXT)), TEXT))
 def test_a_record_comes_back_from_json(answers):
-    record = Record({Input(*question): answer for question, answer in answers.items()})
-    assert Record.from_plain(json.loads(json.dumps(record.as_plain()))).answers == record.answers
+    record = InputRecord({Input(*question): answer for question, answer in answers.items()})
+    assert (
+        InputRecord.from_plain(json.loads(json.dumps(record.as_plain()))).answers == record.answers
+    )
 
 
 @QUICK
@@ -75,8 +77,8 @@ def test_what_is_hidden_is_what_is_scrubbed(secret, form):
 
 
 def test_a_key_names_what_differs():
-    before = Key.of({"--patch": [], "the Python": 11}, {"a.c": "1", "gone.c": "1"})
-    after = Key.of({"--patch": ["x"], "the Python": 11}, {"a.c": "1", "new.c": "1"})
+    before = BuildKey.of({"--patch": [], "the Python": 11}, {"a.c": "1", "gone.c": "1"})
+    after = BuildKey.of({"--patch": ["x"], "the Python": 11}, {"a.c": "1", "new.c": "1"})
     assert after.changes_from(before) == ["--patch", "new.c", "gone.c"]
 
 
@@ -105,7 +107,7 @@ def test_a_store_gives_the_newest_entry_first_and_overwrites_none(tmp_path):
         wheel.write_text(str(number))
         store.add(
             "key",
-            Entry(file_name=wheel.name, sha256=storage.sha256(wheel), record={}),
+            StoreEntry(file_name=wheel.name, sha256=storage.sha256(wheel), record={}),
             wheel,
             pytest.fail,
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernsmith.builds.installer.packages import Description, Package
+from kernsmith.builds.installer.packages import ReleaseMetadata, SourcePackage
 from kernsmith.builds.installer.schedule import Schedule
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime import threads
@@ -17,7 +17,8 @@ class Sources:
 
     def __init__(self, names, stated=None, imported=None, broken="", most=4):
         self.packages = {
-            name: Package(Path(name), Description(name, "1", "", [], [])) for name in names
+            name: SourcePackage(Path(name), ReleaseMetadata(name, "1", "", [], []))
+            for name in names
         }
         self.imported = imported or {}
         self.broken = broken

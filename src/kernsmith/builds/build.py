@@ -41,7 +41,7 @@ def _as_the_caller(method: Method) -> Method:
     def wrapped(build: "Build[Any]", /, *args: Any, **kwargs: Any) -> Any:
         caller = build._caller
         caller.variables.apply()
-        if warning := caller.unheard():
+        if warning := caller.ignored_setting_warning():
             build.warn(warning)
         folder = caller.folder()
         if not folder:
@@ -195,13 +195,13 @@ class Build(Generic[AnyOptions]):
     @property
     def archs(self) -> list[str]:
         """The GPUs that the build is for, as in ["8.0", "9.0a", "12.0+PTX"]."""
-        self._tell_of_archs()
+        self._note_archs_read()
         return list(self.toolbox.gpu_plan.toolchain.arch_names)
 
     @property
     def arch_flags(self) -> list[str]:
         """The flags that make nvcc compile for the build's archs."""
-        self._tell_of_archs()
+        self._note_archs_read()
         toolchain = self.toolbox.with_device_compiler("nvcc").toolchain
         return [*arch.nvcc_flags(toolchain.archs), *toolchain.own_flags()]
 
@@ -399,10 +399,10 @@ class Build(Generic[AnyOptions]):
         first = self._first_variables
         return {name for name, value in os.environ.items() if first.get(name) != value}
 
-    def _tell_of_archs(self) -> None:
+    def _note_archs_read(self) -> None:
         self._caller.variables.apply()
         self._refuse_late_variables(["arch", "cuda_home", "cuda_version"])
-        self.toolbox.has_told_archs = True
+        self.toolbox.were_archs_read = True
 
     def _refuse_late_variables(self, names: Iterable[str] = ()) -> None:
         """Refuse a variable that is set too late to settle one of these options, or any."""

@@ -27,7 +27,7 @@ class Caller:
         """Return where the caller runs its own commands, if not in the current folder."""
         return None
 
-    def unheard(self) -> str:
+    def ignored_setting_warning(self) -> str:
         """Return a warning if the caller has a setting in force that no step of a build can obey."""
         return ""
 

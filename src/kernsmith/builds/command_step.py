@@ -44,7 +44,7 @@ def run(
             _refuse_another_toolkit(environment, program)
         # Its arguments may change with the options, so it is known by its name and its turn.
         turn = sum(step.name == name for step in context.report.steps)
-        products = user_command.Products(environment, (name, turn))
+        products = user_command.CommandOutputs(environment, (name, turn))
         if products.are_stale and program.name == "cmake":
             context.runner.do(
                 _forget_cmakes_choices, context.work, argv, process.folder_of(command)

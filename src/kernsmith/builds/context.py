@@ -55,8 +55,8 @@ class BuildContext:
         """Return what checks this environment's files, and copies them to the output folder."""
         return Publisher(environment, self.ledger, self.output_dir)
 
-    def tell_editors(
-        self, environment: BuildEnvironment, folder: Path, compiles: list[database.Compile]
+    def write_compile_commands(
+        self, environment: BuildEnvironment, folder: Path, compiles: list[database.CompileCall]
     ) -> None:
         """Write a folder's compile_commands.json, and note it for `kernsmith clean`."""
         if written := database.write(environment, folder, compiles):

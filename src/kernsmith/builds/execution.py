@@ -21,7 +21,7 @@ from kernsmith.core.runtime.report import Report, check_replaceable, is_stream
 from kernsmith.core.runtime.runner import DryRunner, Runner
 from kernsmith.core.settings import resolving
 from kernsmith.core.settings.options import Options
-from kernsmith.core.settings.resolving import Request
+from kernsmith.core.settings.resolving import Invocation
 
 EXIT_FAILED = 1
 EXIT_INTERRUPTED = 130
@@ -31,7 +31,7 @@ EXIT_INTERRUPTED = 130
 def running(
     name: str,
     kind: type[Options],
-    request: Request,
+    request: Invocation,
     caller: Caller,
     commands: Mapping[str, type[Options]],
 ) -> Iterator[Build[Any]]:
@@ -113,7 +113,7 @@ def _is_from_kernsmith(error: Exception) -> bool:
     return [name for name in packages if name not in sys.stdlib_module_names][-1] == "kernsmith"
 
 
-def _claim_report(name: str, request: Request, report: Report) -> Path | None:
+def _claim_report(name: str, request: Invocation, report: Report) -> Path | None:
     """Return the report's path. It is written at once, so that a kill leaves no earlier "ok"."""
     path = resolving.report_path(name, request)
     if path:

@@ -63,6 +63,6 @@ def fetch(context: BuildContext, source: Source, name: str) -> Path:
         return source.clone_into(context.runner, home)
     if context.options.dry_run and isinstance(source, FolderSource):
         return home  # Never the user's own folder, which the session may go on to write in.
-    context.runner.do(storage.kept_for, home, "a copy")  # It may have been a clone last time.
+    context.runner.do(storage.folder_for, home, "a copy")  # It may have been a clone last time.
     source.keeps_times = False
     return source.fetch(context.runner, home).folder

@@ -16,21 +16,21 @@ from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.options import Options, detected
 from kernsmith.toolchain import cache as caches
 from kernsmith.toolchain.base import Toolchain
-from kernsmith.toolchain.cache import Cache
+from kernsmith.toolchain.cache import CompilerCache
 from kernsmith.toolchain.cuda import host_check, toolkits
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import (
-    beside,
     installing,
     interpreter,
     requirements,
+    target_versions,
     torch_choice,
     torch_releases,
     virtualenv,
 )
 from kernsmith.toolchain.python.interpreter import Python, Torch
-from kernsmith.toolchain.python.torch_choice import TorchDemand
-from kernsmith.toolchain.python.virtualenv import Contents, Venv
+from kernsmith.toolchain.python.torch_choice import TorchConstraints
+from kernsmith.toolchain.python.virtualenv import Venv, VenvContents
 from kernsmith.toolchain.tools.uv import Uv
 
 
@@ -71,7 +71,7 @@ class Plan:
     workspace: Workspace
     needs: Needs
     toolchain: Toolchain
-    cache: Cache
+    cache: CompilerCache
     python: Python | None
     torch: Torch | Version | None = None  # The Python's own, or a release to install.
     torch_bounds: str = ""
@@ -103,8 +103,10 @@ class Plan:
                 "Drop --torch, or pass --no-install.",
             )
         plan = self.with_toolkit_for_torch(bounds)
-        demand = TorchDemand(self.needs.torch_in_place or self.needs.install, below, bounds)
-        torch = plan.toolchain.choose_torch(self.runner, plan.options, python, demand)
+        constraints = TorchConstraints(
+            self.needs.torch_in_place or self.needs.install, below, bounds
+        )
+        torch = plan.toolchain.choose_torch(self.runner, plan.options, python, constraints)
         return replace(plan, torch=torch, torch_bounds=bounds)
 
     def with_toolkit_for_torch(self, bounds: str) -> "Plan":
@@ -221,15 +223,19 @@ class Plan:
             contents,
             python,
             torch,
-            target_sites=self.target_python.sites if self.options.beside_target else (),
+            target_sites=self.target_python.sites if self.options.target_is_complete else (),
             slots=self.workspace.slots,
         )
 
     def pins(self, needs: Sequence[str]) -> list[str]:
         """Return the target's own versions of these build requirements, if the build is to be installed."""
-        return beside.pins(needs, self.target_python.sites) if self.options.beside_target else []
+        return (
+            target_versions.pins(needs, self.target_python.sites)
+            if self.options.target_is_complete
+            else []
+        )
 
-    def venv_for(self, contents: Contents) -> Venv:
+    def venv_for(self, contents: VenvContents) -> Venv:
         """Return the session's virtualenv if it can hold these contents, or else our own."""
         uv = Uv.of(self.options)
         venv = Venv.choose(self.workspace.folder, uv, self.python, self.workspace.session)
@@ -259,35 +265,35 @@ class Plan:
             toolchain=toolchain,
             cache=cache,
             venv=Venv.choose(work, Uv.of(self.options), python, session),
-            contents=Contents(),
+            contents=VenvContents(),
             python=python,
             torch=self.torch,
             program_folders=list(dict.fromkeys(folders)),
         )
 
-    def _provide(self) -> tuple[Toolchain, Cache]:
+    def _provide(self) -> tuple[Toolchain, CompilerCache]:
         runner = self.runner
         toolchain = self.toolchain.provide(runner, Uv.of(self.options))
         cache = caches.provide(runner, self.options, self.cache) if self.needs.cache else self.cache
         _announce(runner, toolchain)
         return toolchain, cache
 
-    def _contents(self, needs: Sequence[str], optional: Sequence[str]) -> Contents:
+    def _contents(self, needs: Sequence[str], optional: Sequence[str]) -> VenvContents:
         """Decide how the virtualenv gets its torch: installed, by links, or with whole folders."""
         own = self.torch if isinstance(self.torch, Torch) else None
         if own and self.needs.torch_in_place and not self.options.offline:
-            return Contents(needs, optional, leaves_torch=True)
+            return VenvContents(needs, optional, leaves_torch=True)
         # A vendor's torch may need anything beside it, and offline nothing else can be had.
         if self.python and (self.options.offline or (own and not own.pypi_requirement)):
             sites = list(self.python.sites)
             if self.python.torch:
                 sites.append(str(self.python.torch.folder.parent))
-            return Contents(needs, optional, list(dict.fromkeys(sites)), leaves_torch=True)
+            return VenvContents(needs, optional, list(dict.fromkeys(sites)), leaves_torch=True)
         if own:
-            return Contents(needs, optional, borrows_torch=True, leaves_torch=True)
+            return VenvContents(needs, optional, borrows_torch=True, leaves_torch=True)
         if self.torch_requirement:
             needs = [*requirements.without_torch(needs), self.torch_requirement]
-        return Contents(needs, optional)
+        return VenvContents(needs, optional)
 
     def _python_and_torch(self, venv: Venv) -> tuple[Python | None, Torch | None]:
         """Return the torch as the build will see it, and a Python that imports it."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernsmith.artifacts.binaries import binary, contents
 from kernsmith.artifacts.publish import publisher as publishing
-from kernsmith.artifacts.verify.checks import Check, Promise, Verdict
+from kernsmith.artifacts.verify.checks import Check, CheckResult, Expectations
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.toolbox import Toolbox
 from kernsmith.core.errors import CheckError, SettingError
@@ -40,8 +40,8 @@ def publish(context: BuildContext, toolbox: Toolbox, request: PublishRequest) ->
     publisher = toolbox.publisher()
     codes = request.codes
     if codes is None:
-        codes = publisher.environment.toolchain.codes if toolbox.promises_archs else []
-    promise = Promise(
+        codes = publisher.environment.toolchain.codes if toolbox.expects_archs else []
+    expected = Expectations(
         codes=codes,
         needs_code=bool(request.codes),
         exports=request.exports,
@@ -52,7 +52,7 @@ def publish(context: BuildContext, toolbox: Toolbox, request: PublishRequest) ->
         context.runner.say(f"Would check {built.name}, and publish it as {place}.")
         return place
     if built.suffix != ".whl":
-        return publisher.publish_library(built, promise, name, request.check)
+        return publisher.publish_library(built, expected, name, request.check)
     from kernsmith.artifacts.publish import metadata  # Only a wheel pays for this.
 
     label = request.local_version or ""
@@ -60,7 +60,7 @@ def publish(context: BuildContext, toolbox: Toolbox, request: PublishRequest) ->
         label = metadata.local_version(toolbox.with_device_compiler())
     return publisher.publish_wheels(
         request.files,
-        promise,
+        expected,
         metadata.Amendments(label),
         name=name,
         check=request.check,
@@ -79,5 +79,5 @@ def copy(context: BuildContext, file: Path, name: str) -> Path:
     with file.open("rb") as opened:
         if binary.is_binary(opened.read(8)) or file.suffix == ".whl":
             raise SettingError(f"{file} can be checked", "Pass it to build.publish.")
-    context.report.note_artifact(context.ledger.publish(file, place, Verdict(), is_ours=False))
+    context.report.note_artifact(context.ledger.publish(file, place, CheckResult(), is_ours=False))
     return place

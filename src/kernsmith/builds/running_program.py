@@ -56,7 +56,7 @@ def variables_for(runner: Runner, options: RunOptions, program: str) -> dict[str
             raise SettingError(f"`kernsmith run` takes no --{dashed(name)}", fix)
     options = _for_program(options, program)
     work = contexts.work_folder("run", options)
-    with threads.sharing_answers(), contexts.opened(runner, options, work) as context:
+    with threads.caching_calls(), contexts.opened(runner, options, work) as context:
         environment = Toolbox(context).for_program()
         runs = Launcher(environment).path / "runs"
         runner.do(_remove_ended, runs)

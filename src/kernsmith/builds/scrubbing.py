@@ -23,7 +23,7 @@ _LARGEST_BYTES = 64 << 20
 
 def scrub(folders: Sequence[Path], report: Report, since_ns: int) -> None:
     """Go through what has been written since then in kernsmith's own work folders."""
-    journals = [protocol.Folder(work / "launcher").read_journal() for work in folders]
+    journals = [protocol.LauncherFolder(work / "launcher").read_journal() for work in folders]
     commands = [entry.argv for journal in journals for entry in journal]
     requirements = [path.read_text() for work in folders for path in work.glob("*.txt")]
     steps = [[step.argv, step.env] for step in report.steps]

@@ -7,7 +7,7 @@ from typing import Any
 from kernsmith.artifacts.verify.checks import Check
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.targets import builder, declarations, recording
-from kernsmith.builds.targets.declarations import KINDS, Declaration
+from kernsmith.builds.targets.declarations import KINDS, TargetDeclaration
 from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.builds.workarounds import header_packages
 from kernsmith.core.errors import SettingError, suggestion
@@ -22,7 +22,7 @@ class RecordedTargets:
 
     def __init__(self, context: BuildContext) -> None:
         self._context = context
-        self._declarations: dict[str, Declaration] = {}
+        self._declarations: dict[str, TargetDeclaration] = {}
         self._outputs: set[Path] = set()  # Of each target that `make` has known of.
         self.sources: set[Path] = set()  # Likewise.
         self._pending: set[str] = set()
@@ -56,7 +56,7 @@ class RecordedTargets:
         tables = self._context.options.pyproject.get("targets", {})
         self._add(declarations.from_pyproject(tables, kinds or KINDS))
 
-    def _add(self, more: Mapping[str, Declaration]) -> None:
+    def _add(self, more: Mapping[str, TargetDeclaration]) -> None:
         self._declarations |= more
         self._pending |= more.keys()
 
@@ -77,7 +77,7 @@ class RecordedTargets:
         known = declarations.parse(self._declarations, options.root)
         self._outputs |= {self._context.output_dir / target.output for target in known.values()}
         self.sources |= {source for target in known.values() for source in target.sources}
-        selection = builder.Selection(
+        selection = builder.MakeRequest(
             known=known,
             candidates=candidates,
             arch_policy=policy,

@@ -24,7 +24,7 @@ from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter
 from kernsmith.toolchain.python.interpreter import Python
-from kernsmith.toolchain.python.virtualenv import Contents, Venv
+from kernsmith.toolchain.python.virtualenv import Venv, VenvContents
 from kernsmith.toolchain.tools.uv import Uv
 
 
@@ -44,7 +44,7 @@ class Toolbox:
         self._runner = context.runner
         self._options = context.options
         self.arch_policy: ArchPolicy | None = None  # Set by `choose`.
-        self.has_told_archs = False  # The session has read them, presumably to compile for them.
+        self.were_archs_read = False  # The session has read them, presumably to compile for them.
         self._gpu_plan: Plan | None = None
         self._wants = ""  # The device compiler that the session has used by name.
         self._requirements: _Requirements | None = None
@@ -103,9 +103,9 @@ class Toolbox:
         return self._gpu_plan or self._host_plan
 
     @property
-    def promises_archs(self) -> bool:
+    def expects_archs(self) -> bool:
         """Whether the user or the session has asked for the build's archs, so that files need them."""
-        return bool(self._options.arch or self.arch_policy or self.has_told_archs)
+        return bool(self._options.arch or self.arch_policy or self.were_archs_read)
 
     def with_device_compiler(self, name: str = "") -> BuildEnvironment:
         """Return the environment with nvcc, with CoreX, or with whichever the settings mean."""
@@ -246,7 +246,7 @@ class Toolbox:
         if shutil.which(str(process.own_program(name))):
             return process.own_program(name)
         venv = Venv.choose(self._context.work / name, Uv.of(self._options), None)
-        venv.fill(self._runner, Contents([name]))
+        venv.fill(self._runner, VenvContents([name]))
         return process.program(venv.path / "bin" / name)
 
 

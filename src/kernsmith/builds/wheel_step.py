@@ -8,11 +8,11 @@ from typing import Any
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.toolbox import Toolbox
-from kernsmith.builds.wheels import foreign, job
+from kernsmith.builds.wheels import job, third_party
 from kernsmith.builds.wheels.options import (
     UNSAFE_FOR_BACKENDS,
     CMakeOptions,
-    ForeignOptions,
+    ThirdPartyOptions,
     WheelOptions,
 )
 from kernsmith.builds.wheels.spec import WheelSpec
@@ -57,7 +57,7 @@ def build_wheel(whole: BuildContext, toolbox: Toolbox, request: WheelRequest) ->
     """Build, check and publish a project's wheel, unless the last one is still right."""
     for name in request.keywords.keys() - _KEYWORDS:
         raise SettingError(f"wheel() has no keyword {name!r}", suggestion(name, _KEYWORDS))
-    kind = WheelOptions if request.as_is else ForeignOptions
+    kind = WheelOptions if request.as_is else ThirdPartyOptions
     options = resolving.derive(whole.options, kind, request.keywords)
     named = request.source.name if isinstance(request.source, Source) else str(request.source)
     folder_name = f"wheel-{storage.digest(naming.project_key(named, Path.cwd()))}"
@@ -65,14 +65,14 @@ def build_wheel(whole: BuildContext, toolbox: Toolbox, request: WheelRequest) ->
     if toolbox.arch_policy and options is whole.options:
         plan = toolbox.gpu_plan
     else:
-        plan = job.plan(context, options, toolbox.arch_policy or foreign.default_archs())
+        plan = job.plan(context, options, toolbox.arch_policy or third_party.default_archs())
     source = _source(context, options, plan, request)
     if isinstance(source, FolderSource) and isinstance(options, CMakeOptions) and not source.url:
         context.runner.note_setting("source", source.folder, options.origins["source"])
     spec = WheelSpec(
         defines=request.defines,
         undeclared_imports=request.undeclared_imports,
-        is_foreign=not request.as_is,
+        is_third_party=not request.as_is,
         checks_only=options.check,
     )
     with context.runner.reporting_apart():
@@ -96,7 +96,7 @@ def _source(
             url = next(filter(None, (clone.url_of(folder) for clone in clones)), "")
             return FolderSource(folder, job.own_files(context), options.offline, url=url)
         named = str(folder)
-    if isinstance(options, ForeignOptions):
-        return foreign.source_named(context, options, plan, named, Path.cwd())
+    if isinstance(options, ThirdPartyOptions):
+        return third_party.source_named(context, options, plan, named, Path.cwd())
     version = plan.target_python.full_version
     return naming.parse(named, Path.cwd(), Uv.of(options), version, job.own_files(context))

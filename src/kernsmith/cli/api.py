@@ -85,7 +85,7 @@ def building(
 def _caller(given: Any, options: type[Options], keywords: dict[str, Any]) -> callers.ScriptCaller:
     with callers.showing_errors():
         if given is _NOT_GIVEN:
-            callers.refuse_unheard_flags(options, keywords)
+            callers.refuse_ignored_flags(options, keywords)
             return callers.ScriptCaller()
         return callers.caller_of(given)
 

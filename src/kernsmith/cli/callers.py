@@ -16,7 +16,7 @@ from kernsmith.core.runtime.report import Artifact
 from kernsmith.core.runtime.variables import Overrides
 from kernsmith.core.settings.fields import declared
 from kernsmith.core.settings.options import Options, dashed
-from kernsmith.core.settings.resolving import Request, from_keywords
+from kernsmith.core.settings.resolving import Invocation, from_keywords
 from kernsmith.recipes import OPTIONS_BY_NAME
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class InvokeCaller(ScriptCaller):
         escaped = self.context.cwd
         return Path(escaped.replace("\\ ", " ")).expanduser().absolute() if escaped else None
 
-    def unheard(self) -> str:
+    def ignored_setting_warning(self) -> str:
         """Tell of `with c.prefix(...)`, which is shell code."""
         if prefixes := self.context.command_prefixes:
             return (
@@ -183,7 +183,7 @@ def caller_of(given: Any) -> ScriptCaller:
     )
 
 
-def refuse_unheard_flags(options: type[Options], keywords: Mapping[str, Any]) -> None:
+def refuse_ignored_flags(options: type[Options], keywords: Mapping[str, Any]) -> None:
     """Refuse a build that nox or invoke runs without its session, if flags were typed for it."""
     script = Path(sys.argv[0])
     tool = script.parent.name if script.name == "__main__.py" else script.name
@@ -247,6 +247,6 @@ def started(
             given["python"] = defaults.get("python") or str(python)
         # nox runs a session in its noxfile's folder, which is the tree of a session of one's own.
         project = None if options.command_name else Path.cwd()
-        request = Request(given, caller.started_in, project, defaults)
+        request = Invocation(given, caller.started_in, project, defaults)
         with execution.running(name, options, request, caller, OPTIONS_BY_NAME) as build:
             yield build

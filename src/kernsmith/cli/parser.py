@@ -16,7 +16,7 @@ from kernsmith.core import arch
 from kernsmith.core.errors import KernsmithError, from_os_error
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.settings.options import Option, dashed
-from kernsmith.core.settings.resolving import Request
+from kernsmith.core.settings.resolving import Invocation
 from kernsmith.recipes import OPTIONS_BY_NAME, RECIPES, Recipe
 
 _ROOT = Option("The tree to work in", "DIR", str)
@@ -150,7 +150,7 @@ def _build(recipe: Recipe, words: Sequence[str]) -> None:
     command = dashed(recipe.name)
     layout = {"description": recipe.summary, **_layout(command)}
     given = flags.parse(f"kernsmith {command}", recipe.options, words, **layout)
-    request = Request(given, Path.cwd())
+    request = Invocation(given, Path.cwd())
     with running(recipe.name, recipe.options, request, Caller(), OPTIONS_BY_NAME) as build:
         recipe.run(build)
 

@@ -12,7 +12,7 @@ from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.tools import compile_commands, git
 from kernsmith.toolchain.tools.compile_commands import CompileCommand
 
-Compile = tuple[Sequence[str], str]  # A command, and the folder that it runs in.
+CompileCall = tuple[Sequence[str], str]  # A command, and the folder that it runs in.
 
 # These stand in for nvcc's own flags, which clangd refuses.
 _CUDA_FOR_CLANGD = (
@@ -23,13 +23,15 @@ _CUDA_FOR_CLANGD = (
 )
 
 
-def journalled(environment: BuildEnvironment) -> list[Compile]:
+def journalled(environment: BuildEnvironment) -> list[CompileCall]:
     """Return the compiles that someone else's build has asked for."""
     journal = Launcher(environment).journal()
     return [(entry.argv, entry.cwd) for entry in journal if entry.verb == "compile"]
 
 
-def write(environment: BuildEnvironment, folder: Path, compiles: Iterable[Compile]) -> Path | None:
+def write(
+    environment: BuildEnvironment, folder: Path, compiles: Iterable[CompileCall]
+) -> Path | None:
     """Write the database in `folder`, and return it if all of it is kernsmith's to delete.
 
     Where a new file would show in `git status`, it goes to the work folder instead.

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from kernsmith.compile.launcher import logs
 from kernsmith.compile.launcher.protocol import JournalEntry
-from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.diagnose import CommandError, Diagnosis
 
 
-class Failures:
+class FailedCommands:
     """The failed commands in a journal, in order."""
 
     def __init__(self, journal: Sequence[JournalEntry]) -> None:
-        self.lasting: list[JournalEntry] = []  # The project's own, which never went through.
+        self.unrecovered: list[JournalEntry] = []  # The project's own, which never went through.
         self.recovered: list[JournalEntry] = []  # Probes, and those that worked at another try.
         made = {_subject(entry) for entry in journal if not entry.status}
         own_objects = {os.path.basename(entry.output) for entry in journal if entry.is_own}
@@ -22,24 +22,24 @@ class Failures:
                 continue
             links_own = not own_objects.isdisjoint(map(os.path.basename, entry.argv))
             is_own = entry.is_own or (entry.verb == "link" and links_own)
-            is_lasting = is_own and _subject(entry) not in made
-            (self.lasting if is_lasting else self.recovered).append(entry)
+            is_unrecovered = is_own and _subject(entry) not in made
+            (self.unrecovered if is_unrecovered else self.recovered).append(entry)
 
     @property
     def outputs(self) -> list[str]:
         """What each has printed."""
-        return [output_of(entry) for entry in (*self.lasting, *self.recovered)]
+        return [output_of(entry) for entry in (*self.unrecovered, *self.recovered)]
 
     def swallowed(self) -> CommandError | None:
         """Return the error of the first that lasts, for a build that has ended as if none had."""
-        if not self.lasting:
+        if not self.unrecovered:
             return None
-        entry = self.lasting[0]
-        findings = Findings()
-        findings.blame(output_of(entry))
+        entry = self.unrecovered[0]
+        diagnosis = Diagnosis()
+        diagnosis.blame(output_of(entry))
         name = Path([*entry.sources, entry.output][0]).name
         return CommandError(
-            f"{name} doesn't {entry.verb}, and the build went on without it", findings
+            f"{name} doesn't {entry.verb}, and the build went on without it", diagnosis
         )
 
 

@@ -10,7 +10,7 @@ from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher.protocol import PARTIAL
 from kernsmith.compile.launcher.step import Step
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.core.fingerprint import Disk
+from kernsmith.core.fingerprint import DiskSnapshot
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.tools import ninja
@@ -70,7 +70,7 @@ class Graph:
 
     def outdated(self) -> dict[str, Node]:
         """Return the steps that must run: their inputs have changed, or are about to."""
-        disk = Disk()
+        disk = DiskSnapshot()
         outdated: dict[str, Node] = {}
         for output, node in self.nodes.items():
             if any(name in outdated for name in node.inputs) or not node.step.is_done(disk):
@@ -86,7 +86,7 @@ class Graph:
         runner = self.launcher.environment.runner
         edges = []
         for output, node in self.nodes.items():
-            runner.foresee(f"make {output}", node.command)
+            runner.show_planned(f"make {output}", node.command)
             description = f"{node.target}: {node.action}"
             edges.append(ninja.Edge(description, self.launched(node), output, node.inputs))
         for node in outdated.values():

@@ -9,10 +9,15 @@ from functools import cached_property
 from pathlib import Path
 
 from kernsmith.compile.launcher import protocol
-from kernsmith.compile.launcher.protocol import INSIDE, JournalEntry, Settings, WantedArch
+from kernsmith.compile.launcher.protocol import (
+    INSIDE,
+    JournalEntry,
+    LauncherSettings,
+    RequestedArch,
+)
 from kernsmith.compile.launcher.step import StepResult
 from kernsmith.core import arch
-from kernsmith.core.fingerprint import Disk, Inputs, Remembered
+from kernsmith.core.fingerprint import DiskSnapshot, Inputs, MemoEntry
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
@@ -26,7 +31,7 @@ class Launcher:
     """The launcher of one build."""
 
     environment: BuildEnvironment
-    run: Path | None = None  # As for `protocol.Folder`.
+    run: Path | None = None  # As for `protocol.LauncherFolder`.
 
     @property
     def path(self) -> Path:
@@ -34,9 +39,9 @@ class Launcher:
         return self.environment.work / "launcher"
 
     @cached_property
-    def folder(self) -> protocol.Folder:
+    def folder(self) -> protocol.LauncherFolder:
         """The files in its folder."""
-        return protocol.Folder(self.path, self.run or "")
+        return protocol.LauncherFolder(self.path, self.run or "")
 
     def command(self, identity: str = "", target: str = "") -> Command:
         """Return what goes before a compiler's command. One with no `target` is someone else's."""
@@ -70,7 +75,7 @@ class Launcher:
         front = shlex.join([sys.executable, "-IS", str(_MAIN), "--ninja", str(self.path), ninja])
         folder = self.path / "ninja"
         storage.write(folder / "ninja", f'#!/bin/sh\nexec {front} "$@"\n', 0o755)
-        return {"PATH": f"{folder}:{search_path}", protocol.NINJA_FRONT: str(folder)}
+        return {"PATH": f"{folder}:{search_path}", protocol.NINJA_WRAPPER: str(folder)}
 
     @property
     def _wrappers(self) -> dict[Path, Path]:
@@ -129,7 +134,7 @@ class Launcher:
         with self.environment.runner.lock(self.path, "a precompiled header"):
             pass
 
-    def settings(self, base: Path, *, sets_archs: bool = False) -> Settings:
+    def settings(self, base: Path, *, sets_archs: bool = False) -> LauncherSettings:
         """Return settings for one compile at a time. A copy of the tree `base` hits the cache."""
         environment = self.environment
         tools = environment.toolchain
@@ -137,12 +142,12 @@ class Launcher:
         for link, folder in self._links.items():
             for spelling in (folder, folder.resolve()):
                 aliases.setdefault(str(spelling), str(link))
-        return Settings(
+        return LauncherSettings(
             aliases=aliases,
             wrappers=[*map(str, self._wrappers), str(self.path / "launch")],
             cxx=str(tools.cxx.path),
             torch_standard=environment.torch.standard if environment.torch else "",
-            archs=[wanted_arch(target) for target in tools.archs] if sets_archs else [],
+            archs=[requested_arch(target) for target in tools.archs] if sets_archs else [],
             nvcc_flags=tools.own_flags(),
             cache_kind=environment.cache.kind,
             cache_program=environment.cache.path,
@@ -158,9 +163,9 @@ class Launcher:
             python_flags=environment.python.compile_flags if environment.python else [],
         )
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self, settings: LauncherSettings) -> None:
         """Get the launcher's folder ready for a run with these settings."""
-        for name in (self.folder.failed, self.folder.search_paths, self.folder.twins):
+        for name in (self.folder.failed, self.folder.search_paths, self.folder.shared_objects):
             storage.emptied(Path(name))
         for name in (self.folder.steps, settings.compile_slots, settings.preview_slots):
             Path(name).mkdir(parents=True, exist_ok=True)
@@ -191,13 +196,13 @@ class Launcher:
     def inputs(self) -> tuple[Inputs, list[JournalEntry]]:
         """Return what the journal's commands have read, and those commands that can't tell."""
         read = Inputs()
-        unsurveyed = []
+        unscanned = []
         for entry in {entry.stem: entry for entry in self.journal()}.values():
-            if remembered := Remembered.read(f"{entry.stem}.memo"):
+            if remembered := MemoEntry.read(f"{entry.stem}.memo"):
                 read.update(remembered.inputs)
             elif not entry.status:
-                unsurveyed.append(entry)
-        return read, unsurveyed
+                unscanned.append(entry)
+        return read, unscanned
 
     def drop_superseded(self, journal: list[JournalEntry]) -> None:
         """Delete what is kept of earlier commands for the outputs that these have made."""
@@ -210,10 +215,10 @@ class Launcher:
 
     def drop_stale_outputs(self) -> None:
         """Delete the outputs whose inputs have changed: ninja goes by time stamps alone."""
-        disk = Disk()
+        disk = DiskSnapshot()
         is_valid: dict[str, bool] = {}
         for path in Path(self.folder.steps).glob("*.memo"):
-            if remembered := Remembered.read(path):
+            if remembered := MemoEntry.read(path):
                 output = StepResult(**remembered.result).output
                 is_valid[output] = is_valid.get(output, True) and remembered.inputs.are_unchanged(
                     disk
@@ -223,7 +228,7 @@ class Launcher:
                 Path(output).unlink(missing_ok=True)
 
 
-def wanted_arch(target: arch.Arch) -> WantedArch:
+def requested_arch(target: arch.Arch) -> RequestedArch:
     """Describe an arch to the launcher, which is too light to import the arch table."""
     served_by = arch.names_that_run_on(target.number)
-    return WantedArch(name=target.name, cubin=target.cubin, ptx=target.ptx, served_by=served_by)
+    return RequestedArch(name=target.name, cubin=target.cubin, ptx=target.ptx, served_by=served_by)

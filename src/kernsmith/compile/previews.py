@@ -11,15 +11,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kernsmith.compile.failures import output_of
-from kernsmith.compile.launcher.protocol import CHECKED, UMBRELLAS, JournalEntry, Settings
+from kernsmith.compile.launcher.protocol import CHECKED, UMBRELLAS, JournalEntry, LauncherSettings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core.runtime import storage
-from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.diagnose import CommandError, Diagnosis
 from kernsmith.toolchain.environment import BuildEnvironment
 
 
 def tell_probes_apart(
-    environment: BuildEnvironment, settings: Settings, project: Path, *, margin_ns: int = 0
+    environment: BuildEnvironment, settings: LauncherSettings, project: Path, *, margin_ns: int = 0
 ) -> None:
     """Have the launcher take what lies now in the `project` or the work folder for its own sources.
 
@@ -31,7 +31,7 @@ def tell_probes_apart(
 
 
 def set_up(
-    environment: BuildEnvironment, settings: Settings, project: Path, *, checks_only: bool
+    environment: BuildEnvironment, settings: LauncherSettings, project: Path, *, checks_only: bool
 ) -> None:
     """Let the launcher preview the project's own sources."""
     tell_probes_apart(environment, settings, project)  # The tree may have been copied again.
@@ -63,9 +63,9 @@ def checking(environment: BuildEnvironment) -> Iterator[None]:
     entries = runner.do(checked, environment) or []
     for entry in entries:
         if entry.status:
-            findings = Findings()
-            findings.blame(output_of(entry))
-            raise CommandError(f"{Path(entry.sources[0]).name} doesn't preprocess", findings)
+            diagnosis = Diagnosis()
+            diagnosis.blame(output_of(entry))
+            raise CommandError(f"{Path(entry.sources[0]).name} doesn't preprocess", diagnosis)
     results = runner.report.results
     results["checked"] = [source for entry in entries for source in entry.sources]
     results["unchecked"] = ["the code itself", "the links", "the import"] if entries else []

@@ -4,13 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from kernsmith.compile.failures import Failures, output_of
+from kernsmith.compile.failures import FailedCommands, output_of
 from kernsmith.compile.history import History, really_compiled
 from kernsmith.compile.launcher import slots
-from kernsmith.compile.launcher.protocol import CHECKED, JournalEntry, Settings
+from kernsmith.compile.launcher.protocol import CHECKED, JournalEntry, LauncherSettings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core import fingerprint
-from kernsmith.core.runtime.diagnose import Findings
+from kernsmith.core.runtime.diagnose import Diagnosis
 from kernsmith.core.runtime.runner import Watcher
 from kernsmith.toolchain.tools import ninja
 
@@ -35,7 +35,7 @@ class Progress(Watcher):
         launcher: Launcher,
         history: History,
         outputs: list[str] | None,
-        settings: Settings,
+        settings: LauncherSettings,
         *,
         is_quiet: bool,
     ) -> None:
@@ -69,12 +69,12 @@ class Progress(Watcher):
         names = [label.name for label in labels if label.parent == self._launcher.path]
         return f"{self._count()}{self._time_left()} compiling {', '.join(names)}" if names else ""
 
-    def explain(self, findings: Findings) -> None:
+    def explain(self, diagnosis: Diagnosis) -> None:
         """Blame the first of the project's own commands that has failed, and no probe."""
-        failures = Failures(self._launcher.journal())
-        findings.disregard(map(output_of, failures.recovered))
-        for entry in failures.lasting[:1]:
-            findings.blame(output_of(entry))
+        failures = FailedCommands(self._launcher.journal())
+        diagnosis.disregard(map(output_of, failures.recovered))
+        for entry in failures.unrecovered[:1]:
+            diagnosis.blame(output_of(entry))
 
     def _finished(self, entry: JournalEntry) -> str:
         self._done.append(entry)

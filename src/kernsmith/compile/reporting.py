@@ -6,11 +6,11 @@ from pathlib import Path
 from kernsmith.compile.launcher.logs import SHOWN_BYTES
 from kernsmith.compile.launcher.protocol import CHECKED, FULL, LEAN, JournalEntry
 from kernsmith.compile.launcher.source_fixes import sentences
-from kernsmith.core.runtime.report import Step
+from kernsmith.core.runtime.report import StepReport
 from kernsmith.core.runtime.runner import Runner
 
 
-def tell_of_rewrites(runner: Runner, journal: list[JournalEntry]) -> None:
+def announce_rewrites(runner: Runner, journal: list[JournalEntry]) -> None:
     """Say how the project's commands were changed, once for each kind of change."""
     by_step = {entry.stem: entry.notes for entry in journal}
     notes = Counter(note for notes in by_step.values() for note in notes)
@@ -30,7 +30,9 @@ def record_steps(runner: Runner, journal: list[JournalEntry]) -> None:
             for kind in {LEAN, FULL}.intersection(entry.tags):
                 runner.report.headers[kind] = runner.report.headers.get(kind, 0) + 1
             name = f"{entry.verb} {entry.output}"
-            runner.report.steps.append(Step(name, entry.argv, {}, "ok", entry.seconds, entry.peak))
+            runner.report.steps.append(
+                StepReport(name, entry.argv, {}, "ok", entry.seconds, entry.peak)
+            )
         for path in entry.edited:
             runner.warn(f"{path} changed while {entry.output} was made from it: build again")
         log = Path(f"{entry.stem}.log")

@@ -9,7 +9,7 @@ from pathlib import Path
 from kernsmith.compile import reporting
 from kernsmith.compile.history import History
 from kernsmith.compile.jobs import Budget, choose_budget
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.protocol import LauncherSettings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.progress import Progress
 from kernsmith.core import limits
@@ -27,7 +27,7 @@ class Compilation:
 
     name: str
     command: Callable[[int], Command]  # For a number of jobs.
-    settings: Settings
+    settings: LauncherSettings
     gib_each: float
     objects: Path | None = None  # Where someone else's build puts them, if that starts empty.
     outputs: list[str] | None = None  # If kernsmith knows them.
@@ -84,8 +84,8 @@ def start_cache(environment: BuildEnvironment) -> int | None:
     return runner.do(cache.cluster_cores)
 
 
-def hold_to(
-    launcher: Launcher, settings: Settings, budget: Budget, *, limits_memory: bool
+def apply_budget(
+    launcher: Launcher, settings: LauncherSettings, budget: Budget, *, limits_memory: bool
 ) -> dict[str, str]:
     """Give the launcher its settings with this budget, and return the variables that tell the build."""
     settings.jobs = budget.jobs
@@ -110,7 +110,7 @@ def _attempt(
 ) -> Budget | None:
     """Run the command once. Return a smaller budget if memory ran out."""
     environment = launcher.environment
-    variables = hold_to(launcher, job.settings, budget, limits_memory=limits_memory)
+    variables = apply_budget(launcher, job.settings, budget, limits_memory=limits_memory)
     variables = {name: text for name, text in variables.items() if name not in job.kept_variables}
     progress = Progress(launcher, history, job.outputs, job.settings, is_quiet=job.is_quiet)
     if job.is_users:
@@ -120,7 +120,7 @@ def _attempt(
     except CommandError as error:
         # Only a compiler's death is mended by fewer jobs, and a user's command may not bear repeating.
         may_retry = not job.is_users or any(entry.status for entry in launcher.journal())
-        if error.findings.exhausted is out_of_memory() and may_retry and budget.halved():
+        if error.diagnosis.exhausted is out_of_memory() and may_retry and budget.halved():
             return budget.halved()
         raise
     return None

@@ -6,16 +6,16 @@ from collections.abc import Collection
 from pathlib import Path
 
 from kernsmith.compile import jobs, previews
-from kernsmith.compile.launcher.protocol import RUN_FOLDER, Settings
+from kernsmith.compile.launcher.protocol import RUN_FOLDER, LauncherSettings
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.compile.run import Compilation, hold_to, run_compilation, start_cache
+from kernsmith.compile.run import Compilation, apply_budget, run_compilation, start_cache
 from kernsmith.core import fingerprint, limits
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
 
 
-class Products:
+class CommandOutputs:
     """What one of a session's commands has compiled and linked in earlier runs, and with which tools.
 
     make and ninja go by time stamps and command lines. Neither shows another toolkit behind the same
@@ -56,7 +56,7 @@ def run(
     name: str,
     command: Command,
     kept: Collection[str],
-    products: Products,
+    products: CommandOutputs,
 ) -> None:
     """Run a command as a step. The variables in `kept`, and those that it sets, aren't replaced.
 
@@ -88,19 +88,19 @@ def variables_for_program(environment: BuildEnvironment, run_folder: Path) -> di
     launcher = Launcher(environment, run_folder)
     # With no base, the cache's key is the same whichever folder a JIT compiles in.
     variables, settings = _set_up(launcher, environment.work / "no-base")
-    settings.tells_of_fixes = True
+    settings.announces_fixes = True
     settings.usual_peak = int(_gib_each(environment) * limits.GIB)
     cluster_cores = start_cache(environment)
     budget = jobs.choose_budget(environment, [settings.usual_peak], cluster_cores)
     limits_memory = not (cluster_cores or environment.options.jobs)
-    variables |= hold_to(launcher, settings, budget, limits_memory=limits_memory)
+    variables |= apply_budget(launcher, settings, budget, limits_memory=limits_memory)
     shared = Launcher(environment)
     if not os.path.exists(shared.folder.settings):  # For a child that drops its environment.
         environment.runner.do(shared.configure, settings)
     return variables | {RUN_FOLDER: str(run_folder)}
 
 
-def _set_up(launcher: Launcher, base: Path) -> tuple[dict[str, str], Settings]:
+def _set_up(launcher: Launcher, base: Path) -> tuple[dict[str, str], LauncherSettings]:
     """Return the variables and the launcher's settings that any command of the user's gets."""
     options = launcher.environment.options
     variables = launcher.wrap_compilers()

@@ -90,7 +90,7 @@ def _listing(folder: str) -> set[str]:
         return set()
 
 
-class Disk:
+class DiskSnapshot:
     """The file system at one moment. Each question is put to the kernel only once."""
 
     def __init__(self) -> None:
@@ -120,7 +120,7 @@ class Inputs:
 
     def add(self, paths: Iterable[AnyPath]) -> None:
         """Note these files as they are now. A missing one counts too: it must stay missing."""
-        disk = Disk()
+        disk = DiskSnapshot()
         for path in map(str, paths):
             if path not in self.files:
                 settled = disk.settled_signature(path)
@@ -138,7 +138,7 @@ class Inputs:
         for folder, (sought, found) in other.folders.items():
             self.watch(folder, sought, found)
 
-    def are_unchanged(self, disk: Disk) -> bool:
+    def are_unchanged(self, disk: DiskSnapshot) -> bool:
         """Compare with the disk. A file that was only touched gets its new signature noted."""
         for path, (known, content) in self.files.items():
             if disk.signature(path) != known:
@@ -166,7 +166,7 @@ def save(path: AnyPath, values: "dict[str, Any]") -> None:
     os.replace(partial, path)
 
 
-class Remembered:
+class MemoEntry:
     """What a memo holds: a result, and the fingerprint of what it was made from."""
 
     def __init__(self, key: str, inputs: Inputs, result: "dict[str, Any]") -> None:
@@ -175,7 +175,7 @@ class Remembered:
         self.result = result
 
     @classmethod
-    def read(cls, path: AnyPath) -> "Remembered | None":
+    def read(cls, path: AnyPath) -> "MemoEntry | None":
         """Read a memo's file, whatever its arguments were."""
         stored = load(path)
         if stored.get("format") != _FORMAT:
@@ -199,13 +199,13 @@ class Memo:
         self.path = path
         self.key = digest(*arguments)
 
-    def recall(self, disk: Disk | None = None) -> Remembered | None:
+    def recall(self, disk: DiskSnapshot | None = None) -> MemoEntry | None:
         """Return what was remembered, or None if the arguments or the inputs have changed."""
-        remembered = Remembered.read(self.path)
+        remembered = MemoEntry.read(self.path)
         if not remembered or remembered.key != self.key:
             return None
         signatures = dict(remembered.inputs.files)
-        if not remembered.inputs.are_unchanged(disk or Disk()):
+        if not remembered.inputs.are_unchanged(disk or DiskSnapshot()):
             return None
         if remembered.inputs.files != signatures:
             remembered.write(self.path)  # So that the touched files aren't read again next time.
@@ -213,7 +213,7 @@ class Memo:
 
     def remember(self, inputs: Inputs | None = None, /, **result: object) -> None:
         """Keep a result that is made of plain values: text, numbers, lists and dicts."""
-        Remembered(self.key, inputs or Inputs(), result).write(self.path)
+        MemoEntry(self.key, inputs or Inputs(), result).write(self.path)
 
     def forget(self) -> None:
         """Drop the result, as before work that may be cut short."""

@@ -93,7 +93,7 @@ def _is_factor(build: Build[AllTargetsOptions], library: Path, number: int) -> b
     ]
     command = process.program(sys.executable)["-IS", probes.path("ex_factor.py"), library]
     search = os.pathsep.join(str(folder) for folder in folders if folder)
-    answer = process.ask(command.with_env(LD_LIBRARY_PATH=search))
+    answer = process.capture(command.with_env(LD_LIBRARY_PATH=search))
     verdict, _, detail = answer.out.strip().rpartition("\n")[2].partition(" ")
     if verdict == "unloadable":
         build.warn(

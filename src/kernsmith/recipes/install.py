@@ -8,9 +8,9 @@ from pathlib import Path
 from kernsmith.builds.build import Build
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer import changing, installing
-from kernsmith.builds.installer.judging import Judge
+from kernsmith.builds.installer.checking import EnvironmentChecker
 from kernsmith.builds.installer.repairing import Repair
-from kernsmith.builds.installer.request import Request, line_for
+from kernsmith.builds.installer.request import InstallRequest, line_for
 from kernsmith.builds.installer.stage import own_sites
 from kernsmith.core.errors import CheckError, KernsmithError, SettingError
 from kernsmith.core.runtime import process
@@ -43,7 +43,7 @@ def install(build: Build[InstallOptions]) -> None:
         ]
         if options.torch:
             lines.append(f"torch=={options.torch}.*")
-        installing.install(context, Request(options, python, lines, options.prefer_binary))
+        installing.install(context, InstallRequest(options, python, lines, options.prefer_binary))
     if options.repair:
         _repair(context, options, interpreter.describe(python.executable) if is_asked else python)
 
@@ -57,7 +57,7 @@ def _target(context: BuildContext, options: InstallOptions) -> Python:
             "python", "find", "--no-project", "--no-config", "--no-python-downloads"
         ]
         find = find[["--system"] if options.system else [], [wanted] if wanted else []]
-        found = Path(process.ask(find).out.strip())
+        found = Path(process.capture(find).out.strip())
         if found.is_absolute() and (
             wanted or options.system or (found.parents[1] / "pyvenv.cfg").exists()
         ):
@@ -73,7 +73,7 @@ def _target(context: BuildContext, options: InstallOptions) -> Python:
 def _repair(context: BuildContext, options: InstallOptions, python: Python) -> None:
     """Build again each package that won't load. Each is a change of its own, so a failure stops no other."""
     own = packages_in(own_sites(python))
-    faults = Judge(context, options).faults(python, packages_in(python.sites))
+    faults = EnvironmentChecker(context, options).faults(python, packages_in(python.sites))
     if not faults:
         context.runner.say(f"Nothing to do: every package of {python} will load.")
     hopeless = {name: f"it lies outside {python.packages}" for name in faults if name not in own}
@@ -98,7 +98,7 @@ def _repair(context: BuildContext, options: InstallOptions, python: Python) -> N
         raise CheckError(f"{', '.join(hopeless)} can't be repaired", fix, details=details)
 
 
-def _request_for(repair: Repair, options: InstallOptions, python: Python) -> Request:
+def _request_for(repair: Repair, options: InstallOptions, python: Python) -> InstallRequest:
     name = repair.package.name
     alone = replace(
         options,
@@ -109,4 +109,4 @@ def _request_for(repair: Repair, options: InstallOptions, python: Python) -> Req
         reinstall_package=(name,),
         no_binary=(name,),
     )
-    return Request(alone, python, [repair.line], earlier_indexes=repair.indexes)
+    return InstallRequest(alone, python, [repair.line], earlier_indexes=repair.indexes)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernsmith.builds.installer.options import UvOptions
 from kernsmith.builds.targets.options import TargetOptions
-from kernsmith.builds.wheels.options import CMakeOptions, ForeignOptions, PackageOptions
+from kernsmith.builds.wheels.options import CMakeOptions, PackageOptions, ThirdPartyOptions
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
 from kernsmith.core.settings.options import no_flag, option, switch
@@ -57,7 +57,7 @@ class InstallOptions(UvOptions):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class AnyWheelOptions(ForeignOptions):
+class AnyWheelOptions(ThirdPartyOptions):
     """The options of `kernsmith wheel`."""
 
     command_name = "wheel"
@@ -76,9 +76,9 @@ class AnyWheelOptions(ForeignOptions):
 
     def usual_work_folder(self) -> Path:
         """Return a folder for this project alone, outside every tree."""
-        from kernsmith.builds.wheels import foreign
+        from kernsmith.builds.wheels import third_party
 
-        name = foreign.work_folder_name(self.source or "", self.base_of("source"))
+        name = third_party.work_folder_name(self.source or "", self.base_of("source"))
         return storage.cached_work(self.root) / ("wheels" if self.has_many else name)
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from kernsmith.builds.build import Build
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer import installing
-from kernsmith.builds.installer.request import Request, line_for
-from kernsmith.builds.wheels import foreign, job
+from kernsmith.builds.installer.request import InstallRequest, line_for
+from kernsmith.builds.wheels import job, third_party
 from kernsmith.builds.wheels.spec import WheelSpec
 from kernsmith.core.errors import SettingError, origin
 from kernsmith.recipes.options import AnyWheelOptions
@@ -19,7 +19,7 @@ def wheel(build: Build[AnyWheelOptions]) -> None:
     """Build a wheel of any GPU project. This runs the project's code."""
     options = build.options
     context = build.context
-    plan = job.plan(context, options, foreign.default_archs())
+    plan = job.plan(context, options, third_party.default_archs())
     if options.has_many:
         _build_many(context, options)
         return
@@ -27,10 +27,10 @@ def wheel(build: Build[AnyWheelOptions]) -> None:
         fix = "Name a folder, an sdist, git+URL@ref or a requirement."
         raise SettingError("no project is named", fix)
     with origin(options.origins["source"]):
-        source = foreign.source_named(
+        source = third_party.source_named(
             context, options, plan, options.source, options.base_of("source")
         )
-    spec = WheelSpec(is_foreign=True, checks_only=options.check)
+    spec = WheelSpec(is_third_party=True, checks_only=options.check)
     plan = job.run(context, options, plan, source, spec)
     if options.install and not options.check:
         wheels = [Path(artifact.path) for artifact in build.report.artifacts]
@@ -45,7 +45,7 @@ def _build_many(context: BuildContext, options: AnyWheelOptions) -> None:
     paths = [naming.existing_path(text, base) for text in texts]
     lines = [line_for(str(path or text), base) for path, text in zip(paths, texts, strict=True)]
     names = [requirements.name_of(line) for line in lines if "://" not in line]
-    request = Request(options, python, lines)
+    request = InstallRequest(options, python, lines)
     installing.build_wheels(context, request, names)
     if options.check:
         context.runner.outcome = "checked"

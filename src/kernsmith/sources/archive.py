@@ -17,7 +17,7 @@ from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.runtime.redact import redact
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.indexes import local_path
-from kernsmith.sources.base import Content, Copy, Identity, Source
+from kernsmith.sources.base import Source, SourceContent, SourceState, WorkingCopy
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.tools.uv import Uv
 
@@ -62,11 +62,11 @@ class ArchiveSource(Source):
         fragment = f"#subdirectory={self.subfolder}" if self.subfolder != "." else ""
         return redact(self.url) + fragment
 
-    def identity(self, runner: Runner, work: Path) -> Identity:
+    def identity(self, runner: Runner, work: Path) -> SourceState:
         """Return the archive's hash."""
-        return Identity(f"{self._unpack(runner, work).name}/{self.subfolder}")
+        return SourceState(f"{self._unpack(runner, work).name}/{self.subfolder}")
 
-    def content(self, runner: Runner, work: Path) -> Content:
+    def content(self, runner: Runner, work: Path) -> SourceContent:
         """Read its files, so that it is the same source when uv has unpacked it."""
         folder = self.original(runner, work)
         return FolderSource(folder, top=self._top(runner, work), is_unpacked=True).content(
@@ -77,7 +77,9 @@ class ArchiveSource(Source):
         """Return the project's folder in the cache."""
         return (self._top(runner, work) or work / "source" / self.name) / self.subfolder
 
-    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
+    def fetch(
+        self, runner: Runner, work: Path, needed: Collection[str] | None = None
+    ) -> WorkingCopy:
         """Copy the unpacked archive."""
         source = FolderSource(self.original(runner, work), top=self._top(runner, work))
         source.keeps_times = self.keeps_times

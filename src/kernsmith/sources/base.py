@@ -9,12 +9,12 @@ from kernsmith.core.fingerprint import Inputs
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
 
-# Among `Content.files`, this stands for which files are newer than those of an earlier build.
+# Among `SourceContent.files`, this stands for which files are newer than those of an earlier build.
 PRODUCT_TIMES = "a time stamp beside ignored or built files"
 
 
 @dataclass(frozen=True)
-class Identity:
+class SourceState:
     """What a source is at one moment."""
 
     state: str  # Changes whenever the source does.
@@ -23,7 +23,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Content:
+class SourceContent:
     """A project's own files, without the rest of any repository around them."""
 
     files: dict[str, str]  # A digest for each name. Both are the same on any machine.
@@ -33,13 +33,13 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Copy:
+class WorkingCopy:
     """A private copy of a source."""
 
     folder: Path  # The project's.
-    top: Path | None = None  # The copy of `Content.top`.
+    top: Path | None = None  # The copy of `SourceContent.top`.
     # Large files that git ignores, by their path from the top. Each has its size, and no content.
-    hollow: Collection[str] = ()
+    sparse: Collection[str] = ()
     private: Sequence[Path] = ()  # What is hidden, or ignored by git, and so may hold a secret.
 
     def drop_private_files(self) -> None:
@@ -67,11 +67,11 @@ class Source(ABC):
         return self.origin
 
     @abstractmethod
-    def identity(self, runner: Runner, work: Path) -> Identity | None:
+    def identity(self, runner: Runner, work: Path) -> SourceState | None:
         """Return what it is now, as cheaply as can be. Return None if that can't be told."""
 
     @abstractmethod
-    def content(self, runner: Runner, work: Path) -> Content:
+    def content(self, runner: Runner, work: Path) -> SourceContent:
         """Download it if need be, and read its files."""
 
     @abstractmethod
@@ -79,7 +79,9 @@ class Source(ABC):
         """Download it if need be, and return the project's folder, which must not be written to."""
 
     @abstractmethod
-    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
+    def fetch(
+        self, runner: Runner, work: Path, needed: Collection[str] | None = None
+    ) -> WorkingCopy:
         """Make a private copy in `work` equal to the source, whatever an earlier build has left.
 
         A caller that can tell which files are read names the large, ignored ones that are `needed`.

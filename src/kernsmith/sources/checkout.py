@@ -54,7 +54,7 @@ def check_out(
                 "Run once without --offline, or name a local copy.",
             )
         runner.run("git clean", command["clean", "-qffdx"])
-        return runner.do(git.ask, folder, "rev-parse", "HEAD")
+        return runner.do(git.query, folder, "rev-parse", "HEAD")
 
     with runner.stage(f"Fetch {name} at {ref}"), runner.console.mode(spinner=False):
         runner.do(_recover, folder, whole)
@@ -73,7 +73,7 @@ def check_out(
             each = command["submodule", "--quiet", "foreach", "--recursive"]
             runner.run("git clean", each["git clean -qffdx"])
         runner.do(whole.remember, ref=ref)
-        summary = runner.do(git.ask, folder, "log", "-1", "--format=%H %s")
+        summary = runner.do(git.query, folder, "log", "-1", "--format=%H %s")
         if summary:
             runner.say(f"{name}: {summary}")
     return summary and summary.split()[0]
@@ -113,7 +113,7 @@ def fetch_ref(
             # A short hash can only be looked up in the history.
             heads = "+refs/heads/*:refs/fetched/*"
             runner.run("git fetch", fetch[_WHOLE_HISTORY, "--", remote, heads, tags])
-        if commit := git.ask(folder, "rev-parse", "--verify", f"{ref}^{{commit}}"):
+        if commit := git.query(folder, "rev-parse", "--verify", f"{ref}^{{commit}}"):
             return commit
     wanted = ["--prune", "--", remote, ref, tags] if with_history else ["--", remote, ref]
     try:
@@ -123,4 +123,4 @@ def fetch_ref(
             raise
         runner.report.mark_failed_steps("restarted")
         runner.run("git fetch", fetch[wanted])  # A plain web server gives all or nothing.
-    return runner.do(git.ask, folder, "rev-parse", "FETCH_HEAD^{commit}") or "FETCH_HEAD"
+    return runner.do(git.query, folder, "rev-parse", "FETCH_HEAD^{commit}") or "FETCH_HEAD"

@@ -14,9 +14,9 @@ from kernsmith.core.fingerprint import Inputs
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.sources import checkout, git_data
-from kernsmith.sources.base import PRODUCT_TIMES, Content, Copy, Identity, Source
-from kernsmith.sources.manifest import Manifest, is_within
+from kernsmith.sources.base import PRODUCT_TIMES, Source, SourceContent, SourceState, WorkingCopy
 from kernsmith.sources.mirror import Mirror
+from kernsmith.sources.tree_listing import TreeListing, is_within
 from kernsmith.toolchain.tools import compile_commands, git
 
 # What an earlier build has left. setuptools would take it on trust, whatever archs it was made for.
@@ -47,7 +47,7 @@ class FolderSource(Source):
         """The URL that it was fetched from, or else the folder's own."""
         return self.url or self.folder.as_uri()
 
-    def manifest(self) -> Manifest:
+    def listing(self) -> TreeListing:
         """List the project's folder whole and, around it, what git tracks."""
         folder = os.path.realpath(self.folder)
         top = os.path.realpath(self.top or git_data.enclosing_checkout(Path(folder)) or folder)
@@ -65,110 +65,112 @@ class FolderSource(Source):
                 return not os.path.exists(f"{os.path.dirname(path)}/__init__.py")
             return around is not None and path not in around and not is_within(path, folder)
 
-        manifest = Manifest.scan(top, is_skipped)
-        _drop_empty(manifest, [f"{folder}/dist", *own_files])
-        return manifest
+        listing = TreeListing.scan(top, is_skipped)
+        _drop_empty(listing, [f"{folder}/dist", *own_files])
+        return listing
 
-    def identity(self, runner: Runner, work: Path) -> Identity:
+    def identity(self, runner: Runner, work: Path) -> SourceState:
         """Return the state of each file, and of git's data."""
-        manifest = self.manifest()
-        history = [git_data.state(Path(folder)) for folder in manifest.checkouts]
-        state = fingerprint.digest(manifest.root, manifest.state(), history)
-        return Identity(state, Inputs(manifest.recent_files()))
+        listing = self.listing()
+        history = [git_data.state(Path(folder)) for folder in listing.checkouts]
+        state = fingerprint.digest(listing.root, listing.state(), history)
+        return SourceState(state, Inputs(listing.recent_files()))
 
-    def content(self, runner: Runner, work: Path) -> Content:
+    def content(self, runner: Runner, work: Path) -> SourceContent:
         """Read the project's folder, and what links lead to outside the tree."""
-        manifest = self.manifest()
+        listing = self.listing()
         folder = os.path.realpath(self.folder)
-        ignored = _ignored(manifest)
-        large = _large(manifest, ignored)
-        own = manifest.under({folder, *manifest.outside})
-        if folder == manifest.root:
-            own = set(manifest.entries)
+        ignored = _ignored(listing)
+        large = _large(listing, ignored)
+        own = listing.under({folder, *listing.outside})
+        if folder == listing.root:
+            own = set(listing.entries)
         if self.is_unpacked:
-            paths = sorted(filter(os.path.isfile, manifest.entries))
+            paths = sorted(filter(os.path.isfile, listing.entries))
             files = {os.path.relpath(path, folder): storage.sha256(Path(path)) for path in paths}
-            return Content(files, manifest.root, os.path.relpath(folder, manifest.root))
-        times = sorted(manifest.entries[path].mtime_ns for path in own)
+            return SourceContent(files, listing.root, os.path.relpath(folder, listing.root))
+        times = sorted(listing.entries[path].mtime_ns for path in own)
         files = {}
         newer = {}
         for path in sorted(own - {folder}):
-            entry = manifest.entries[path]
+            entry = listing.entries[path]
             name = os.path.relpath(path, folder)
-            files[name] = f"{entry.size} bytes" if path in large else manifest.digest_of(path)
+            files[name] = f"{entry.size} bytes" if path in large else listing.digest_of(path)
             may_be_product = (path in ignored and path not in large) or path.endswith(_PRODUCTS)
             if stat.S_ISREG(entry.mode) and may_be_product:
                 newer[name] = len(times) - bisect.bisect(times, entry.mtime_ns)
         if newer:  # make trusts what an earlier build has left, unless its sources are newer.
             files[PRODUCT_TIMES] = fingerprint.digest(newer)
         unread = [os.path.relpath(path, folder) for path in large & own]
-        return Content(files, manifest.root, os.path.relpath(folder, manifest.root), unread)
+        return SourceContent(files, listing.root, os.path.relpath(folder, listing.root), unread)
 
     def original(self, runner: Runner, work: Path) -> Path:
         """Return the folder itself."""
         return self.folder
 
-    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
+    def fetch(
+        self, runner: Runner, work: Path, needed: Collection[str] | None = None
+    ) -> WorkingCopy:
         """Copy the tree with its edits, and add the submodules that it hasn't checked out."""
         if self.folder.is_dir():
             git.warn_if_refused(runner, self.folder)
-        return runner.do(self._copy, runner, work, needed) or Copy(self.folder)
+        return runner.do(self._copy, runner, work, needed) or WorkingCopy(self.folder)
 
-    def _copy(self, runner: Runner, work: Path, needed: Collection[str] | None) -> Copy:
-        manifest = self.manifest()
-        ignored = _ignored(manifest)
-        large = {os.path.relpath(path, manifest.root) for path in _large(manifest, ignored)}
-        hollow = set() if needed is None else large.difference(needed)
-        name = re.sub(r"[^\w.+-]", "_", os.path.basename(manifest.root)) or "root"
-        mirror = Mirror(manifest, work / "source" / name, keeps_times=self.keeps_times)
-        mirror.update({os.path.join(manifest.root, name) for name in hollow})
-        for target in manifest.left_out:
+    def _copy(self, runner: Runner, work: Path, needed: Collection[str] | None) -> WorkingCopy:
+        listing = self.listing()
+        ignored = _ignored(listing)
+        large = {os.path.relpath(path, listing.root) for path in _large(listing, ignored)}
+        sparse = set() if needed is None else large.difference(needed)
+        name = re.sub(r"[^\w.+-]", "_", os.path.basename(listing.root)) or "root"
+        mirror = Mirror(listing, work / "source" / name, keeps_times=self.keeps_times)
+        mirror.update({os.path.join(listing.root, name) for name in sparse})
+        for target in listing.left_out:
             runner.warn(
                 f"a link leads to {target}, which is too large to copy, so the build lacks it"
             )
-        for folder in manifest.checkouts:
+        for folder in listing.checkouts:
             git_data.copy(Path(folder), Path(mirror.place_of(folder)))
         copy = Path(mirror.place_of(os.path.realpath(self.folder)))
-        missing = git.missing_submodules(self.folder) if manifest.checkouts else {}
+        missing = git.missing_submodules(self.folder) if listing.checkouts else {}
         for path, commit in missing.items():
             runner.say(f"{self.folder} lacks its submodule {path}, so the copy gets it.")
             clone = work / "submodules" / fingerprint.digest(path)
             url = git.submodule_url(self.folder, path)
             checkout.check_out(runner, path, url, commit, clone, offline=self.offline)
             shutil.copytree(clone, copy / path, symlinks=True, dirs_exist_ok=True)
-        hidden = {path for path in manifest.entries if os.path.basename(path).startswith(".")}
+        hidden = {path for path in listing.entries if os.path.basename(path).startswith(".")}
         private = [Path(mirror.place_of(path)) for path in ignored | hidden]
-        return Copy(copy, Path(mirror.copy), hollow, private)
+        return WorkingCopy(copy, Path(mirror.copy), sparse, private)
 
 
-def _ignored(manifest: Manifest) -> set[str]:
-    tops = [git_data.ignored_paths(Path(folder)) for folder in manifest.checkouts]
-    return manifest.under(set().union(*tops))
+def _ignored(listing: TreeListing) -> set[str]:
+    tops = [git_data.ignored_paths(Path(folder)) for folder in listing.checkouts]
+    return listing.under(set().union(*tops))
 
 
-def _large(manifest: Manifest, ignored: set[str]) -> set[str]:
+def _large(listing: TreeListing, ignored: set[str]) -> set[str]:
     """Return the ignored files that are too large to copy or hash unless a build reads them."""
     return {
         path
         for path in ignored
-        if manifest.entries[path].size > _LARGE_BYTES
-        and is_within(path, manifest.root)
+        if listing.entries[path].size > _LARGE_BYTES
+        and is_within(path, listing.root)
         and not path.endswith(_SOURCES)
     }
 
 
-def _drop_empty(manifest: Manifest, outputs: list[str]) -> None:
+def _drop_empty(listing: TreeListing, outputs: list[str]) -> None:
     """Leave out the folders that exist only to hold what kernsmith writes."""
     candidates = [
         path
-        for path, entry in manifest.entries.items()
+        for path, entry in listing.entries.items()
         if stat.S_ISDIR(entry.mode)
         and (is_within(path, outputs[0]) or any(is_within(output, path) for output in outputs))
     ]
     for folder in reversed(candidates):
         prefix = f"{folder}/"
-        if not any(path.startswith(prefix) for path in manifest.entries):
-            del manifest.entries[folder]
+        if not any(path.startswith(prefix) for path in listing.entries):
+            del listing.entries[folder]
 
 
 @dataclass

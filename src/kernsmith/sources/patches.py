@@ -30,10 +30,10 @@ def _apply_one(patch: Path, scratch: Path, places: list[Path]) -> None:
     errors = []
     for text in _readings(patch):
         scratch.write_bytes(text)
-        listing = process.ask(git_apply["--numstat", "-z", scratch].with_cwd(places[0])).out
+        listing = process.capture(git_apply["--numstat", "-z", scratch].with_cwd(places[0])).out
         names = [line.split("\t")[-1] for line in listing.split("\0") if line]
         for place in sorted(places, key=partial(_unlikeliness, names, places[0])):
-            answer = process.ask(git_apply[scratch].with_cwd(place))
+            answer = process.capture(git_apply[scratch].with_cwd(place))
             if not answer.status:
                 return
             errors.append(answer.err.replace(str(scratch), str(patch)))

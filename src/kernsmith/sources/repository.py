@@ -13,7 +13,7 @@ from kernsmith.core.runtime import process
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.values import git_ref, location
 from kernsmith.sources import checkout
-from kernsmith.sources.base import Content, Copy, Identity, Source
+from kernsmith.sources.base import Source, SourceContent, SourceState, WorkingCopy
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.tools import git
 
@@ -63,19 +63,19 @@ class GitSource(Source):
         fragment = f"#subdirectory={self.subfolder}" if self.subfolder != "." else ""
         return f"git+{repo}@{self._commit or self.ref}{fragment}"
 
-    def identity(self, runner: Runner, work: Path) -> Identity | None:
+    def identity(self, runner: Runner, work: Path) -> SourceState | None:
         """Ask the repository what the ref and the tags are now. Offline, ask the clone."""
         if self.offline and checkout.is_remote(self.repo):
-            state = git.ask(work / "clone", "show-ref", "--head")
+            state = git.query(work / "clone", "show-ref", "--head")
         elif checkout.is_hash(self.ref):
             state = self.ref
         else:
             patterns = [self.ref, "refs/tags/*"] if self.has_history else [self.ref]
             question = process.program("git")["ls-remote", "--", self.repo, patterns]
-            state = process.ask(question.with_env(GIT_TERMINAL_PROMPT="0")).out
-        return Identity(fingerprint.digest(self.ref, self.subfolder, state)) if state else None
+            state = process.capture(question.with_env(GIT_TERMINAL_PROMPT="0")).out
+        return SourceState(fingerprint.digest(self.ref, self.subfolder, state)) if state else None
 
-    def content(self, runner: Runner, work: Path) -> Content:
+    def content(self, runner: Runner, work: Path) -> SourceContent:
         """Read the project's folder in the clone."""
         return FolderSource(self.original(runner, work)).content(runner, work)
 
@@ -112,7 +112,9 @@ class GitSource(Source):
         repository = self.direct_url.partition("#")[0]
         return repository if within == "." else f"{repository}#subdirectory={within}"
 
-    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
+    def fetch(
+        self, runner: Runner, work: Path, needed: Collection[str] | None = None
+    ) -> WorkingCopy:
         """Copy the clone."""
         clone = FolderSource(self.original(runner, work), offline=self.offline)
         return clone.fetch(runner, work, needed)

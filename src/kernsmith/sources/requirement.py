@@ -8,13 +8,13 @@ from pathlib import Path
 from kernsmith.core.errors import KernsmithError, MachineError, SettingError
 from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import process, storage
-from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.diagnose import CommandError, Diagnosis
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.indexes import Indexes
 from kernsmith.sources import archive
 from kernsmith.sources.archive import ArchiveSource
-from kernsmith.sources.base import Content, Copy, Identity, Source
+from kernsmith.sources.base import Source, SourceContent, SourceState, WorkingCopy
 from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.python.metadata import Metadata
 from kernsmith.toolchain.tools import pylock
@@ -57,11 +57,11 @@ class RequirementSource(Source):
         self._archive = sdist
         self._version = version
 
-    def identity(self, runner: Runner, work: Path) -> Identity:
+    def identity(self, runner: Runner, work: Path) -> SourceState:
         """Return the hash of the sdist that the requirement means now."""
         return self._find(runner, work).identity(runner, work)
 
-    def content(self, runner: Runner, work: Path) -> Content:
+    def content(self, runner: Runner, work: Path) -> SourceContent:
         """Return that sdist's."""
         return self._find(runner, work).content(runner, work)
 
@@ -75,10 +75,12 @@ class RequirementSource(Source):
             require_native_sources(folder)
         return folder
 
-    def fetch(self, runner: Runner, work: Path, needed: Collection[str] | None = None) -> Copy:
+    def fetch(
+        self, runner: Runner, work: Path, needed: Collection[str] | None = None
+    ) -> WorkingCopy:
         """Copy the unpacked sdist."""
         folder = self.original(runner, work)
-        return self._archive.fetch(runner, work, needed) if self._archive else Copy(folder)
+        return self._archive.fetch(runner, work, needed) if self._archive else WorkingCopy(folder)
 
     def _find(self, runner: Runner, work: Path) -> ArchiveSource:
         """Ask the index. An exact version is looked up only once for the same indexes."""
@@ -122,15 +124,15 @@ class RequirementSource(Source):
         return older
 
     def _resolve(self, runner: Runner, scratch: Path, flag: str) -> LockedPackage:
-        answer = process.ask(self._lookup(scratch)[flag])
+        answer = process.capture(self._lookup(scratch)[flag])
         warn_of_unreadable_bounds(runner, answer.err)
         if not answer.status:
             return pylock.read(scratch / "pylock.toml")[0]
         if self.uv.offline:
             problem = f"{self.requirement} isn't fetched yet, and --offline downloads nothing"
             raise MachineError(problem, "Run once without --offline, or name its sdist's file.")
-        findings = Findings(_LOG_LINE.sub("", answer.err))
-        raise CommandError(f"{self.requirement} was not found on the package index", findings)
+        diagnosis = Diagnosis(_LOG_LINE.sub("", answer.err))
+        raise CommandError(f"{self.requirement} was not found on the package index", diagnosis)
 
     def _lookup(self, scratch: Path) -> Command:
         """Return the command with which uv writes the newest fitting release to pylock.toml."""

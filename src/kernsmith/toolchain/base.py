@@ -11,13 +11,13 @@ from kernsmith.core.arch import Arch, Version
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.options import DEFAULT, Options, Source
+from kernsmith.core.settings.options import DEFAULT, Options, SettingSource
 from kernsmith.toolchain.host import Compiler, file_identity
 from kernsmith.toolchain.python.interpreter import Python, Torch
-from kernsmith.toolchain.python.torch_choice import TorchDemand
+from kernsmith.toolchain.python.torch_choice import TorchConstraints
 from kernsmith.toolchain.tools.uv import Uv
 
-Spell = Callable[[Path], str]  # Writes a path as the command line should have it.
+PathFormatter = Callable[[Path], str]  # Writes a path as the command line should have it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Toolchain:
     home: Path
     archs: Sequence[Arch] = ()  # NVIDIA's.
     arch_names: Sequence[str] = ()  # Any vendor's, as users write them.
-    arch_source: Source = DEFAULT
+    arch_source: SettingSource = DEFAULT
     cuda: Version | None = None
     private: Path | None = None  # A copy of `home`, with the headers and libraries that it lacks.
 
@@ -90,7 +90,7 @@ class Toolchain:
         return self
 
     def choose_torch(
-        self, runner: Runner, options: Options, python: Python, demand: TorchDemand
+        self, runner: Runner, options: Options, python: Python, constraints: TorchConstraints
     ) -> Torch | Version | None:
         """Return the torch to build against. A vendor's comes with the vendor's Python."""
         if not python.torch:
@@ -108,7 +108,7 @@ class Toolchain:
     def check_path(self, path: str, *, is_absolute: bool = False) -> None:
         """Refuse a path that the device compiler would misread."""
 
-    def header_flags(self, spell: Spell, *, is_device: bool, for_torch: bool) -> list[str]:
+    def header_flags(self, spell: PathFormatter, *, is_device: bool, for_torch: bool) -> list[str]:
         """Return the flags with which a compile finds the toolkit's headers."""
         return []
 

@@ -21,7 +21,7 @@ HOW_TO_GET = "Install ccache: `apt install ccache`, or `conda install -c conda-f
 
 
 @dataclass(frozen=True)
-class Cache:
+class CompilerCache:
     """A compiler cache, or none."""
 
     kind: str = "none"
@@ -31,7 +31,7 @@ class Cache:
         """Return the settings under which a copy of the tree `base` hits."""
         sloppy = [os.environ.get("CCACHE_SLOPPINESS"), "include_file_ctime", "include_file_mtime"]
         # ccache stops at once for a user with no home folder, as under `docker run -u`.
-        home = None if os.environ.get("HOME") else storage.stand_in_cache()
+        home = None if os.environ.get("HOME") else storage.fallback_cache()
         return {
             **({"HOME": str(home)} if home else {}),
             "CCACHE_DISABLE": os.environ.get("CCACHE_DISABLE", ""),
@@ -48,7 +48,7 @@ class Cache:
         """Whether it is a ccache before 4.7, which never hits on a CUDA source."""
         if self.kind != "ccache":
             return False
-        banner = process.ask(process.program(self.path)["--version"]).out
+        banner = process.capture(process.program(self.path)["--version"]).out
         version = re.search(r"version (\d+)\.(\d+)", banner)
         return bool(version and (int(version[1]), int(version[2])) < (4, 7))
 
@@ -80,7 +80,7 @@ class Cache:
         if self.kind != "sccache":
             return {}
         try:
-            return dict(json.loads(process.ask(process.program(self.path)[arguments]).out))
+            return dict(json.loads(process.capture(process.program(self.path)[arguments]).out))
         except (ValueError, TypeError):
             return {}
 
@@ -91,7 +91,7 @@ def _count_sources(by_language: dict[str, Any]) -> int:
     return sum(n for name, n in by_language.get("counts", {}).items() if name not in stages)
 
 
-def choose(runner: Runner, options: Options) -> Cache:
+def choose(runner: Runner, options: Options) -> CompilerCache:
     """Return the installed cache that the options ask for. `auto` is ccache, if there is one."""
     wanted = options.cache
     source = options.origins["cache"]
@@ -104,12 +104,12 @@ def choose(runner: Runner, options: Options) -> Cache:
             f"{kind} is not on PATH, but {source} asks for it",
             f"Install {kind}, or pass --cache none.",
         )
-    cache = Cache(kind, os.path.abspath(path)) if path else Cache()
+    cache = CompilerCache(kind, os.path.abspath(path)) if path else CompilerCache()
     runner.note_setting("cache", cache.kind, detected() if wanted == "auto" else source)
     return cache
 
 
-def provide(runner: Runner, options: Options, cache: Cache) -> Cache:
+def provide(runner: Runner, options: Options, cache: CompilerCache) -> CompilerCache:
     """With `--cache auto` and no ccache that will do, download one from conda-forge."""
     if options.cache != "auto" or (cache.path and not cache.is_too_old):
         return cache
@@ -122,4 +122,4 @@ def provide(runner: Runner, options: Options, cache: Cache) -> Cache:
             runner.warn(f"ccache can't be downloaded, so this build goes without. {HOW_TO_GET}")
             return cache
     runner.note_setting("cache", "ccache", detected("provisioned"))
-    return Cache("ccache", str(downloads.ccache_path()))
+    return CompilerCache("ccache", str(downloads.ccache_path()))

@@ -10,7 +10,7 @@ from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.options import DEFAULT, Options
 from kernsmith.toolchain import host
-from kernsmith.toolchain.base import Spell, Toolchain
+from kernsmith.toolchain.base import PathFormatter, Toolchain
 
 ROOT = Path("/usr/local/corex")
 _FLAGS = ["-D__ILUVATAR__", "-D__ILUVATAR_WORKAROUND__", "-D__ILUVATAR_DIAG__"]
@@ -29,7 +29,7 @@ class Corex(Toolchain):
         clang = process.program(self.program)
         return clang["-x", dialect, archs, f"--cuda-path={self.home}", flags, _FLAGS]
 
-    def header_flags(self, spell: Spell, *, is_device: bool, for_torch: bool) -> list[str]:
+    def header_flags(self, spell: PathFormatter, *, is_device: bool, for_torch: bool) -> list[str]:
         """Return the flag for the SDK's headers."""
         return [f"-I{self.home / 'include'}"]
 

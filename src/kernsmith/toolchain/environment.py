@@ -8,10 +8,10 @@ from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.options import Options
 from kernsmith.toolchain.base import Toolchain
-from kernsmith.toolchain.cache import Cache
+from kernsmith.toolchain.cache import CompilerCache
 from kernsmith.toolchain.python import requirements, virtualenv
 from kernsmith.toolchain.python.interpreter import Python, Torch
-from kernsmith.toolchain.python.virtualenv import Contents, Venv
+from kernsmith.toolchain.python.virtualenv import Venv, VenvContents
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class BuildEnvironment:
     options: Options
     work: Path
     toolchain: Toolchain
-    cache: Cache
+    cache: CompilerCache
     venv: Venv
-    contents: Contents  # Of the virtualenv.
+    contents: VenvContents  # Of the virtualenv.
     python: Python | None  # One that has `torch`, and the version that the result is for.
     torch: Torch | None
     library_sites: Sequence[Path] = ()  # Folders with more of NVIDIA's wheels.

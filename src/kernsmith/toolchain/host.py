@@ -14,7 +14,7 @@ from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.options import Options, Source, detected, variable
+from kernsmith.core.settings.options import Options, SettingSource, detected, variable
 from kernsmith.core.settings.values import absolute, words
 from kernsmith.toolchain import downloads
 from kernsmith.toolchain.tools.uv import Uv
@@ -56,7 +56,7 @@ def probe(name: str | Path) -> Compiler | None:
     if not path:
         return None
     command = process.program(path)["-dM", "-E", "-v", "-x", "c", probes.path("libc.h")]
-    answer = process.ask_tool(command.with_env(LC_ALL="C"))
+    answer = process.capture_once(command.with_env(LC_ALL="C"))
     macros = dict(re.findall(r"^#define (__[A-Za-z_]+__) (.*)", answer.out, re.M))
     if "__VERSION__" not in macros:
         return None
@@ -73,7 +73,7 @@ def probe(name: str | Path) -> Compiler | None:
 
 def banner_version(compiler: Command) -> str:
     """Return the version that a compiler prints for --version."""
-    version = re.search(r"version:? (.+)", process.ask(compiler["--version"]).out)
+    version = re.search(r"version:? (.+)", process.capture(compiler["--version"]).out)
     return version[1] if version else ""
 
 
@@ -84,7 +84,7 @@ def installed() -> Iterator[Compiler]:
             yield compiler
 
 
-def _from_variable(runner: Runner, cwd: Path, *names: str) -> tuple[Compiler | None, Source]:
+def _from_variable(runner: Runner, cwd: Path, *names: str) -> tuple[Compiler | None, SettingSource]:
     for name in names:
         if not (value := os.environ.get(name, "").strip()):
             continue
@@ -105,7 +105,7 @@ def _from_variable(runner: Runner, cwd: Path, *names: str) -> tuple[Compiler | N
     return None, detected()
 
 
-def preferred(runner: Runner, options: Options) -> tuple[Compiler | None, Source]:
+def preferred(runner: Runner, options: Options) -> tuple[Compiler | None, SettingSource]:
     """Return the C++ compiler that a variable names, or else the machine's first."""
     cxx, source = _from_variable(runner, options.started_in, "CUDAHOSTCXX", "NVCC_CCBIN", "CXX")
     return cxx or next(installed(), None), source
@@ -127,7 +127,7 @@ def choose(
     runner: Runner,
     options: Options,
     limit: GccLimit | None = None,
-    first: tuple[Compiler | None, Source] | None = None,
+    first: tuple[Compiler | None, SettingSource] | None = None,
 ) -> tuple[Compiler, Compiler]:
     """Return the C and the C++ compiler, which may have yet to be downloaded.
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from kernsmith.core import arch
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.options import Options, Source, agreed, detected, variable
+from kernsmith.core.settings.options import Options, SettingSource, agreed, detected, variable
 from kernsmith.toolchain import host
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.python.interpreter import Python, Torch
-from kernsmith.toolchain.python.torch_choice import TorchDemand
+from kernsmith.toolchain.python.torch_choice import TorchConstraints
 
 CMAKE_LISTS = ("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS", "PYTORCH_ROCM_ARCH")
 _USUAL = Path("/opt/rocm/bin/hipcc")
@@ -44,7 +44,7 @@ class Rocm(Toolchain):
         return replace(self, private=private)
 
     def choose_torch(
-        self, runner: Runner, options: Options, python: Python, demand: TorchDemand
+        self, runner: Runner, options: Options, python: Python, constraints: TorchConstraints
     ) -> Torch | None:
         """Return the Python's own torch, which must be a build for ROCm."""
         if not (python.torch and python.torch.hip):
@@ -88,7 +88,7 @@ def find() -> Path | None:
     return next((Path(path) for path in map(shutil.which, candidates) if path), None)
 
 
-def choose(runner: Runner, options: Options, stated: Mapping[Source, str]) -> Rocm:
+def choose(runner: Runner, options: Options, stated: Mapping[SettingSource, str]) -> Rocm:
     """Return the ROCm toolchain. `stated` holds the arch lists in the user's CMake arguments."""
     lists = dict(stated)
     if options.arch and (options.from_flag("arch") or "gfx" in options.arch.lower()):
@@ -114,8 +114,8 @@ def choose(runner: Runner, options: Options, stated: Mapping[Source, str]) -> Ro
     )
 
 
-def _visible(runner: Runner) -> tuple[list[str], Source]:
-    listing = process.ask(process.program("rocm_agent_enumerator")).out
+def _visible(runner: Runner) -> tuple[list[str], SettingSource]:
+    listing = process.capture(process.program("rocm_agent_enumerator")).out
     if not (names := sorted(set(re.findall(r"^gfx(?!000)\w+", listing, re.M)))):
         runner.missing("no AMD GPU is visible", "Pass --arch gfx90a, or set PYTORCH_ROCM_ARCH.")
     return names, detected("the visible GPUs")

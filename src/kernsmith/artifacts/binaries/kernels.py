@@ -134,6 +134,6 @@ def _demangled(kernels: list[Kernel]) -> list[Kernel]:
     names: dict[str, str] = {}
     for start in range(0, len(symbols), _NAMES_AT_ONCE):
         batch = symbols[start : start + _NAMES_AT_ONCE]
-        answer = process.ask(process.program("c++filt")["--no-params", batch])
+        answer = process.capture(process.program("c++filt")["--no-params", batch])
         names.update(zip(batch, answer.out.splitlines(), strict=False))
     return [replace(kernel, name=names.get(kernel.symbol, kernel.symbol)) for kernel in kernels]

@@ -21,7 +21,7 @@ _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
 @dataclass
-class Gaps:
+class Unresolved:
     """What keeps a library from loading. It is false if nothing does."""
 
     libraries: list[str] = field(default_factory=list)
@@ -32,7 +32,7 @@ class Gaps:
     def __bool__(self) -> bool:
         return bool(self.libraries or self.versions or self.symbols)
 
-    def without(self, is_excused: Callable[[str], object]) -> "Gaps":
+    def without(self, is_excused: Callable[[str], object]) -> "Unresolved":
         """Return the gaps without the libraries and the symbols that someone else supplies."""
         libraries = [name for name in self.libraries if not is_excused(name)]
         symbols = [name for name in self.symbols if not is_excused(name)]
@@ -52,7 +52,7 @@ def library_path() -> list[str]:
 @functools.cache
 def _system_libraries() -> dict[str, list[str]]:
     ldconfig = shutil.which("ldconfig") or "/sbin/ldconfig"
-    listing = process.ask(process.program(ldconfig)["-p"]).out
+    listing = process.capture(process.program(ldconfig)["-p"]).out
     paths: dict[str, list[str]] = {}
     for name, path in re.findall(r"^\s+(\S+) .*=> (.+)$", listing, re.M):
         paths.setdefault(name, []).append(path)
@@ -96,23 +96,25 @@ class Loader:
         if is_global:
             self.global_scope = list(dict.fromkeys([*self.global_scope, *found.values()]))
 
-    def open(self, elf: Elf, origin: Path | None = None) -> Gaps:
+    def open(self, elf: Elf, origin: Path | None = None) -> Unresolved:
         """Return what dlopen would miss. `origin` is the folder that the file will lie in."""
         found, absent = self._closure(elf, origin or elf.path.parent)
-        gaps = Gaps(absent, loaded=list(dict.fromkeys(found.values())))
-        for user in gaps.loaded:
+        unresolved = Unresolved(absent, loaded=list(dict.fromkeys(found.values())))
+        for user in unresolved.loaded:
             if user is not elf and user in self.known_good:
                 continue
             for library, versions in user.version_needs.items():
                 provider = found.get(library)
                 if provider and (provider.versions or not provider.symbol_versions):
                     lacking = [name for name in versions if name not in provider.versions]
-                    gaps.versions |= dict.fromkeys(lacking, provider.path)
+                    unresolved.versions |= dict.fromkeys(lacking, provider.path)
             unbound = user.references
-            for provider in (*gaps.loaded, *self.global_scope):
+            for provider in (*unresolved.loaded, *self.global_scope):
                 unbound = [symbol for symbol in unbound if not provider.defines(symbol)]
-            gaps.symbols += sorted({symbol.name for symbol in unbound} - set(gaps.symbols))
-        return gaps
+            unresolved.symbols += sorted(
+                {symbol.name for symbol in unbound} - set(unresolved.symbols)
+            )
+        return unresolved
 
     def _closure(self, first: Elf, origin: Path) -> tuple[dict[str, Elf], list[str]]:
         """Find all that a library needs, breadth first. Return those, and the names not found."""

@@ -22,14 +22,14 @@ _MANIFEST = "manifest.json"
 _FORMAT = 2  # Format 1 had no manifest: its wheels were its only record.
 
 
-class Stack(NamedTuple):
+class Variant(NamedTuple):
     """The CUDA and the torch that a wheel is for. An empty half fits any."""
 
     gpu: str = ""  # Such as cu130.
     torch: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "Stack":
+    def parse(cls, text: str) -> "Variant":
         """Read a local version or a folder's name. kernsmith's part comes last, so the last wins."""
         gpus = re.findall(r"cu\d{2,3}|rocm\d+\.\d+", text)
         torches = re.findall(r"torch(\d+\.\d+)", text)
@@ -38,7 +38,7 @@ class Stack(NamedTuple):
     def __str__(self) -> str:
         return "-".join(filter(None, [self.gpu, self.torch and f"torch{self.torch}"])) or "any"
 
-    def takes(self, other: "Stack") -> bool:
+    def takes(self, other: "Variant") -> bool:
         """Tell whether a wheel for `other` works with this stack."""
         return other.gpu in ("", self.gpu) and other.torch in ("", self.torch)
 
@@ -63,7 +63,7 @@ class IndexedWheel:
 
 
 @dataclass
-class Manifest:
+class IndexManifest:
     """What an index holds."""
 
     folder: Path
@@ -71,7 +71,7 @@ class Manifest:
     wheels: list[IndexedWheel] = field(default_factory=list)
 
     @classmethod
-    def open(cls, folder: Path) -> "Manifest":
+    def open(cls, folder: Path) -> "IndexManifest":
         """Read an index's manifest. Without one, make it from the wheels that are there."""
         if any(folder.iterdir()) and not (folder / MARKER).exists():
             problem = f"{folder} holds files that are no index of kernsmith's"
@@ -85,7 +85,7 @@ class Manifest:
         for path in sorted(set(folder.glob("files/*/**/*.whl")) - known):
             place = path.relative_to(folder)
             wheel = wheelfile.read(path)
-            wheels.append(_describe(wheel, Stack.parse(place.parts[1]), str(place)))
+            wheels.append(_describe(wheel, Variant.parse(place.parts[1]), str(place)))
         return cls(folder, stored.get("base_url") or _url_on_front_page(folder), wheels)
 
     def save(self) -> None:
@@ -96,8 +96,8 @@ class Manifest:
 
     def add(self, paths: Sequence[Path]) -> list[IndexedWheel]:
         """Copy wheels in, or none of them if any is damaged or clashes. Return the new ones."""
-        origins = [_Origin.of(wheelfile.read(path)) for path in paths]
-        new: dict[IndexedWheel, _Origin] = {}
+        origins = [_NewWheel.of(wheelfile.read(path)) for path in paths]
+        new: dict[IndexedWheel, _NewWheel] = {}
         # Each Python of a matrix builds the same abi3 wheel. The oldest one's serves them all.
         for origin in sorted(origins, key=lambda origin: origin.python):
             entry = self._place(origin, new)
@@ -113,7 +113,9 @@ class Manifest:
         self.wheels += new
         return list(new)
 
-    def _place(self, origin: "_Origin", new: dict[IndexedWheel, "_Origin"]) -> IndexedWheel | None:
+    def _place(
+        self, origin: "_NewWheel", new: dict[IndexedWheel, "_NewWheel"]
+    ) -> IndexedWheel | None:
         """Return the entry for a wheel, or None if the index has it already."""
         wheel = origin.wheel
         namesakes = [
@@ -146,7 +148,7 @@ def _url_on_front_page(folder: Path) -> str:
     return html.unescape(stated[1]) if stated else ""
 
 
-def _describe(wheel: Wheel, stack: Stack, path: str) -> IndexedWheel:
+def _describe(wheel: Wheel, stack: Variant, path: str) -> IndexedWheel:
     codes = contents.codes(contents.inspect(wheel.path))
     names = [re.sub(r"[^a-z0-9]", "", code.replace("compute", "ptx")) for code in codes]
     return IndexedWheel(
@@ -162,32 +164,34 @@ def _describe(wheel: Wheel, stack: Stack, path: str) -> IndexedWheel:
 
 
 @dataclass(frozen=True)
-class _Origin:
+class _NewWheel:
     """A wheel to add, with what it was built for."""
 
     wheel: Wheel
-    stack: Stack
+    stack: Variant
     python: tuple[int, ...] = ()  # The one that built it, if a report says.
 
     @classmethod
-    def of(cls, wheel: Wheel) -> "_Origin":
+    def of(cls, wheel: Wheel) -> "_NewWheel":
         """Go by its record, else by the report beside it, else by its version and its pin."""
         record = BuildRecord.of(wheel) or BuildRecord()
         reported, python = _from_report(wheel.path)
-        stated = Stack.parse(wheel.version.partition("+")[2])
+        stated = Variant.parse(wheel.version.partition("+")[2])
         pinned = requirements.pinned_torch(wheel.metadata.requires)
         gpu = record.gpu or reported.gpu or stated.gpu
         torch = stated.torch or pinned or reported.torch
         # The stack names a folder, and these texts are anybody's.
-        return cls(wheel, Stack(Stack.parse(gpu).gpu, Stack.parse(f"torch{torch}").torch), python)
+        return cls(
+            wheel, Variant(Variant.parse(gpu).gpu, Variant.parse(f"torch{torch}").torch), python
+        )
 
 
-def _from_report(wheel: Path) -> tuple[Stack, tuple[int, ...]]:
+def _from_report(wheel: Path) -> tuple[Variant, tuple[int, ...]]:
     """Return the stack and the Python in kernsmith's report on this wheel, if one lies beside it."""
     report = storage.read_json(wheel.with_name("report.json"))
     try:
         if all(Path(artifact["path"]).name != wheel.name for artifact in report["artifacts"]):
-            return Stack(), ()
+            return Variant(), ()
         settings = report["settings"]
         gpu = torch = ""
         if report["toolchain"]["kind"] == "nvcc":
@@ -196,5 +200,5 @@ def _from_report(wheel: Path) -> tuple[Stack, tuple[int, ...]]:
             torch = settings["torch"]["value"]
         python = re.findall(r"\d+", report["toolchain"].get("python", ""))
     except (KeyError, TypeError, AttributeError):  # It is another tool's.
-        return Stack(), ()
-    return Stack(gpu, torch), tuple(map(int, python))
+        return Variant(), ()
+    return Variant(gpu, torch), tuple(map(int, python))

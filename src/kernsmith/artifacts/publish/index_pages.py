@@ -11,7 +11,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from kernsmith.artifacts.publish.index import IndexedWheel, Manifest, Stack
+from kernsmith.artifacts.publish.index import IndexedWheel, IndexManifest, Variant
 from kernsmith.core.arch import Version
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
@@ -30,7 +30,7 @@ def public_url(url: str) -> str:
     return quote(without_login(url), safe="%/:@[]!$&'()*+,;=")
 
 
-def write_pages(manifest: Manifest) -> dict[str, list[str]]:
+def write_pages(manifest: IndexManifest) -> dict[str, list[str]]:
     """Write every page. Return the commands that install from each index, by its name."""
     commands = {}
     front = ["<h1>Wheels</h1>"]
@@ -64,9 +64,9 @@ def _remove_other_pages(folder: Path, current: set[str]) -> None:
                 page.parent.rmdir()
 
 
-def _indexes(wheels: list[IndexedWheel]) -> Iterator[tuple[str, Stack, Projects]]:
-    for stack in sorted({Stack.parse(wheel.stack) for wheel in wheels}):
-        fitting = [wheel for wheel in wheels if stack.takes(Stack.parse(wheel.stack))]
+def _indexes(wheels: list[IndexedWheel]) -> Iterator[tuple[str, Variant, Projects]]:
+    for stack in sorted({Variant.parse(wheel.stack) for wheel in wheels}):
+        fitting = [wheel for wheel in wheels if stack.takes(Variant.parse(wheel.stack))]
         yield str(stack), stack, _projects(fitting)
         counts = Counter((wheel.stack, wheel.file_name) for wheel in fitting)
         rivals = [wheel for wheel in fitting if counts[wheel.stack, wheel.file_name] > 1]
@@ -83,7 +83,7 @@ def _projects(wheels: list[IndexedWheel]) -> Projects:
     return projects
 
 
-def _torch_first(stack: Stack) -> list[str]:
+def _torch_first(stack: Variant) -> list[str]:
     """Return the command that installs torch, if PyPI's would be for another CUDA."""
     release = torch_releases.RELEASES.get(Version.parse(stack.torch)) if stack.torch else None
     if release and stack.gpu and not stack.gpu.startswith(f"cu{release.cuda.major}"):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from kernsmith.artifacts.verify.checks import Verdict
+from kernsmith.artifacts.verify.checks import CheckResult
 from kernsmith.core.errors import CheckError, SettingError, from_os_error
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.report import Artifact
@@ -65,7 +65,7 @@ class Ledger:
             self._has_changed = True
 
     def publish(
-        self, built: Path, place: Path, verdict: Verdict, *, is_ours: bool = True
+        self, built: Path, place: Path, verdict: CheckResult, *, is_ours: bool = True
     ) -> Artifact:
         """Copy a file that has passed its checks. An identical file keeps its time stamp.
 

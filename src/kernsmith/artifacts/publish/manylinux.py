@@ -7,7 +7,7 @@ from kernsmith.artifacts.publish.metadata import steady_time
 from kernsmith.core.errors import CheckError
 from kernsmith.core.runtime import process, storage
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python.virtualenv import Contents, Venv, activated
+from kernsmith.toolchain.python.virtualenv import Venv, VenvContents, activated
 from kernsmith.toolchain.tools.uv import Uv
 
 
@@ -31,7 +31,7 @@ def repair(environment: BuildEnvironment, wheel: Path) -> tuple[Path, set[str]]:
 
     runner = environment.runner
     venv = Venv.choose(environment.work / "auditwheel", Uv.of(environment.options), None)
-    venv.fill(runner, Contents(["auditwheel>=6.3", "patchelf"]))
+    venv.fill(runner, VenvContents(["auditwheel>=6.3", "patchelf"]))
     excluded = [f"--exclude={name}" for name in _left_out(environment, wheel, needed)]
     command = process.program(venv.python)["-m", "auditwheel", "repair", "--plat=auto"]
     command = command["--only-plat", excluded, "--wheel-dir", folder, wheel]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from kernsmith import __version__
 from kernsmith.artifacts.binaries import contents
 from kernsmith.artifacts.publish.ledger import Ledger
-from kernsmith.artifacts.verify.checks import Check, Promise, Verdict
+from kernsmith.artifacts.verify.checks import Check, CheckResult, Expectations
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import storage
@@ -43,7 +43,7 @@ class Publisher:
     def publish_library(
         self,
         built: Path,
-        promise: Promise,
+        expected: Expectations,
         name: str,
         check: Check | None = None,
         kind_check: tuple[str, Check] | None = None,
@@ -60,7 +60,7 @@ class Publisher:
             self.environment.work / "checks" / storage.digest(place),
             __version__,
             built,
-            promise,
+            expected,
             kind,
             python and (python.executable, python.torch),
             os.environ.get("LD_LIBRARY_PATH"),
@@ -73,7 +73,7 @@ class Publisher:
         else:
             from kernsmith.artifacts.verify import artifacts
 
-            verdict = artifacts.check_library(self.environment, built, place, promise, check_kind)
+            verdict = artifacts.check_library(self.environment, built, place, expected, check_kind)
             checked_too = check(built) if check else None
             artifact = self.ledger.publish(built, place, verdict)
             warnings = verdict.warnings
@@ -86,13 +86,13 @@ class Publisher:
     def publish_copy(self, file: Path, name: str) -> Path:
         """Publish a file that the build hasn't compiled, and so has nothing to check in."""
         place = place_for(self.output_dir, file, name)
-        self._report(self.ledger.publish(file, place, Verdict()), [])
+        self._report(self.ledger.publish(file, place, CheckResult()), [])
         return place
 
     def publish_wheels(
         self,
         built: Sequence[Path],
-        promise: Promise,
+        expected: Expectations,
         amendments: "Amendments",
         *,
         name: str = "",
@@ -114,7 +114,7 @@ class Publisher:
                 wheel, bundled = auditwheel.repair(environment, wheel)
                 self.bundled |= bundled
             wheels.append(wheel)
-        verdicts = artifacts.check_wheels(environment, environment.python, wheels, promise, check)
+        verdicts = artifacts.check_wheels(environment, environment.python, wheels, expected, check)
         for wheel, verdict in verdicts.items():
             place = place_for(self.output_dir, wheel, name)
             warn_if_other_archs(environment.runner, place, verdict.codes)

@@ -30,7 +30,7 @@ _MOST_ENTRIES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class StoreEntry:
     """The description of one stored wheel."""
 
     file_name: str
@@ -100,7 +100,7 @@ class Store:
                 taken = middle
         return free
 
-    def entries(self, key: str, warn: Warn) -> Iterator[Entry | None]:
+    def entries(self, key: str, warn: Warn) -> Iterator[StoreEntry | None]:
         """Yield a key's entries, the newest first. None stands for a damaged one."""
         with self._surviving(warn, "no wheel is taken from"):
             count = 0 if self.is_down else self._count(key)
@@ -108,7 +108,7 @@ class Store:
                 if not self.is_down:
                     yield _parse_entry(self._read(key, number) or b"")
 
-    def wheel_of(self, key: str, entry: Entry, downloads: Path, warn: Warn) -> Path | None:
+    def wheel_of(self, key: str, entry: StoreEntry, downloads: Path, warn: Warn) -> Path | None:
         """Return an entry's wheel, or None if it is no longer the one that was stored."""
         with self._surviving(warn, "no wheel is taken from"):
             wheel = self._files.fetch(_wheel_name(key, entry), downloads / entry.file_name)
@@ -117,7 +117,7 @@ class Store:
                     return wheel
         return None
 
-    def add(self, key: str, entry: Entry, wheel: Path, warn: Warn) -> None:
+    def add(self, key: str, entry: StoreEntry, wheel: Path, warn: Warn) -> None:
         """Store a wheel. Its entry appears last and whole, so nobody sees half of it."""
         if self.is_down or not self._files.is_writable:
             return
@@ -164,13 +164,13 @@ def _entry_name(key: str, number: int) -> str:
     return f"{_LAYOUT}/{key}/{number}/entry.json"
 
 
-def _wheel_name(key: str, entry: Entry) -> str:
+def _wheel_name(key: str, entry: StoreEntry) -> str:
     return f"{_LAYOUT}/{key}/{entry.folder}/{entry.file_name}"
 
 
-def _parse_entry(content: bytes) -> Entry | None:
+def _parse_entry(content: bytes) -> StoreEntry | None:
     try:
-        entry = Entry(**json.loads(content))
+        entry = StoreEntry(**json.loads(content))
         texts = [*entry.codes, *entry.checks, *entry.unchecked, *entry.warnings]
         texts += [entry.sha256, entry.torch, *entry.workarounds.values()]
         is_inside = re.fullmatch(

@@ -57,24 +57,27 @@ class BucketFiles:
 
     def read(self, name: str) -> bytes | None:
         """Return a small file's content, or None."""
-        with _in_our_words(), suppress(FileNotFoundError):
+        with _as_store_errors(), suppress(FileNotFoundError):
             return gather(self._blocks(name))
         return None
 
     def fetch(self, name: str, copy: Path) -> Path | None:
         """Download a file, or return None."""
-        with _in_our_words(), suppress(FileNotFoundError):
+        with _as_store_errors(), suppress(FileNotFoundError):
             return save(self._blocks(name), copy)
         return None
 
     def upload(self, name: str, file: Path) -> None:
         """Upload a file, in parts if it is large."""
-        with _in_our_words():
+        with _as_store_errors():
             self._bucket.put(name, file)
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file on the condition that it isn't there, which the server checks."""
-        with _in_our_words(), suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError):
+        with (
+            _as_store_errors(),
+            suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError),
+        ):
             # A server may hang up on the loser of a race, and obstore never repeats such a write.
             # If the first one did arrive, the only harm is a second entry for the same wheel.
             for _ in range(_REPEATS):
@@ -87,7 +90,7 @@ class BucketFiles:
 
 
 @contextmanager
-def _in_our_words() -> Iterator[None]:
+def _as_store_errors() -> Iterator[None]:
     """obstore's messages quote whole requests and answers, which may hold a signature or a key's id."""
     try:
         yield

@@ -14,7 +14,7 @@ Check = Callable[[Path], Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Promise:
+class Expectations:
     """What a file was built to be."""
 
     codes: Sequence[str] = ()  # Its device code.
@@ -24,7 +24,7 @@ class Promise:
 
 
 @dataclass
-class Verdict:
+class CheckResult:
     """What is known of a file that has passed its checks."""
 
     codes: list[str] = field(default_factory=list)  # The device code that it holds.
@@ -33,7 +33,7 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
     consulted: set[str] = field(default_factory=set)  # The other files that this rests on.
 
-    def extend(self, other: "Verdict") -> None:
+    def extend(self, other: "CheckResult") -> None:
         """Add what was found of several files together."""
         self.checks += other.checks
         self.unchecked += other.unchecked
@@ -51,20 +51,20 @@ def require_codes(name: str, held: Sequence[str], wanted: Iterable[str]) -> None
 
 
 def check_contents(
-    name: str, binaries: Sequence[Binary], promise: Promise, verdict: Verdict
+    name: str, binaries: Sequence[Binary], expected: Expectations, verdict: CheckResult
 ) -> None:
     """Check all that needs no loader: the archs, the exports and the stack."""
     verdict.codes = contents.codes(binaries)
     with_code = [library for library in binaries if library.codes]
     if any(library.has_unread_device_code for library in binaries):
         verdict.warnings.append(f"{name} has compressed HIP code, so its archs are unchecked")
-    elif promise.codes and (promise.needs_code or with_code):
-        require_codes(name, verdict.codes, promise.codes)
+    elif expected.codes and (expected.needs_code or with_code):
+        require_codes(name, verdict.codes, expected.codes)
         for library in with_code:
-            _check_own_archs(library, promise.codes, verdict)
+            _check_own_archs(library, expected.codes, verdict)
         verdict.checks.append("archs")
-    if promise.exports:
-        _require_exports(name, binaries, promise.exports)
+    if expected.exports:
+        _require_exports(name, binaries, expected.exports)
         verdict.checks.append("exports")
     for library in binaries:
         if library.elf.has_executable_stack:
@@ -81,7 +81,7 @@ def _require_exports(name: str, binaries: Sequence[Binary], symbols: Sequence[st
         raise CheckError(f"{name} doesn't export {', '.join(missing)}", fix)
 
 
-def _check_own_archs(library: Binary, wanted: Sequence[str], verdict: Verdict) -> None:
+def _check_own_archs(library: Binary, wanted: Sequence[str], verdict: CheckResult) -> None:
     missing = [code for code in wanted if code not in library.codes]
     if missing and library.archs and all(arch.suffix for arch in library.archs):
         verdict.unchecked.append(f"{library.name} is only for {', '.join(library.codes)}")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernsmith.artifacts.binaries import elf as elves
-from kernsmith.artifacts.binaries.loader import Gaps
+from kernsmith.artifacts.binaries.loader import Unresolved
 from kernsmith.core.runtime import process
 from kernsmith.toolchain.python.interpreter import Torch
 
@@ -25,13 +25,13 @@ class Fault(NamedTuple):
     fix: str = ""  # If the fault is the machine's, so that no rebuild would help.
 
 
-def explain(gaps: Gaps, torch: Torch | None) -> list[Fault]:
+def explain(unresolved: Unresolved, torch: Torch | None) -> list[Fault]:
     """Put gaps in words. A missing library explains its symbols, and so does a missing version."""
-    faults = [_missing_library(name, torch) for name in gaps.libraries]
-    if gaps.versions:
-        faults.append(_missing_version(*list(gaps.versions.items())[-1]))
-    if gaps.symbols and not faults:
-        faults.append(_missing_symbols(gaps, torch))
+    faults = [_missing_library(name, torch) for name in unresolved.libraries]
+    if unresolved.versions:
+        faults.append(_missing_version(*list(unresolved.versions.items())[-1]))
+    if unresolved.symbols and not faults:
+        faults.append(_missing_symbols(unresolved, torch))
     return faults
 
 
@@ -53,23 +53,27 @@ def _missing_version(version: str, library: Path) -> Fault:
     return Fault("version", f"{cause}: {library} has no {version}")
 
 
-def _missing_symbols(gaps: Gaps, torch: Torch | None) -> Fault:
+def _missing_symbols(unresolved: Unresolved, torch: Torch | None) -> Fault:
     of_torch = [
         name
-        for name in gaps.symbols
+        for name in unresolved.symbols
         if elves.is_torch_symbol(name) or name.startswith(("aoti_torch_", "torch_"))
     ]
-    of_python = [name for name in gaps.symbols if name.startswith(("Py", "_Py"))]
-    example = (of_torch or of_python or gaps.symbols)[0]
+    of_python = [name for name in unresolved.symbols if name.startswith(("Py", "_Py"))]
+    example = (of_torch or of_python or unresolved.symbols)[0]
     if example.startswith("_Z"):
-        example = process.ask(process.program("c++filt")[example]).out.strip() or example
-    count = f"{len(gaps.symbols)} symbols are missing, such as" if gaps.symbols[1:] else "missing"
+        example = process.capture(process.program("c++filt")[example]).out.strip() or example
+    count = (
+        f"{len(unresolved.symbols)} symbols are missing, such as"
+        if unresolved.symbols[1:]
+        else "missing"
+    )
     detail = f"{count} {example[:200]} (undefined symbol)"
     if not of_torch:
         if of_python:
             return Fault("python", f"built for another Python: {detail}")
         return Fault("symbol", detail)
-    core = [library for library in gaps.loaded if library.soname == "libc10.so"]
-    if {library.cxx11_abi for library in (*gaps.loaded[:1], *core)} == {True, False}:
+    core = [library for library in unresolved.loaded if library.soname == "libc10.so"]
+    if {library.cxx11_abi for library in (*unresolved.loaded[:1], *core)} == {True, False}:
         return Fault("abi", f"built with the other C++ ABI than this torch has: {detail}")
     return Fault("torch", f"{'built for another torch' if torch else 'it needs torch'}: {detail}")

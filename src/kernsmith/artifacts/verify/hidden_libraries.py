@@ -10,7 +10,7 @@ from kernsmith.artifacts.binaries import loader
 from kernsmith.core.errors import CheckError
 
 
-class Hidden(NamedTuple):
+class ShadowedLibrary(NamedTuple):
     """Two files of one name. The loader takes the first, which lacks something that the second has."""
 
     taken: Path
@@ -28,7 +28,7 @@ class Hidden(NamedTuple):
         return f"Take {self.taken.parent} out of LD_LIBRARY_PATH."
 
 
-def find(missing: Collection[str], sites: Iterable[str | Path]) -> Hidden | None:
+def find(missing: Collection[str], sites: Iterable[str | Path]) -> ShadowedLibrary | None:
     """Explain a missing symbol or version, if the loader would have found it but for that variable.
 
     `sites` are the folders of packages, which hold NVIDIA's wheels and those that bundle a library.
@@ -44,7 +44,7 @@ def find(missing: Collection[str], sites: Iterable[str | Path]) -> Hidden | None
             with suppress(CheckError):
                 lacking = (_names_in(wanted) - _names_in(taken)).intersection(missing)
                 if lacking:
-                    return Hidden(taken, wanted.resolve(), min(lacking))
+                    return ShadowedLibrary(taken, wanted.resolve(), min(lacking))
     return None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernsmith import probes
 from kernsmith.artifacts.verify import hidden_libraries
 from kernsmith.core.runtime import process, storage
-from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.diagnose import CommandError, Diagnosis
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.python.virtualenv import Venv
 
@@ -45,8 +45,8 @@ class ImportResult:
 
     def as_error(self, message: str, sites: Sequence[str | Path]) -> CommandError:
         """Return the error to end a build with. `sites` are the folders that were imported from."""
-        findings = Findings(self.exception + "\n")
-        failure = CommandError(message, findings)
+        diagnosis = Diagnosis(self.exception + "\n")
+        failure = CommandError(message, diagnosis)
         failure.details = self.error
         lacking = re.findall(r"(?:undefined symbol: |version [`'])([\w.]+)", self.exception)
         if hidden := hidden_libraries.find(lacking, sites):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.artifacts.binaries.binary import Binary
-from kernsmith.artifacts.binaries.loader import DRIVER, Gaps, Loader, matching
+from kernsmith.artifacts.binaries.loader import DRIVER, Loader, Unresolved, matching
 from kernsmith.artifacts.verify import hidden_libraries
 from kernsmith.artifacts.verify.faults import Fault, explain
 from kernsmith.core.arch import Version
@@ -22,17 +22,17 @@ _FIXES = {
 
 
 @dataclass(frozen=True)
-class Judgement:
+class LoadResult:
     """What would happen if one library were opened."""
 
     library: Binary
-    gaps: Gaps  # All that the loader would miss on this machine, the excused too.
+    unresolved: Unresolved  # All that the loader would miss on this machine, the excused too.
     faults: list[Fault]
 
     @property
     def needs_host(self) -> bool:
         """Whether it loads only where a host supplies what the user has said that it does."""
-        return not self.faults and bool(self.gaps.without(matching(*DRIVER)))
+        return not self.faults and bool(self.unresolved.without(matching(*DRIVER)))
 
     def require(self) -> None:
         """Refuse the library of a build if it won't load."""
@@ -42,7 +42,7 @@ class Judgement:
         if own_fix:
             raise CheckError(f"{self.library.name} won't load: {problem}", own_fix)
         fix = _FIXES.get(kind, "Rebuild what it links against this torch and this Python.")
-        name = next(iter(self.gaps.libraries), "NAME")
+        name = next(iter(self.unresolved.libraries), "NAME")
         cause = "A symbol or a library is missing." if kind in ("symbol", "library") else ""
         folders = [
             folder
@@ -68,16 +68,16 @@ class LoadPolicy:
     # Patterns of what someone else supplies. A machine that builds may have no driver.
     provided: Sequence[str] = DRIVER
 
-    def judge(self, library: Binary, origin: Path | None = None) -> Judgement:
+    def check(self, library: Binary, origin: Path | None = None) -> LoadResult:
         """Judge a library by the loader's rules. `origin` is the folder that it will lie in."""
-        gaps = self.process.open(library.elf, origin)
+        unresolved = self.process.open(library.elf, origin)
         torch = self.python.torch if self.python else None
-        faults = explain(gaps.without(matching(*self.provided)), torch)
+        faults = explain(unresolved.without(matching(*self.provided)), torch)
         if faults and self.process.folders and self.python:
             sites = [*self.python.sites, str(library.elf.path).removesuffix(library.name)]
-            if hidden := hidden_libraries.find([*gaps.symbols, *gaps.versions], sites):
+            if hidden := hidden_libraries.find([*unresolved.symbols, *unresolved.versions], sites):
                 faults = [Fault("hidden", hidden.problem, hidden.fix)]
-        return Judgement(library, gaps, faults)
+        return LoadResult(library, unresolved, faults)
 
     def mismatches(self, library: Binary) -> Iterator[Fault]:
         """Yield the faults of a library that was built elsewhere, which no symbol would show."""

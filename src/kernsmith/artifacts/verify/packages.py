@@ -17,7 +17,7 @@ from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.verify import distributions, gpu, loading
 from kernsmith.artifacts.verify.distributions import PackageFiles
 from kernsmith.artifacts.verify.faults import Fault
-from kernsmith.artifacts.verify.loading import Judgement, LoadPolicy
+from kernsmith.artifacts.verify.loading import LoadPolicy, LoadResult
 from kernsmith.artifacts.verify.python_code import PythonCode, module_name
 from kernsmith.core import limits
 from kernsmith.core.errors import CheckError, SettingError
@@ -28,7 +28,7 @@ from kernsmith.toolchain.python.interpreter import Python
 
 
 @dataclass
-class PackageVerdict:
+class PackageResult:
     """What was found of one package. It will load if it has no fault and nothing is unchecked."""
 
     name: str
@@ -38,7 +38,7 @@ class PackageVerdict:
     remarks: list[str] = field(default_factory=list)
 
 
-class Target:
+class PackageChecker:
     """A Python that packages are judged against, with the GPUs that they must run on."""
 
     def __init__(self, python: Python, gpus: Sequence[machine.Gpu] | None = None) -> None:
@@ -60,28 +60,28 @@ class Target:
         """Every library of an installed package, by its file name."""
         return {path.name: path for files in self._installed for path in files.libraries.values()}
 
-    def judge_path(self, path: Path) -> list[PackageVerdict]:
+    def check_path(self, path: Path) -> list[PackageResult]:
         """Judge a wheel, a library, or a folder of either."""
         wheels = sorted(filter(Path.is_file, path.rglob("*.whl"))) if path.is_dir() else []
         if wheels or path.suffix == ".whl":
-            return [self.judge_wheel(wheel) for wheel in wheels or [path]]
+            return [self.check_wheel(wheel) for wheel in wheels or [path]]
         files = distributions.of_path(path.absolute())
         if not files.libraries:
             raise CheckError(f"{path} holds no shared library", "Name a .so or a wheel.")
-        return [_PackageJudge(self, files).verdict()]
+        return [_PackageCheck(self, files).verdict()]
 
-    def judge_wheel(self, path: Path) -> PackageVerdict:
+    def check_wheel(self, path: Path) -> PackageResult:
         """Judge a wheel's tags, and then its files as if it were installed."""
         wheel = wheelfile.read(path)
         with distributions.of_wheel(wheel, self.python.sites) as files:
-            verdict = _PackageJudge(self, files).verdict()
+            verdict = _PackageCheck(self, files).verdict()
         verdict.faults[:0] = [(path.name, fault) for fault in self._tag_faults(wheel)]
         return verdict
 
-    def judge_installed(self, names: Sequence[str] | None = None) -> list[PackageVerdict]:
+    def check_installed(self, names: Sequence[str] | None = None) -> list[PackageResult]:
         """Judge each installed package that has native code, or those of them with these names."""
         return [
-            _PackageJudge(self, files).verdict()
+            _PackageCheck(self, files).verdict()
             for files in self._installed
             if names is None or normal_name(files.name) in names
         ]
@@ -107,36 +107,34 @@ class Target:
             )
 
 
-class _PackageJudge:
+class _PackageCheck:
     """Works out the verdict on one package."""
 
-    def __init__(self, target: Target, files: PackageFiles) -> None:
-        self.target = target
-        self.python = target.python
+    def __init__(self, checker: PackageChecker, files: PackageFiles) -> None:
+        self.checker = checker
+        self.python = checker.python
         self.files = files
         self.code = PythonCode(files.files, self._read_source)
-        self.result = PackageVerdict(files.name, files.version)
+        self.result = PackageResult(files.name, files.version)
         self.libraries: list[Binary] = []
         self._imports: dict[str, dict[str, bool]] = {}
 
-    def verdict(self) -> PackageVerdict:
+    def verdict(self) -> PackageResult:
         for name, path in self.files.libraries.items():
             self._read_library(name, path)
         helpers = loading.helpers(self.libraries)
         entries = [library for library in self.libraries if library.name not in helpers]
-        judgements = [self._judge(library) for library in entries or self.libraries]
-        some_load = any(not judgement.faults for judgement in judgements)
+        loads = [self._check(library) for library in entries or self.libraries]
+        some_load = any(not load.faults for load in loads)
         if not some_load and not any(entry.is_module or entry.elf.links_torch for entry in entries):
             # Among plain libraries, the one that others need may be the main one, and they its plugins.
             needed = [library for library in self.libraries if library.name in helpers]
-            lack_libraries = all(
-                fault.kind == "library" for each in judgements for fault in each.faults
-            )
+            lack_libraries = all(fault.kind == "library" for each in loads for fault in each.faults)
             some_load = lack_libraries and any(
-                not self._judge(library).faults for library in needed
+                not self._check(library).faults for library in needed
             )
-        for judgement in judgements:
-            self._conclude(judgement, some_load=some_load)
+        for load in loads:
+            self._conclude(load, some_load=some_load)
         self._check_gpus()
         if not self.result.faults:
             self._check_torch_requirement()
@@ -175,7 +173,7 @@ class _PackageJudge:
         try:
             library = Binary(name, elves.read(path, name))
             # Reading the GPU code of torch's and NVIDIA's own libraries would take a minute.
-            if self.target.gpus and not self.files.name.startswith(("nvidia", "cuda")):
+            if self.checker.gpus and not self.files.name.startswith(("nvidia", "cuda")):
                 library = library if self.files.name == "torch" else binary.read(path, name)
         except CheckError as error:
             self._fault(name, "platform", error.message)
@@ -198,25 +196,25 @@ class _PackageJudge:
         name = module_name(library.name)
         return order[: order.index(name)] if name in order else order
 
-    def _judge(self, library: Binary) -> Judgement:
-        judgement = self.target.fresh.judge(library)
-        if judgement.faults:
-            judgement = self._after_earlier_imports(library).judge(library)
-        faults = [*self.target.fresh.mismatches(library), *judgement.faults]
+    def _check(self, library: Binary) -> LoadResult:
+        load = self.checker.fresh.check(library)
+        if load.faults:
+            load = self._after_earlier_imports(library).check(library)
+        faults = [*self.checker.fresh.mismatches(library), *load.faults]
         problem = self._import_problem(library)
         if problem:
             faults.append(Fault("python", f"Python can't import it: {problem}"))
-        return replace(judgement, faults=faults)
+        return replace(load, faults=faults)
 
     def _after_earlier_imports(self, library: Binary) -> LoadPolicy:
         """Return the process as it is by the time that the package imports this library."""
         earlier = self._imported_before(library)
         # A user imports torch before a bare extension. Only the package's own order can be wrong.
         comes_first = self._is_certainly_imported(library) and not any(
-            map(self.code.is_foreign, earlier)
+            map(self.code.is_third_party, earlier)
         )
         has_torch = "torch" in earlier or (library.elf.links_torch and not comes_first)
-        policy = self.target.after_torch if has_torch else self.target.fresh
+        policy = self.checker.after_torch if has_torch else self.checker.fresh
         process = policy.process.fork()
         for sibling in self.libraries:
             if sibling.module_name in earlier and self._is_certainly_imported(sibling):
@@ -238,45 +236,45 @@ class _PackageJudge:
         is_plain_library = not is_named_as_module and not library.elf.module_inits
         return "" if is_plain_library or self.code.loads_by_hand else problem
 
-    def _conclude(self, judgement: Judgement, *, some_load: bool) -> None:
-        if not judgement.faults:
+    def _conclude(self, load: LoadResult, *, some_load: bool) -> None:
+        if not load.faults:
             return
-        library = judgement.library
-        excuse = self._if_preloaded(judgement)
+        library = load.library
+        excuse = self._if_preloaded(load)
         if not excuse and some_load:
-            excuse = self._if_torch_is_global(library) or self._if_unused(judgement)
+            excuse = self._if_torch_is_global(library) or self._if_unused(load)
         if excuse:
             self.result.unchecked[library.name] = excuse
             return
-        faults = judgement.faults
-        if self.python.torch and not self.target.after_torch.judge(library).faults:
+        faults = load.faults
+        if self.python.torch and not self.checker.after_torch.check(library).faults:
             problem = "it needs torch's libraries, but torch isn't imported before it"
             faults = [
                 Fault("library", problem) if fault.kind == "torch" else fault for fault in faults
             ]
         self.result.faults += [(library.name, fault) for fault in faults]
 
-    def _if_preloaded(self, judgement: Judgement) -> str:
+    def _if_preloaded(self, load: LoadResult) -> str:
         """Return the condition under which it loads, if the package's code could bring it about."""
-        library = judgement.library
-        if any(fault.kind not in ("library", "symbol", "torch") for fault in judgement.faults):
+        library = load.library
+        if any(fault.kind not in ("library", "symbol", "torch") for fault in load.faults):
             return ""
-        process = self.target.after_torch.process.fork()
+        process = self.checker.after_torch.process.fork()
         own = {sibling.elf.path.name: sibling.elf.path for sibling in self.libraries}
         if self.code.loads_by_hand:
-            process.by_hand = ChainMap(own, self.target.installed_libraries)
+            process.by_hand = ChainMap(own, self.checker.installed_libraries)
             process.global_scope += [sibling.elf for sibling in self.libraries]
         elif not library.is_module or any(
-            map(self.code.is_foreign, self._imported_before(library))
+            map(self.code.is_third_party, self._imported_before(library))
         ):
-            if not own.keys().isdisjoint(judgement.gaps.libraries):
+            if not own.keys().isdisjoint(load.unresolved.libraries):
                 return ""  # Another package wouldn't load this one's libraries.
-            process.by_hand = self.target.installed_libraries
+            process.by_hand = self.checker.installed_libraries
         else:
             return ""
-        if replace(self.target.fresh, process=process).judge(library).faults:
+        if replace(self.checker.fresh, process=process).check(library).faults:
             return ""
-        lacking = judgement.gaps.libraries or [f"what defines {judgement.gaps.symbols[0]}"]
+        lacking = load.unresolved.libraries or [f"what defines {load.unresolved.symbols[0]}"]
         return f"it loads only if {', '.join(lacking)} is loaded before it"
 
     def _if_torch_is_global(self, library: Binary) -> str:
@@ -287,31 +285,27 @@ class _PackageJudge:
         name = library.module_name.rpartition(".")[2]
         if not self.python.torch or not library.is_module or self.code.mentions(name):
             return ""
-        process = self.target.after_torch.process.fork()
+        process = self.checker.after_torch.process.fork()
         process.global_scope += process.loaded.values()
-        if replace(self.target.fresh, process=process).judge(library).faults:
+        if replace(self.checker.fresh, process=process).check(library).faults:
             return ""
         return "it loads only if torch's libraries are opened with RTLD_GLOBAL before it"
 
-    def _if_unused(self, judgement: Judgement) -> str:
+    def _if_unused(self, load: LoadResult) -> str:
         """Return why it won't load, if the package may well work without it."""
-        library = judgement.library
-        kinds = {fault.kind for fault in judgement.faults}
+        library = load.library
+        kinds = {fault.kind for fault in load.faults}
         if library.is_module or "python" in kinds:
             name = library.module_name.rpartition(".")[2]
             is_optional = "/" in library.name and kinds == {"library"} and self.code.mentions(name)
             is_optional = is_optional and not self._is_certainly_imported(library)
         else:
             is_optional = not library.elf.links_torch or kinds == {"library"}
-        return (
-            f"it seems optional, and won't load: {judgement.faults[0].problem}"
-            if is_optional
-            else ""
-        )
+        return f"it seems optional, and won't load: {load.faults[0].problem}" if is_optional else ""
 
     def _check_gpus(self) -> None:
         with_code = [library for library in self.libraries if library.units]
-        for card in {card.capability: card for card in self.target.gpus}.values():
+        for card in {card.capability: card for card in self.checker.gpus}.values():
             problems = [gpu.problem(library, card) for library in with_code]
             if problems and all(problems):
                 self._fault(self.files.name, "gpu", problems[0])

@@ -71,7 +71,7 @@ class PythonCode:
         """Tell whether a name occurs anywhere in it."""
         return bool(re.search(rb"\b%s\b" % re.escape(name.encode()), self._text))
 
-    def is_foreign(self, module: str) -> bool:
+    def is_third_party(self, module: str) -> bool:
         """Tell whether a module belongs neither to this package nor to the standard library."""
         top = module.partition(".")[0]
         return top not in self._tops and top not in sys.stdlib_module_names

@@ -59,7 +59,7 @@ def _missing(environment: BuildEnvironment, python: Command, names: list[str]) -
     if remembered := memo.recall():
         return list(remembered.result["missing"])
     command = python[probes.path("find_in_torch.py"), names]
-    asked = process.ask(command.with_env(**{UNTRACED: "1"}))
+    asked = process.capture(command.with_env(**{UNTRACED: "1"}))
     answer = interpreter.parse_answer(asked.out)
     if not answer:
         return []

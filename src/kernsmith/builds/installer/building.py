@@ -12,13 +12,13 @@ from kernsmith.artifacts.binaries import wheelfile
 from kernsmith.artifacts.record import BuildRecord
 from kernsmith.builds import context as contexts
 from kernsmith.builds.context import BuildContext
-from kernsmith.builds.installer.packages import Description, Package
+from kernsmith.builds.installer.packages import ReleaseMetadata, SourcePackage
 from kernsmith.builds.installer.repairing import Repair, origin_of
-from kernsmith.builds.installer.request import Request
+from kernsmith.builds.installer.request import InstallRequest
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.reuse.last_build import LastBuild
-from kernsmith.builds.wheels import editable, foreign, job
-from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS, ForeignOptions
+from kernsmith.builds.wheels import editable, job, third_party
+from kernsmith.builds.wheels.options import UNSAFE_FOR_BACKENDS, ThirdPartyOptions
 from kernsmith.builds.wheels.reusing import WheelReuse
 from kernsmith.builds.wheels.spec import WheelSpec
 from kernsmith.core.errors import KernsmithError, translated
@@ -27,7 +27,7 @@ from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.report import Report
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.options import DEFAULT, detected
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 from kernsmith.sources import git_data
 from kernsmith.sources.base import Source
 from kernsmith.sources.folder import FetchedSource, FolderSource
@@ -40,7 +40,7 @@ _reporting = threading.Lock()
 
 class _Job(NamedTuple):
     context: BuildContext
-    options: ForeignOptions
+    options: ThirdPartyOptions
     plan: Plan
     source: Source
     spec: WheelSpec
@@ -54,30 +54,30 @@ class PackageBuilder:
     """
 
     parent: BuildContext
-    request: Request
+    request: InstallRequest
     is_patched: Callable[[str], bool]  # Whether --patch is meant for the package of that name.
     uvs_cache: Callable[[], Path]
     slots: Path  # Where all the builds keep their one budget.
     checks_only: bool = False
     repair: Repair | None = None
 
-    def describe(self, package: Package, python: Python, label: str) -> None:
+    def describe(self, package: SourcePackage, python: Python, label: str) -> None:
         """Learn a package's metadata, from an earlier wheel or from its backend."""
         with self._attempt(package), self._job(package, python, label) as work:
             if metadata := job.describe(*work):
-                package.description = Description.of(metadata)
+                package.description = ReleaseMetadata.of(metadata)
                 return
             if not work.context.report.artifacts:
                 self._build(package, work._replace(spec=replace(work.spec, checks_only=False)))
             self._note_wheel(package, work)
 
-    def build(self, package: Package, python: Python, label: str) -> None:
+    def build(self, package: SourcePackage, python: Python, label: str) -> None:
         """Make the package's wheel for that Python."""
         with self._attempt(package), self._job(package, python, label) as work:
             self._build(package, work)
             self._note_wheel(package, work)
 
-    def would_build_the_same(self, package: Package, python: Python, sha256: str) -> bool:
+    def would_build_the_same(self, package: SourcePackage, python: Python, sha256: str) -> bool:
         """Tell whether a project's last wheel is still right, and has that hash."""
         try:
             with self._job(package, python, "", is_reported=False) as work:
@@ -85,13 +85,13 @@ class PackageBuilder:
         except KernsmithError:
             return False  # Its build will say so.
 
-    def _build(self, package: Package, work: _Job) -> None:
+    def _build(self, package: SourcePackage, work: _Job) -> None:
         if work.spec.is_editable and not work.spec.checks_only:
             editable.build_in_place(*work)
         else:
             job.run(*work)
 
-    def _note_wheel(self, package: Package, work: _Job) -> None:
+    def _note_wheel(self, package: SourcePackage, work: _Job) -> None:
         report = work.context.report
         if not report.artifacts:
             package.outcome = "checked"
@@ -99,14 +99,14 @@ class PackageBuilder:
         [artifact] = report.artifacts
         package.wheel = Path(artifact.path)
         wheel = wheelfile.read(package.wheel)
-        package.description = Description.of(wheel.metadata, BuildRecord.of(wheel))
+        package.description = ReleaseMetadata.of(wheel.metadata, BuildRecord.of(wheel))
         package.was_built |= not report.results.get("reused")
         package.outcome = "built" if package.was_built else "reused"
         record = LastBuild(LastBuild.path_for(work.context), work.plan).record
         package.origin = origin_of(package, artifact, record, self.request.indexes)
 
     @contextmanager
-    def _attempt(self, package: Package) -> Iterator[None]:
+    def _attempt(self, package: SourcePackage) -> Iterator[None]:
         began = time.monotonic()
         package.error = None
         try:
@@ -123,13 +123,13 @@ class PackageBuilder:
 
     @contextmanager
     def _job(
-        self, package: Package, python: Python, label: str, *, is_reported: bool = True
+        self, package: SourcePackage, python: Python, label: str, *, is_reported: bool = True
     ) -> Iterator[_Job]:
         """Open a package's work folder. Unless it `is_reported`, the whole command hears nothing."""
         options = self._options_for(package, python)
         console = self.parent.runner.console.part(label) if is_reported else Console(quiet=True)
         report = Report("wheel")
-        name = foreign.work_folder_name(self._key_of(package), Path("/"))
+        name = third_party.work_folder_name(self._key_of(package), Path("/"))
         folder = (self.request.options.work_dir or storage.cached_work(options.root)) / name
         folder = contexts.usable_folder(folder, options.root, UNSAFE_FOR_BACKENDS, "wheel")
         try:
@@ -138,7 +138,7 @@ class PackageBuilder:
             ) as context:
                 if self.repair:
                     self.repair.require_same_source(package)
-                plan = job.plan(context, options, foreign.default_archs(), python=python)
+                plan = job.plan(context, options, third_party.default_archs(), python=python)
                 source = self._source_of(package, context, options, plan)
                 yield _Job(context, options, plan, source, self._spec_for(package))
         finally:
@@ -148,20 +148,20 @@ class PackageBuilder:
                 with _reporting:
                     self._pass_on(report, package)
 
-    def _is_fetched(self, package: Package) -> bool:
+    def _is_fetched(self, package: SourcePackage) -> bool:
         return package.folder.is_relative_to(self.uvs_cache())
 
-    def _key_of(self, package: Package) -> str:
+    def _key_of(self, package: SourcePackage) -> str:
         """Return what stays the same for one project, whatever its version."""
-        return package.told.name if self._is_fetched(package) else str(package.folder)
+        return package.sent_to_uv.name if self._is_fetched(package) else str(package.folder)
 
     def _source_of(
-        self, package: Package, context: BuildContext, options: ForeignOptions, plan: Plan
+        self, package: SourcePackage, context: BuildContext, options: ThirdPartyOptions, plan: Plan
     ) -> Source:
         folder = package.folder
         is_from_index = self._is_fetched(package) and package.is_sdist and not package.url
-        if is_from_index and options.project_table.facts(package.name).source:
-            return foreign.source_named(context, options, plan, package.name, Path("/"))
+        if is_from_index and options.project_table.config_for(package.name).source:
+            return third_party.source_named(context, options, plan, package.name, Path("/"))
         source = FolderSource(folder, job.own_files(context), options.offline)
         if self._is_fetched(package):
             fetched_as = f"{package.name}=={package.version}" if is_from_index else package.url
@@ -180,10 +180,10 @@ class PackageBuilder:
                     else folder
                 )
         source.name = package.name
-        storage.write(context.work / foreign.NAME_FILE, source.name)
+        storage.write(context.work / third_party.NAME_FILE, source.name)
         return source
 
-    def _options_for(self, package: Package, python: Python) -> ForeignOptions:
+    def _options_for(self, package: SourcePackage, python: Python) -> ThirdPartyOptions:
         options = self.request.options
         origins = {**options.origins, "install": DEFAULT}
         if self.repair and self.repair.arch:
@@ -197,25 +197,25 @@ class PackageBuilder:
             install=False,
             patch=options.patch if self.is_patched(package.name) else (),
             indexes=self.request.indexes,
-            beside_target=True,
+            target_is_complete=True,
             origins=origins,
         )
 
-    def _spec_for(self, package: Package) -> WheelSpec:
+    def _spec_for(self, package: SourcePackage) -> WheelSpec:
         options = self.request.options
         needs = indexes.extra_build_requirements(Uv.of(options).folder, package.name)
         return WheelSpec(
-            is_foreign=True,
+            is_third_party=True,
             may_be_pure=True,
             checks_only=self.checks_only,
             is_editable=package.is_editable,
-            facts=self.repair.facts if self.repair else None,
-            more_facts=ProjectFacts(requires=tuple(needs)).over(package.facts),
+            project_config=self.repair.project_config if self.repair else None,
+            extra_config=ProjectConfig(requires=tuple(needs)).over(package.project_config),
             lends_packages=getattr(options, "no_build_isolation", False),
             discovered=package.discovered,
         )
 
-    def _pass_on(self, report: Report, package: Package) -> None:
+    def _pass_on(self, report: Report, package: SourcePackage) -> None:
         """Add one build's report to that of the whole command."""
         whole = self.parent.report
         report.mark_failed_steps("restarted")

@@ -52,7 +52,7 @@ def apply(runner: Runner, stage: Stage) -> bool:
     new = stage.new
     old = stage.removed
     for package in new.values():
-        _lead_scripts_home(stage, package)
+        _retarget_scripts(stage, package)
     for name in [name for name in new if name in old and _is_the_same(new[name], old[name])]:
         del new[name], old[name]
     if not new and not old:
@@ -96,7 +96,7 @@ def _as_error(error: OSError, target: Python) -> MachineError:
     return MachineError(f"can't install into {target}: {reason}. It is unchanged", fix)
 
 
-def _lead_scripts_home(stage: Stage, package: Installed) -> None:
+def _retarget_scripts(stage: Stage, package: Installed) -> None:
     """In a relocatable virtualenv, a script finds Python from where it lies, which was the stage."""
     python = stage.target.executable
     from_stage = os.fsencode(f"/'{os.path.relpath(python, stage.folder / 'bin')}'")

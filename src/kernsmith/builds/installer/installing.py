@@ -13,18 +13,18 @@ from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify.faults import Fault
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer import changing, summary
-from kernsmith.builds.installer.judging import Judge, is_built_here
-from kernsmith.builds.installer.packages import Description, Package
+from kernsmith.builds.installer.checking import EnvironmentChecker, is_built_here
+from kernsmith.builds.installer.packages import ReleaseMetadata, SourcePackage
 from kernsmith.builds.installer.preparing import Preparation
 from kernsmith.builds.installer.repairing import Repair
-from kernsmith.builds.installer.request import Request
-from kernsmith.builds.installer.resolving import Demands
+from kernsmith.builds.installer.request import InstallRequest
+from kernsmith.builds.installer.resolving import Additions
 from kernsmith.builds.installer.stage import Stage
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.runtime import threads
 from kernsmith.core.runtime.redact import redact
 from kernsmith.core.settings.indexes import local_path
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 from kernsmith.toolchain.python import direct_url
 from kernsmith.toolchain.python.installed import Installed
 from kernsmith.toolchain.tools.uv import Uv
@@ -34,19 +34,22 @@ if TYPE_CHECKING:
 
 
 def install(
-    context: BuildContext, request: Request, repair: Repair | None = None, built: Sequence[str] = ()
+    context: BuildContext,
+    request: InstallRequest,
+    repair: Repair | None = None,
+    built: Sequence[str] = (),
 ) -> None:
     """Give the target what is asked for, or raise an error and leave it as it was.
 
     The packages named in `built` come from their sources, whatever is installed or published.
     """
     with _preparing(context, request, repair=repair) as prepared:
-        prepared.demands = Demands(frozenset(built), dict.fromkeys(built, ""))
+        prepared.additions = Additions(frozenset(built), dict.fromkeys(built, ""))
         installation = _Installation(context, request, prepared)
         installation.choose()
         installation.import_torch_ahead()
         prepared.build_all()
-        if prepared.has_told_wrong():
+        if prepared.has_misled_uv():
             installation.choose()
             prepared.build_all()
         if request.options.dry_run:
@@ -55,10 +58,10 @@ def install(
         installation.finish()
 
 
-def build_wheels(context: BuildContext, request: Request, names: list[str]) -> None:
+def build_wheels(context: BuildContext, request: InstallRequest, names: list[str]) -> None:
     """Build what an empty environment would need built, and the packages with these `names`."""
     with _preparing(context, request, is_fresh=True) as prepared:
-        prepared.demands = Demands(build=dict.fromkeys(names, ""))
+        prepared.additions = Additions(build=dict.fromkeys(names, ""))
         prepared.reasons = dict.fromkeys(names, "it is named")
         _Installation(context, request, prepared).choose()
         prepared.build_all()
@@ -67,11 +70,15 @@ def build_wheels(context: BuildContext, request: Request, names: list[str]) -> N
 
 @contextmanager
 def _preparing(
-    context: BuildContext, request: Request, *, is_fresh: bool = False, repair: Repair | None = None
+    context: BuildContext,
+    request: InstallRequest,
+    *,
+    is_fresh: bool = False,
+    repair: Repair | None = None,
 ) -> Iterator[Preparation]:
     options = request.options
     request.check_archives()
-    with tempfile.TemporaryDirectory() as temporary, threads.sharing_answers():
+    with tempfile.TemporaryDirectory() as temporary, threads.caching_calls():
         scratch = Path(temporary).resolve()
         folder = (scratch if options.dry_run else context.work) / "stage"
         uv = Uv.of(replace(options, indexes=request.indexes))
@@ -90,14 +97,18 @@ def _preparing(
 class _Installation:
     """The policy of one request: what must be built or installed again, and what is good enough."""
 
-    def __init__(self, context: BuildContext, request: Request, prepared: Preparation) -> None:
+    def __init__(
+        self, context: BuildContext, request: InstallRequest, prepared: Preparation
+    ) -> None:
         self._runner = context.runner
         self._options = request.options
         self._target = request.python
         self._prepared = prepared
         self._stage = prepared.stage
-        self._judge = Judge(context, request.options)
-        self._sound = set() if request.options.dry_run else self._judge.known_sound(request.python)
+        self._checker = EnvironmentChecker(context, request.options)
+        self._sound = (
+            set() if request.options.dry_run else self._checker.known_sound(request.python)
+        )
         self._seen: set[tuple[str, str, bool]] = (
             set()
         )  # Each name and version, and whether it is new.
@@ -123,15 +134,17 @@ class _Installation:
             prepared.reasons |= again
             # uv would take a package that the request has only by name from an index.
             origins = (direct_url.as_requirement(self._stage.kept[name]) for name in again)
-            prepared.demands = replace(
-                prepared.demands,
-                reinstall=prepared.demands.reinstall | {*again},
-                origins=(*prepared.demands.origins, *filter(None, origins)),
+            prepared.additions = replace(
+                prepared.additions,
+                reinstall=prepared.additions.reinstall | {*again},
+                origins=(*prepared.additions.origins, *filter(None, origins)),
             )
             for name, (version, reason) in unusable.items():
-                wanted = replace(prepared.demands, build={**prepared.demands.build, name: version})
+                wanted = replace(
+                    prepared.additions, build={**prepared.additions.build, name: version}
+                )
                 if prepared.allows(wanted):
-                    prepared.demands = wanted
+                    prepared.additions = wanted
                     prepared.reasons[name] = reason
                     self._faults.pop(name, None)
         self._require_usable()
@@ -162,7 +175,7 @@ class _Installation:
             if name not in reasons and (is_changing or name not in self._sound)
         ]
         python = self._stage.python if is_changing and doubtful else self._target
-        for name, fault in self._judge.faults(python, doubtful).items():
+        for name, fault in self._checker.faults(python, doubtful).items():
             reasons[name] = f"what is installed won't do: {fault.problem}"
         ours = [
             kept[name]
@@ -170,7 +183,7 @@ class _Installation:
             if name not in {*reasons, *self._sound} and is_built_here(kept[name])
         ]
         # Where a dependency is about to arrive, the last check will tell.
-        for name, error in self._judge.import_errors(
+        for name, error in self._checker.import_errors(
             self._target, [] if self._stage.new else ours
         ).items():
             reasons[name] = f"what is installed won't do: {error.message}"
@@ -186,7 +199,7 @@ class _Installation:
         folder = local_path(url) if url.startswith("file:") else None
         if not is_named or not folder or not folder.is_dir():
             return ""
-        source = Package(folder.resolve(), Description.of(package.metadata))
+        source = SourcePackage(folder.resolve(), ReleaseMetadata.of(package.metadata))
         sha256 = package.origin.get("sha256", "")
         is_same = sha256 and self._prepared.builder.would_build_the_same(
             source, self._target, sha256
@@ -195,17 +208,21 @@ class _Installation:
             self._unedited.add(package.name)
         return "" if is_same else "named by its source"
 
-    def _wanted_facts(self, name: str) -> ProjectFacts:
-        facts = self._options.project_table.users.get(name, ProjectFacts())
-        return self._options.own_facts.over(facts) if self._prepared.is_patched(name) else facts
+    def _wanted_config(self, name: str) -> ProjectConfig:
+        project_config = self._options.project_table.users.get(name, ProjectConfig())
+        return (
+            self._options.own_config.over(project_config)
+            if self._prepared.is_patched(name)
+            else project_config
+        )
 
     def _lacking_setting(self, package: Installed) -> str:
         """Name a patch or a setting that is asked for, and that a package wasn't built with."""
-        wanted = self._wanted_facts(package.name)
+        wanted = self._wanted_config(package.name)
         record = BuildRecord.of_installed(package)
         # Among several named packages, --patch is for those that have to be built anyway.
         if not record and len(self._prepared.round.named) > 1:
-            wanted = self._options.project_table.users.get(package.name, ProjectFacts())
+            wanted = self._options.project_table.users.get(package.name, ProjectConfig())
         for patch in filter(Path.is_file, wanted.patches):
             if not record or os.fsdecode(patch.read_bytes()) not in record.patches.values():
                 return patch.name
@@ -233,7 +250,9 @@ class _Installation:
                 self._faults[name] = Fault("patch", f"it has no source to apply {patch} to")
                 reasons[name] = f"its wheel lacks {patch}"
         native = [name for name, package in published.items() if not _is_pure(package)]
-        for name, fault in self._judge.faults(self._stage.python, native).items() if native else ():
+        for name, fault in (
+            self._checker.faults(self._stage.python, native).items() if native else ()
+        ):
             self._faults[name] = fault
             reasons[name] = f"its wheel won't load: {fault.problem}"
         return {
@@ -300,18 +319,18 @@ class _Installation:
             self._runner.say(f"Nothing to do: {self._target} has all that is asked for.")
             if needed <= self._sound:
                 return
-        self._judge.remember_sound(self._target, needed)
+        self._checker.remember_sound(self._target, needed)
 
     def _check(self) -> None:
         stage = self._stage
         new = stage.new
-        self._judge.require_own_files(new, stage.kept)
+        self._checker.require_own_files(new, stage.kept)
         ours = [package for package in (self._kept() | new).values() if is_built_here(package)]
         preloaded = self._importer.python if self._importer else None
-        errors = self._judge.import_errors(stage.python, ours, preloaded) if ours else {}
+        errors = self._checker.import_errors(stage.python, ours, preloaded) if ours else {}
         if errors and preloaded:  # A package may have to be imported before torch.
             failed = [package for package in ours if package.name in errors]
-            errors = self._judge.import_errors(stage.python, failed)
+            errors = self._checker.import_errors(stage.python, failed)
         for error in errors.values():
             error.message += f" in the new environment, so {self._target} is unchanged"
             raise error
@@ -320,7 +339,7 @@ class _Installation:
         others = (
             stage.kept.keys() - self._prepared.round.needed if "torch" in stage.removed else set()
         )
-        faults = self._judge.faults(stage.python, names | others) if names | others else {}
+        faults = self._checker.faults(stage.python, names | others) if names | others else {}
         for name in sorted(others & faults.keys()):
             problem = faults.pop(name).problem
             self._runner.warn(

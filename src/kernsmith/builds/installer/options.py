@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernsmith.builds.wheels.options import ForeignOptions
+from kernsmith.builds.wheels.options import ThirdPartyOptions
 from kernsmith.core.settings.fields import declared
 from kernsmith.core.settings.options import dashed, option, switch
 
@@ -22,7 +22,7 @@ def _flag(help: str, **more: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class UvOptions(ForeignOptions):
+class UvOptions(ThirdPartyOptions):
     """Each field that this class adds is a flag of uv's, under the same name."""
 
     no_deps: bool = _flag("Install only what is named")
@@ -60,10 +60,10 @@ class UvOptions(ForeignOptions):
     refresh: bool = _flag("Ask the indexes again, whatever uv's cache holds")
 
 
-def flags_of(options: ForeignOptions) -> list[str]:
+def flags_of(options: ThirdPartyOptions) -> list[str]:
     """Return the flags for uv that these options hold."""
     flags = []
-    for name in declared(UvOptions).keys() - declared(ForeignOptions).keys():
+    for name in declared(UvOptions).keys() - declared(ThirdPartyOptions).keys():
         value = getattr(options, name, None)
         if value is True:
             flags.append(f"--{dashed(name)}")

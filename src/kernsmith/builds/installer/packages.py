@@ -7,14 +7,14 @@ from kernsmith.artifacts.record import BuildRecord
 from kernsmith.builds.wheels.spec import Discovered
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime.redact import HIDDEN
-from kernsmith.core.settings.projects import ProjectFacts, normal_name
+from kernsmith.core.settings.projects import ProjectConfig, normal_name
 from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.python.metadata import Metadata
 
 
 @dataclass(frozen=True)
-class Description:
-    """What a resolver must know of a release. probes/stand_in_site has the same fields."""
+class ReleaseMetadata:
+    """What a resolver must know of a release. probes/stub_backend has the same fields."""
 
     name: str
     version: str
@@ -23,7 +23,7 @@ class Description:
     extras: list[str]
 
     @classmethod
-    def of(cls, metadata: Metadata, record: BuildRecord | None = None) -> "Description":
+    def of(cls, metadata: Metadata, record: BuildRecord | None = None) -> "ReleaseMetadata":
         """Read it. With a `record`, it is without what kernsmith has added to the wheel."""
         version = metadata.get("Version")
         requires = metadata.all("Requires-Dist")
@@ -43,22 +43,24 @@ class Description:
 
 
 @dataclass(eq=False)
-class Package:
+class SourcePackage:
     """A source that has to be built, or taken from the store."""
 
     folder: Path  # The user's own, or in uv's cache.
-    told: Description  # What uv was last told of it, which may be a guess.
-    description: Description | None = None  # From its backend or its wheel.
+    sent_to_uv: ReleaseMetadata  # What uv was last told of it, which may be a guess.
+    description: ReleaseMetadata | None = None  # From its backend or its wheel.
     is_asked_about: bool = False  # uv has found no static metadata, and so needs that.
     is_editable: bool = False
-    facts: ProjectFacts = field(default_factory=ProjectFacts)  # From uv's settings.
+    project_config: ProjectConfig = field(default_factory=ProjectConfig)  # From uv's settings.
     discovered: Discovered = field(default_factory=Discovered)
     url: str = ""  # As uv has recorded it. Empty for one from an index.
     reason: str = ""
     outcome: str = "waiting"  # Then reused, built, checked, unchecked or failed.
     seconds: float = 0.0
     was_built: bool = False  # In this command, though a later step may have reused that.
-    beside: list["Package"] = field(default_factory=list)  # The sources that it has worked with.
+    beside: list["SourcePackage"] = field(
+        default_factory=list
+    )  # The sources that it has worked with.
     wheel: Path | None = None
     origin: dict[str, object] = field(default_factory=dict)  # For its ORIGIN_FILE.
     error: KernsmithError | None = None
@@ -67,12 +69,12 @@ class Package:
     @property
     def name(self) -> str:
         """Its normal name, which may be a guess until it has a description."""
-        return normal_name((self.description or self.told).name)
+        return normal_name((self.description or self.sent_to_uv).name)
 
     @property
     def version(self) -> str:
         """Its version, or "" if not even a guess is known."""
-        version = (self.description or self.told).version
+        version = (self.description or self.sent_to_uv).version
         return version if self.description or version != "0" else ""
 
     @property
@@ -84,7 +86,7 @@ class Package:
     def mentions_torch(self) -> bool:
         """Whether its metadata or its build files name torch, so that its import likely needs that."""
         files = filter(Path.is_file, (self.folder / "setup.py", self.folder / "pyproject.toml"))
-        requires = (self.description or self.told).requires
+        requires = (self.description or self.sent_to_uv).requires
         is_required = any(map(requirements.is_torch, requires))
         return is_required or any(b"torch" in file.read_bytes() for file in files)
 

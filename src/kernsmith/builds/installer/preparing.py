@@ -16,10 +16,10 @@ from typing import Any
 from kernsmith.artifacts.record import BuildRecord
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.building import PackageBuilder
-from kernsmith.builds.installer.packages import Description, Package
+from kernsmith.builds.installer.packages import ReleaseMetadata, SourcePackage
 from kernsmith.builds.installer.repairing import Repair
-from kernsmith.builds.installer.request import Request
-from kernsmith.builds.installer.resolving import ROUND_SETTING, Demands, Resolver, Round
+from kernsmith.builds.installer.request import InstallRequest
+from kernsmith.builds.installer.resolving import ROUND_SETTING, Additions, Resolution, Resolver
 from kernsmith.builds.installer.schedule import Schedule, Task
 from kernsmith.builds.installer.stage import Stage
 from kernsmith.builds.reuse import variables
@@ -29,7 +29,7 @@ from kernsmith.compile import jobs
 from kernsmith.core.errors import CheckError, KernsmithError
 from kernsmith.core.runtime import machine
 from kernsmith.core.settings.indexes import local_path
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 from kernsmith.toolchain.python import direct_url, requirements
 from kernsmith.toolchain.python.installed import ORIGIN_FILE, Installed, packages_in
 
@@ -43,7 +43,7 @@ class Preparation:
     def __init__(
         self,
         context: BuildContext,
-        request: Request,
+        request: InstallRequest,
         stage: Stage,
         scratch: Path,
         *,
@@ -51,9 +51,9 @@ class Preparation:
         repair: Repair | None = None,
     ) -> None:
         self.stage = stage
-        self.round = Round()
-        self.demands = Demands()
-        self.reasons: dict[str, str] = {}  # Why each package of `demands` is there.
+        self.round = Resolution()
+        self.additions = Additions()
+        self.reasons: dict[str, str] = {}  # Why each package of `additions` is there.
         self.held = ExitStack()  # Puts an editable project's libraries back if it ends in an error.
         self._context = context
         self._runner = context.runner
@@ -68,12 +68,14 @@ class Preparation:
             checks_only,
             repair,
         )
-        self._known: dict[Path, Package] = {}  # By the key that the stand-in gives each.
+        self._known: dict[Path, SourcePackage] = {}  # By the key that the stand-in gives each.
         self._as_installed = _descriptions_by_folder(stage.before.values())
-        self._asked: list[Package] = []  # In the last round.
-        self._stubs: dict[Package, dict[str, bytes | None]] = {}  # With what uv has put in each.
+        self._asked: list[SourcePackage] = []  # In the last round.
+        self._stubs: dict[
+            SourcePackage, dict[str, bytes | None]
+        ] = {}  # With what uv has put in each.
         self._schedule = self._new_schedule()
-        self._guarded: set[Package] = set()
+        self._guarded: set[SourcePackage] = set()
         self._installed: dict[str, str] | None = None
 
     def is_patched(self, name: str) -> bool:
@@ -81,7 +83,7 @@ class Preparation:
         return name in self.round.named
 
     @property
-    def packages(self) -> list[Package]:
+    def packages(self) -> list[SourcePackage]:
         """The sources that the request comes to, and those that have failed on the way."""
         if self._request.options.dry_run:
             return [each for each in self._asked if each.name in self.round.planned]
@@ -102,13 +104,13 @@ class Preparation:
         self.round.removed = self.stage.removed.keys() - self.stage.new.keys()
         self._installed = self.published
 
-    def _answers(self) -> dict[Path, Description]:
+    def _answers(self) -> dict[Path, ReleaseMetadata]:
         known = {key: each.description for key, each in self._known.items() if each.description}
         return self._as_installed | known
 
-    def allows(self, demands: Demands) -> bool:
+    def allows(self, additions: Additions) -> bool:
         """Tell whether the request can be met with these demands. `resolve` must follow."""
-        return self._resolver.allows(self._answers(), demands)
+        return self._resolver.allows(self._answers(), additions)
 
     def resolve(self) -> None:
         """Run uv until it has been told no guess, but for those that have failed to tell more."""
@@ -120,22 +122,22 @@ class Preparation:
             self._schedule.run(
                 [each for each in pending if not each.is_sdist] or pending, builds=False
             )
-            if any(each.description not in (None, each.told) for each in self._asked):
+            if any(each.description not in (None, each.sent_to_uv) for each in self._asked):
                 self._runner.report.mark_failed_steps("restarted")
                 self._run_round()
         if self.round.error and not any(package.error for package in self._asked):
             raise self.round.error
 
-    def _undescribed(self) -> list[Package]:
+    def _undescribed(self) -> list[SourcePackage]:
         waiting = [each for each in self._asked if not each.description and not each.error]
         if not self.round.error:  # What uv has left installed is as it was described then.
-            # An editable project is built next anyway, and `has_told_wrong` then checks.
+            # An editable project is built next anyway, and `has_misled_uv` then checks.
             changing = {package.folder for package in self._stubs if not package.is_editable}
             kept = self._as_installed.keys() - changing
             waiting = [each for each in waiting if each.folder not in kept]
         return [each for each in waiting if each.is_asked_about or self._may_be_blamed(each)]
 
-    def _may_be_blamed(self, package: Package) -> bool:
+    def _may_be_blamed(self, package: SourcePackage) -> bool:
         """Tell whether uv may have refused a stub for its guessed name or version."""
         error = self.round.error
         return bool(error and not package.is_sdist and "does not match" in error.details)
@@ -146,14 +148,14 @@ class Preparation:
             names := {each.name for each in self._asked if each.is_sdist and not each.url} - tried
         ):
             tried |= names
-            for name in sorted(names - self.demands.build.keys()):
-                wanted = replace(self.demands, download=self.demands.download | {name})
+            for name in sorted(names - self.additions.build.keys()):
+                wanted = replace(self.additions, download=self.additions.download | {name})
                 if self.allows(wanted):
-                    self.demands = wanted
+                    self.additions = wanted
             self._run_round()
 
     def _run_round(self) -> None:
-        self.round = self._resolver.resolve(self._answers(), self.demands)
+        self.round = self._resolver.resolve(self._answers(), self.additions)
         self._asked = list(dict.fromkeys(map(self._note_call, self.round.calls)))
         self._stubs = {}
         for stub in self.stage.new.values():
@@ -168,7 +170,7 @@ class Preparation:
 
     def _new_schedule(self) -> Schedule:
         @cache
-        def needs_of(package: Package, *, builds: bool) -> list[Package]:
+        def needs_of(package: SourcePackage, *, builds: bool) -> list[SourcePackage]:
             names = set(map(requirements.name_of, _stated_needs(package, with_dependencies=builds)))
             return [
                 other for other in self._stubs if other.name in names or other in package.beside
@@ -183,13 +185,15 @@ class Preparation:
             or machine.resources().compilers(jobs.TORCH_GIB),
         )
 
-    def _note_call(self, call: Mapping[str, Any]) -> Package:
-        told = Description(**call["answer"])
-        package = self._known.setdefault(Path(call["key"]), Package(Path(call["folder"]), told))
-        package.told = told
+    def _note_call(self, call: Mapping[str, Any]) -> SourcePackage:
+        sent_to_uv = ReleaseMetadata(**call["answer"])
+        package = self._known.setdefault(
+            Path(call["key"]), SourcePackage(Path(call["folder"]), sent_to_uv)
+        )
+        package.sent_to_uv = sent_to_uv
         package.is_asked_about |= call["hook"].startswith("prepare_metadata")
         package.is_editable = call["hook"].endswith("editable")
-        package.facts = _facts_in(call, self._resolver.variables)
+        package.project_config = _config_in(call, self._resolver.variables)
         return package
 
     def build_all(self) -> None:
@@ -205,10 +209,10 @@ class Preparation:
         if not self._request.options.dry_run:
             self._schedule.run(waiting, builds=True)
 
-    def has_told_wrong(self) -> bool:
+    def has_misled_uv(self) -> bool:
         """Tell whether a wheel has turned out to differ from what uv was told of it."""
         asked = (each for each in self.packages if each.is_asked_about and not each.error)
-        return any(each.description not in (None, each.told) for each in asked)
+        return any(each.description not in (None, each.sent_to_uv) for each in asked)
 
     def _prepare(self, task: Task) -> Callable[[], None]:
         package = task.package
@@ -218,7 +222,7 @@ class Preparation:
         for other in self._stubs:
             has_no_wheel = other.error or (other in self._schedule.built and not other.wheel)
             if other is not package and other.name in required and has_no_wheel:
-                return partial(self._go_without, package, other)
+                return partial(self._skip_for_want_of, package, other)
         self._keep_libraries(package)
         python = self.stage.python
         if beside := [other for other in task.beside if other.wheel]:
@@ -228,7 +232,7 @@ class Preparation:
         run = self.builder.build if task.builds else self.builder.describe
         return partial(run, package, python, label=package.name if self._asked[1:] else "")
 
-    def _go_without(self, package: Package, required: Package) -> None:
+    def _skip_for_want_of(self, package: SourcePackage, required: SourcePackage) -> None:
         """Run no build whose requirement has no wheel: it would get an index's package of that name."""
         problem = f"the build of {package.name} requires {required.name}"
         if required.error:
@@ -237,17 +241,17 @@ class Preparation:
             package.outcome = "failed"
         else:
             self._runner.say(f"not checked: {problem}, which a check doesn't build")
-            package.description = package.description or package.told
+            package.description = package.description or package.sent_to_uv
             package.error = None
             package.outcome = "unchecked"
 
-    def _show_failure(self, package: Package) -> None:
+    def _show_failure(self, package: SourcePackage) -> None:
         assert package.error
         if self._asked[1:]:
             self._runner.say(f"== {package.name} has failed", "1")
         self._runner.console.error(package.error, package.log)
 
-    def _keep_libraries(self, package: Package) -> None:
+    def _keep_libraries(self, package: SourcePackage) -> None:
         if package.is_editable and package not in self._guarded:
             copies = self._context.work / "kept" / str(len(self._guarded))
             self._guarded.add(package)
@@ -258,7 +262,7 @@ class Preparation:
         if built := [package for package in self._schedule.built if package.wheel]:
             self._install_wheels(built, self.stage.for_uv(), self.stage.site)
 
-    def _install_wheels(self, packages: list[Package], place: list[str], site: Path) -> None:
+    def _install_wheels(self, packages: list[SourcePackage], place: list[str], site: Path) -> None:
         """Install their wheels in `site`. `place` are the arguments that lead uv there."""
         self._resolver.install_wheels(
             [package.wheel for package in packages if package.wheel], place
@@ -267,7 +271,7 @@ class Preparation:
         for package in packages:
             self._mark_origin(package, installed[package.name])
 
-    def _mark_origin(self, package: Package, staged: Installed) -> None:
+    def _mark_origin(self, package: SourcePackage, staged: Installed) -> None:
         """Give an installed wheel the origin that uv has recorded for its stub."""
         files = dict(self._stubs[package])
         stated = json.loads(files[direct_url.FILE_NAME] or "{}")
@@ -305,7 +309,7 @@ class Preparation:
             self._resolver.install_more(sorted(set(lacking)))
 
 
-def _descriptions_by_folder(installed: Iterable[Installed]) -> dict[Path, Description]:
+def _descriptions_by_folder(installed: Iterable[Installed]) -> dict[Path, ReleaseMetadata]:
     """Return the best guess for each source that has been installed: what it was then."""
     found = {}
     for package in installed:
@@ -313,11 +317,11 @@ def _descriptions_by_folder(installed: Iterable[Installed]) -> dict[Path, Descri
         folder = package.origin.get("folder") or (url.startswith("file:") and local_path(url))
         if folder and Path(folder).is_dir():
             record = BuildRecord.of_installed(package)
-            found[Path(folder).resolve()] = Description.of(package.metadata, record)
+            found[Path(folder).resolve()] = ReleaseMetadata.of(package.metadata, record)
     return found
 
 
-def _facts_in(call: Mapping[str, Any], given: Mapping[str, str]) -> ProjectFacts:
+def _config_in(call: Mapping[str, Any], given: Mapping[str, str]) -> ProjectConfig:
     """Return what uv's own settings have added to a hook's call."""
     env = {
         name: value
@@ -331,10 +335,10 @@ def _facts_in(call: Mapping[str, Any], given: Mapping[str, str]) -> ProjectFacts
         for value in (values if isinstance(values, list) else [values])
         if key != ROUND_SETTING
     ]
-    return ProjectFacts(env=env, config_settings=tuple(settings))
+    return ProjectConfig(env=env, config_settings=tuple(settings))
 
 
-def _stated_needs(package: Package, *, with_dependencies: bool) -> list[str]:
+def _stated_needs(package: SourcePackage, *, with_dependencies: bool) -> list[str]:
     try:
         project = Project.read(package.folder)
     except KernsmithError:

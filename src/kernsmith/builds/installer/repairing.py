@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernsmith.artifacts.record import BuildRecord
-from kernsmith.builds.installer.packages import Package
-from kernsmith.builds.reuse.record import Kind, Record
+from kernsmith.builds.installer.packages import SourcePackage
+from kernsmith.builds.reuse.record import InputKind, InputRecord
 from kernsmith.core import fingerprint
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.runtime import machine, storage
@@ -15,7 +15,7 @@ from kernsmith.core.runtime.redact import without_login
 from kernsmith.core.runtime.report import Artifact
 from kernsmith.core.settings.indexes import Index, Indexes, local_path
 from kernsmith.core.settings.options import Options
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 from kernsmith.toolchain.python import direct_url
 from kernsmith.toolchain.python.installed import Installed, record_hash
 from kernsmith.toolchain.python.metadata import Metadata
@@ -26,13 +26,13 @@ _OF_THE_MACHINE = ("PYTHONPATH", "CONDA_PREFIX", "LD_LIBRARY_PATH", "LIBRARY_PAT
 
 
 def origin_of(
-    package: Package, artifact: Artifact, record: Record | None, indexes: Indexes
+    package: SourcePackage, artifact: Artifact, record: InputRecord | None, indexes: Indexes
 ) -> dict[str, object]:
     """Return the content of a package's ORIGIN_FILE. It holds no login, and no variable's value."""
     inputs = record.answers if record and not package.is_editable else {}
-    read = [each.subject for each in inputs if each.kind == Kind.VARIABLE]
+    read = [each.subject for each in inputs if each.kind == InputKind.VARIABLE]
     prefixes = tuple(
-        each.subject for each in inputs if each.kind == Kind.VARIABLE_PREFIX and each.subject
+        each.subject for each in inputs if each.kind == InputKind.VARIABLE_PREFIX and each.subject
     )
     names = [name for name in os.environ if name in read or name.startswith(prefixes)]
     default = indexes.default
@@ -59,7 +59,7 @@ def _variable(name: str) -> str:
     return fingerprint.digest(name, os.environ.get(name))
 
 
-def _is_an_archive(package: Package) -> bool:
+def _is_an_archive(package: SourcePackage) -> bool:
     is_folder = package.url.startswith("file:") and local_path(package.url).is_dir()
     return not is_folder and not package.url.startswith("git+")
 
@@ -78,7 +78,7 @@ class Repair:
 
     package: Installed
     line: str  # What asks for it, in a requirements file.
-    facts: ProjectFacts | None = None
+    project_config: ProjectConfig | None = None
     arch: str = ""
     indexes: Indexes | None = None
     origin: Mapping[str, object] = field(default_factory=dict)
@@ -105,13 +105,13 @@ class Repair:
         return cls(
             package,
             _line_for(package, record),
-            _facts_of(record, patches) if record else None,
+            _config_of(record, patches) if record else None,
             ";".join(record.archs) if record and has_no_gpu else "",
             _indexes_of(origin) if origin else None,
             origin,
         )
 
-    def require_same_source(self, found: Package) -> None:
+    def require_same_source(self, found: SourcePackage) -> None:
         """Refuse, before any of its code runs, an sdist that isn't the one that was installed."""
         if recorded := self.origin.get("source"):
             is_same = _digest_of(found.folder) == recorded
@@ -176,11 +176,11 @@ def _indexes_of(origin: Mapping[str, object]) -> Indexes:
     )
 
 
-def _facts_of(record: BuildRecord, folder: Path) -> ProjectFacts:
+def _config_of(record: BuildRecord, folder: Path) -> ProjectConfig:
     patches = [folder / str(number) / Path(name).name for number, name in enumerate(record.patches)]
     for path, text in zip(patches, record.patches.values(), strict=True):
         storage.write(path, text)
-    return ProjectFacts(
+    return ProjectConfig(
         env=record.env,
         requires=tuple(record.requires),
         patches=tuple(patches),

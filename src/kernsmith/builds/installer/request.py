@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kernsmith.builds.installer.file_options import FileOptions
 from kernsmith.builds.installer.options import UvOptions, flags_of, for_uv
-from kernsmith.builds.wheels.options import ForeignOptions
+from kernsmith.builds.wheels.options import ThirdPartyOptions
 from kernsmith.core.errors import MachineError, SettingError
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.process import Command
@@ -34,10 +34,10 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
-class Request:
+class InstallRequest:
     """One command's packages, for one Python."""
 
-    options: ForeignOptions
+    options: ThirdPartyOptions
     python: Python
     lines: Sequence[str]  # What is named outside any file, as `line_for` spells it.
     prefers_binary: bool = False

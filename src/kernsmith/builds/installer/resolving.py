@@ -1,6 +1,6 @@
 """Have uv carry out the user's own request on the stage, with a stub in place of each source.
 
-probes/stand_in_site answers for every backend, so no project's code runs. uv keys its cache by a
+probes/stub_backend answers for every backend, so no project's code runs. uv keys its cache by a
 backend's settings, and each round has a setting of its own, so no answer outlives its round.
 """
 
@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from kernsmith import probes
-from kernsmith.builds.installer.packages import Description
-from kernsmith.builds.installer.request import Request
+from kernsmith.builds.installer.packages import ReleaseMetadata
+from kernsmith.builds.installer.request import InstallRequest
 from kernsmith.builds.installer.stage import Stage
 from kernsmith.core.runtime import process, storage, threads
-from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.diagnose import CommandError, Diagnosis
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.sources.requirement import warn_of_unreadable_bounds
@@ -28,7 +28,7 @@ _FROM_PYTORCHS_INDEX = re.compile("torch(vision|audio|codec|rec|ao)?|xformers|fb
 
 
 @dataclass(frozen=True)
-class Demands:
+class Additions:
     """What kernsmith adds to the request, on seeing what uv has chosen."""
 
     reinstall: frozenset[str] = frozenset()
@@ -40,7 +40,7 @@ class Demands:
 
 
 @dataclass
-class Round:
+class Resolution:
     """What one run of the request has shown."""
 
     calls: list[dict[str, Any]] = field(default_factory=list)  # As the stand-in has logged them.
@@ -54,7 +54,9 @@ class Round:
 class Resolver:
     """Puts one request to uv, as often as need be."""
 
-    def __init__(self, runner: Runner, request: Request, stage: Stage, scratch: Path) -> None:
+    def __init__(
+        self, runner: Runner, request: InstallRequest, stage: Stage, scratch: Path
+    ) -> None:
         """`scratch` is private, since the log of a backend's calls holds its variables."""
         self._runner = runner
         self._request = request
@@ -78,15 +80,15 @@ class Resolver:
         """Return uv's cache, in which it keeps the sources that it has fetched."""
         if not self._cache:
             uv = self._stage.uv
-            answer = process.ask(
+            answer = process.capture(
                 uv.command["cache", "dir"].with_env(**self._cache_variables, NO_COLOR="1")
             )
             self._cache = (uv.folder / answer.out.strip()).resolve()
         return self._cache
 
-    def resolve(self, answers: Mapping[Path, Description], demands: Demands) -> Round:
+    def resolve(self, answers: Mapping[Path, ReleaseMetadata], additions: Additions) -> Resolution:
         """Run the request on a new stage. Under --dry-run, only plan it."""
-        done = self._round(answers, demands)
+        done = self._round(answers, additions)
         if done.error and not self._overrides:
             # No index has the local version that a wheel of ours may have had.
             pins = self._request.files.local_pins.items()
@@ -97,30 +99,30 @@ class Resolver:
             ]
             self._overrides = [f"{name}=={version}" for name, version in own]
             if self._overrides:
-                return self._round(answers, demands)
+                return self._round(answers, additions)
         return done
 
-    def allows(self, answers: Mapping[Path, Description], demands: Demands) -> bool:
+    def allows(self, answers: Mapping[Path, ReleaseMetadata], additions: Additions) -> bool:
         """Tell whether the request can be met with these demands. This empties the stage."""
         self._stage.reset()
-        return not self._ask(self._command(self._begin(answers), demands, "--dry-run")).status
+        return not self._ask(self._command(self._begin(answers), additions, "--dry-run")).status
 
-    def _begin(self, answers: Mapping[Path, Description]) -> str:
+    def _begin(self, answers: Mapping[Path, ReleaseMetadata]) -> str:
         known = {str(folder): asdict(answer) for folder, answer in answers.items()}
         storage.write_json(self._scratch / "answers.json", known)
         (self._scratch / "calls").write_bytes(b"")
         return os.urandom(8).hex()
 
-    def _round(self, answers: Mapping[Path, Description], demands: Demands) -> Round:
+    def _round(self, answers: Mapping[Path, ReleaseMetadata], additions: Additions) -> Resolution:
         stage = self._stage
         stage.reset()
         mark = self._begin(answers)
-        done = Round()
+        done = Resolution()
         self._holds_torch = False
         is_dry = self._request.options.dry_run
-        questions = [partial(self._plan, mark, demands, "--no-deps")]
+        questions = [partial(self._plan, mark, additions, "--no-deps")]
         if stage.kept or is_dry:
-            questions.append(partial(self._plan, mark, demands))
+            questions.append(partial(self._plan, mark, additions))
         named, *plans = threads.run_all(questions)
         plan = plans[0] if plans else None
         if named:
@@ -129,15 +131,15 @@ class Resolver:
         changes_nothing = plan and not plan[1]
         if self._holds_torch and not changes_nothing:
             mark = self._begin(answers)  # Without the hold, uv may have come across other sources.
-            plan = self._plan(mark, demands)
+            plan = self._plan(mark, additions)
         if plan:
             done.needed, done.planned = plan
         has_work = not plan or done.planned or "--exact" in self._arguments
         try:
             if is_dry and not plan:
-                self._require(self._ask(self._command(mark, demands, "--dry-run")))
+                self._require(self._ask(self._command(mark, additions, "--dry-run")))
             elif has_work and not is_dry:
-                self._run("Resolve and download", self._command(mark, demands))
+                self._run("Resolve and download", self._command(mark, additions))
         except CommandError as error:
             done.error = self._explained(error)
         done.needed |= stage.new.keys()
@@ -149,14 +151,14 @@ class Resolver:
         return done
 
     def _plan(
-        self, mark: str, demands: Demands, *flags: str
+        self, mark: str, additions: Additions, *flags: str
     ) -> tuple[set[str], dict[str, str]] | None:
         """Return the names that the request comes to, and the version of each that it would install.
 
         uv tells only of changes. Under --exact, what it wouldn't remove is what is asked for.
         """
         command = self._command(
-            mark, demands, "--dry-run", "--exact", "--output-format=json", *flags
+            mark, additions, "--dry-run", "--exact", "--output-format=json", *flags
         )
         answer = self._ask(command.with_env(RUST_LOG="uv_client=debug") if flags else command)
         warn_of_unreadable_bounds(self._runner, answer.err)
@@ -171,21 +173,21 @@ class Resolver:
         }
         return (self._stage.kept.keys() - removed) | added.keys(), added
 
-    def _command(self, mark: str, demands: Demands, *flags: str) -> Command:
+    def _command(self, mark: str, additions: Additions, *flags: str) -> Command:
         arguments = [*self._arguments, *flags, *self._stage.for_uv()]
         arguments += ["--no-build-isolation", f"--config-setting={ROUND_SETTING}={mark}"]
-        arguments += [f"--reinstall-package={name}" for name in sorted(demands.reinstall)]
-        arguments += [f"--no-binary={name}" for name in demands.build]
-        arguments += [f"--only-binary={name}" for name in sorted(demands.download)]
-        held = [f"{name}=={version}" for name, version in demands.build.items() if version]
+        arguments += [f"--reinstall-package={name}" for name in sorted(additions.reinstall)]
+        arguments += [f"--no-binary={name}" for name in additions.build]
+        arguments += [f"--only-binary={name}" for name in sorted(additions.download)]
+        held = [f"{name}=={version}" for name, version in additions.build.items() if version]
         if self._holds_torch:
             held.append(f"torch=={self._stage.kept['torch'].version}")
         if not self._request.has_lock:
             arguments += self._listing("constraints", held)
-            arguments += self._listing("requirements", demands.origins)
+            arguments += self._listing("requirements", additions.origins)
             arguments += self._listing("overrides", self._overrides)
         inherited = os.environ.get("PYTHONPATH")
-        search = filter(None, [str(probes.path("stand_in_site")), inherited])
+        search = filter(None, [str(probes.path("stub_backend")), inherited])
         command = self._uv[list(dict.fromkeys(arguments))]
         return command.with_env(
             PYTHONPATH=os.pathsep.join(search), KERNSMITH_ANSWERS=str(self._scratch)
@@ -196,13 +198,13 @@ class Resolver:
         storage.write(file, "".join(f"{line}\n" for line in lines))
         return [f"--{kind}={file if kind == 'requirements' else file.as_uri()}"] if lines else []
 
-    def _ask(self, command: Command) -> process.Answer:
-        return process.ask(command.with_env(NO_COLOR="1"))
+    def _ask(self, command: Command) -> process.CommandResult:
+        return process.capture(command.with_env(NO_COLOR="1"))
 
-    def _require(self, answer: process.Answer) -> None:
+    def _require(self, answer: process.CommandResult) -> None:
         if answer.status:
-            findings = Findings(answer.err)
-            raise CommandError("uv failed", findings, answer.status)
+            diagnosis = Diagnosis(answer.err)
+            raise CommandError("uv failed", diagnosis, answer.status)
 
     def _run(self, name: str, command: Command) -> None:
         try:
@@ -227,7 +229,7 @@ class Resolver:
     def _explained(self, error: CommandError) -> CommandError:
         if error.is_machines_fault:
             return error
-        output = error.findings.tail
+        output = error.diagnosis.tail
         start = re.search(r"(?m)^\s*(error:|\u00d7)", output)
         error.message = "uv can't meet the request"
         error.details = output[start.start() if start else 0 :].strip()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from kernsmith.builds.installer.packages import Package
+from kernsmith.builds.installer.packages import SourcePackage
 from kernsmith.core.runtime import threads
 
 # A build that ends so may lack only a package that another build of the same command makes.
@@ -18,31 +18,33 @@ _LACKS_A_PACKAGE = re.compile(
 class Task:
     """One run of a package's backend."""
 
-    package: Package
+    package: SourcePackage
     builds: bool  # Otherwise it only asks for the metadata.
-    beside: list[Package] = field(default_factory=list)  # Those whose wheels it may use.
+    beside: list[SourcePackage] = field(default_factory=list)  # Those whose wheels it may use.
 
 
 @dataclass
 class Schedule:
     """The order of the tasks, for one outcome of uv's. A failure stops no other task."""
 
-    sources: Sequence[Package]
-    needs_of: Callable[[Task], Sequence[Package]]  # Those among the sources that it states.
+    sources: Sequence[SourcePackage]
+    needs_of: Callable[[Task], Sequence[SourcePackage]]  # Those among the sources that it states.
     # Called in this thread. It returns the task's work, which leaves any error in the package.
     prepare: Callable[[Task], Callable[[], None]]
-    show_failure: Callable[[Package], None]
+    show_failure: Callable[[SourcePackage], None]
     most_at_once: int
-    built: list[Package] = field(default_factory=list)
-    _waiting: dict[Package, Task] = field(default_factory=dict)
-    _running: dict[Package, Task] = field(default_factory=dict)
-    _lacking: dict[Package, Task] = field(default_factory=dict)  # Failed for want of a module.
+    built: list[SourcePackage] = field(default_factory=list)
+    _waiting: dict[SourcePackage, Task] = field(default_factory=dict)
+    _running: dict[SourcePackage, Task] = field(default_factory=dict)
+    _lacking: dict[SourcePackage, Task] = field(
+        default_factory=dict
+    )  # Failed for want of a module.
 
-    def run(self, packages: Iterable[Package], *, builds: bool) -> None:
+    def run(self, packages: Iterable[SourcePackage], *, builds: bool) -> None:
         """Carry out a task for each package, after building whatever that needs."""
         for package in packages:
             self._add(Task(package, builds))
-        with threads.Pool[Package, None]() as pool:
+        with threads.Pool[SourcePackage, None]() as pool:
             while True:
                 for task in self._next_tasks():
                     self._running[task.package] = task
@@ -65,7 +67,7 @@ class Schedule:
         for need in self._needs(task):
             self._add(Task(need, builds=True))
 
-    def _needs(self, task: Task) -> list[Package]:
+    def _needs(self, task: Task) -> list[SourcePackage]:
         """Return the sources that a task needs, and those that these need in their turn."""
         found = [task.package]
         for package in found:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernsmith.artifacts.record import BuildRecord
-from kernsmith.builds.installer.packages import Description
+from kernsmith.builds.installer.packages import ReleaseMetadata
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.python import clean_site, installed, interpreter
@@ -108,7 +108,9 @@ class Stage:
                 contents["top_level.txt"] = b""
             elif record := BuildRecord.of_installed(package):
                 # uv must choose as it would with its own build, which isn't pinned to one torch.
-                stated = replace(Description.of(package.metadata, record), version=package.version)
+                stated = replace(
+                    ReleaseMetadata.of(package.metadata, record), version=package.version
+                )
                 contents["METADATA"] = stated.as_metadata().encode()
             else:
                 contents["METADATA"] = package.metadata.text

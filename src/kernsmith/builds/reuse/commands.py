@@ -9,12 +9,12 @@ import re
 from kernsmith.artifacts.publish.publisher import Publisher
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.reuse.last_build import LastBuild, Outcome
-from kernsmith.builds.reuse.record import Key
+from kernsmith.builds.reuse.last_build import BuildOutputs, LastBuild
+from kernsmith.builds.reuse.record import BuildKey
 from kernsmith.core.runtime.report import Artifact
 from kernsmith.core.settings.fields import declared
 from kernsmith.core.settings.options import Options
-from kernsmith.sources.base import Content, Source
+from kernsmith.sources.base import Source, SourceContent
 
 # A shell or a terminal changes these by itself.
 _VOLATILE = re.compile(r"_$|(OLD)?PWD$|SHLVL$|LINES$|COLUMNS$|TERM|SSH_|TMUX|WINDOWID$")
@@ -47,7 +47,7 @@ class CommandsReuse:
         """The files of this build, restored or new. A session may have published others before."""
         return self._context.report.artifacts[self._earlier_artifacts :]
 
-    def _key(self) -> Key:
+    def _key(self) -> BuildKey:
         assert self._identity
         settings = {
             "the source": self._identity.state,
@@ -55,7 +55,7 @@ class CommandsReuse:
             "the Python": self._plan.python,
             "the session": self._context.workspace.session,
         }
-        return Key.of(settings | _all_settings(self._context.options), {})
+        return BuildKey.of(settings | _all_settings(self._context.options), {})
 
     def restore(self) -> bool:
         """Put the last build's results in the report, and return True, if they are still right."""
@@ -74,15 +74,15 @@ class CommandsReuse:
 
         if not self._identity:
             return
-        content = Content({}, str(self._context.work / "source"))
-        evidence = recording.Evidence(
+        content = SourceContent({}, str(self._context.work / "source"))
+        observed = recording.Observations(
             plan=self._plan,
             environment=publisher.environment,
             content=content,
             more_files=[*publisher.bundled, *self._identity.recent.files],
         )
-        record = recording.record(evidence, self._last.known_files)
-        outcome = Outcome(
+        record = recording.record(observed, self._last.known_files)
+        outcome = BuildOutputs(
             artifacts=self.artifacts, warnings=publisher.warnings, consulted=publisher.consulted
         )
         self._last.remember(self._key(), content.top, record, outcome)

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Sequence
 
-from kernsmith.builds.reuse.record import Input, Kind
+from kernsmith.builds.reuse.record import Input, InputKind
 from kernsmith.compile.tracing import Program
-from kernsmith.sources.manifest import is_within
+from kernsmith.sources.tree_listing import is_within
 
-HISTORY = Input(Kind.GIT, "history")
+HISTORY = Input(InputKind.GIT, "history")
 _OPTIONS_WITH_A_VALUE = ("-C", "-c", "--git-dir", "--work-tree")
 # The last two are the serving side of a clone from a folder.
 _ASK_NOTHING = ("version", "upload-pack", "pack-objects")
@@ -39,9 +39,9 @@ def inputs_of(programs: Sequence[Program], own: Sequence[str]) -> tuple[set[Inpu
         inputs.add(HISTORY)
         if words[0] == "config":
             keys = (word for word in words if re.fullmatch(r"\w+\.[\w./-]+", word))
-            inputs.update(Input(Kind.GIT_SETTING, key) for key in keys)
+            inputs.update(Input(InputKind.GIT_SETTING, key) for key in keys)
         elif any(map(_ASKS_OF_REMOTES.match, words)) and words[0] not in _FETCHES:
-            inputs.add(Input(Kind.GIT, "remotes"))
+            inputs.add(Input(InputKind.GIT, "remotes"))
     verbs = [words[0] for _, words in commands]
     # A submodule is fetched at a commit that the history names.
     if _FETCHES.intersection(verbs) and not any(verb.startswith("submodule") for verb in verbs):

@@ -10,10 +10,10 @@ from typing import Any
 from kernsmith import __version__
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.reuse.answers import Answers, KnownFiles
-from kernsmith.builds.reuse.record import Key, Record
+from kernsmith.builds.reuse.input_reader import InputReader, KnownFiles
+from kernsmith.builds.reuse.record import BuildKey, InputRecord
 from kernsmith.core import fingerprint
-from kernsmith.core.fingerprint import Disk, Inputs, Remembered
+from kernsmith.core.fingerprint import DiskSnapshot, Inputs, MemoEntry
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.report import Artifact
 from kernsmith.sources.base import PRODUCT_TIMES
@@ -22,7 +22,7 @@ _MOST_NAMED = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class BuildOutputs:
     """What a build has published, which a later one that reuses it reports again."""
 
     artifacts: Sequence[Artifact]
@@ -36,7 +36,7 @@ class LastBuild:
     def __init__(self, path: Path, plan: Plan) -> None:
         self.path = path
         self._plan = plan
-        remembered = Remembered.read(path)
+        remembered = MemoEntry.read(path)
         is_ours = remembered and remembered.result.get("release") == __version__
         self._remembered = remembered if is_ours else None
         self._saved: dict[str, Any] = self._remembered.result if self._remembered else {}
@@ -48,30 +48,30 @@ class LastBuild:
         return context.work / f"last-{storage.digest(context.output_dir)}.record"
 
     @cached_property
-    def record(self) -> Record | None:
+    def record(self) -> InputRecord | None:
         """Its record, or None if there has been no build."""
-        return Record.from_plain(self._saved["record"]) if self._saved else None
+        return InputRecord.from_plain(self._saved["record"]) if self._saved else None
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> BuildOutputs:
         """What it has published."""
         artifacts = [Artifact(**fields) for fields in self._saved["artifacts"]]
-        return Outcome(artifacts=artifacts, warnings=self._saved["warnings"])
+        return BuildOutputs(artifacts=artifacts, warnings=self._saved["warnings"])
 
     def _terms_of_checks(self) -> str:
         return fingerprint.digest(self._plan.python, os.environ.get("LD_LIBRARY_PATH"))
 
-    def why_outdated(self, key: Key) -> str:
+    def why_outdated(self, key: BuildKey) -> str:
         """Say what would make a new build differ from it, or return "" if nothing would."""
         record = self.record
         if not record:
             return "there has been no build"
-        changes = key.changes_from(Key(self._saved["key"]))
+        changes = key.changes_from(BuildKey(self._saved["key"]))
         if record.unknown and not changes:
             return f"the last build {record.unknown[0]}"
         if not changes:
             changes = list(
-                Answers(self._plan, self._saved["tree"], record, self.known_files).changes()
+                InputReader(self._plan, self._saved["tree"], record, self.known_files).changes()
             )
         return _have_changed(changes)
 
@@ -80,7 +80,7 @@ class LastBuild:
         assert self._remembered
         if self._remembered.key != self._terms_of_checks():
             return "the wheel was checked for another Python or $LD_LIBRARY_PATH"
-        if self._remembered.inputs.are_unchanged(Disk()):
+        if self._remembered.inputs.are_unchanged(DiskSnapshot()):
             return ""
         return "the published wheel, or a library that it loads, is gone or has changed"
 
@@ -102,7 +102,9 @@ class LastBuild:
             self._saved["known_files"] = self.known_files
             self._remembered.write(self.path)
 
-    def remember(self, key: Key, tree: str, record: Record, outcome: Outcome) -> None:
+    def remember(
+        self, key: BuildKey, tree: str, record: InputRecord, outcome: BuildOutputs
+    ) -> None:
         """Replace it with the build that has just been published, of the source in `tree`."""
         report = self._plan.runner.report
         work = f"{self._plan.workspace.folder}/"
@@ -120,7 +122,7 @@ class LastBuild:
             "workarounds": report.workarounds,
             "toolchain": {name: str(value) for name, value in report.toolchain.items()},
         }
-        Remembered(self._terms_of_checks(), published, saved).write(self.path)
+        MemoEntry(self._terms_of_checks(), published, saved).write(self.path)
 
     def tell_why(self, reason: str) -> None:
         """Say why there is a build, unless it is the first."""

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernsmith.builds.reuse.places import SITE, TREE, Places
+from kernsmith.builds.reuse.portable_paths import SITE, TREE, PortablePaths
 from kernsmith.compile.tracing import Program
 from kernsmith.core.runtime import storage
 from kernsmith.toolchain import downloads
@@ -27,10 +27,12 @@ _OF_PYTHON = re.compile(
 )
 
 
-class Origins:
+class PathClassifier:
     """Knows which folders of one build are copies, links, kernsmith's own, or the machine's."""
 
-    def __init__(self, environment: BuildEnvironment, places: Places, own: Iterable[Path]) -> None:
+    def __init__(
+        self, environment: BuildEnvironment, places: PortablePaths, own: Iterable[Path]
+    ) -> None:
         """`own` are more folders that hold no input."""
         self._places = places
         self._work = os.path.realpath(environment.work)

@@ -9,13 +9,13 @@ from kernsmith.core import fingerprint
 
 
 @dataclass(frozen=True)
-class Key:
+class BuildKey:
     """What is known of a build beforehand: a digest for each setting and each file, by its name."""
 
     digests: Mapping[str, str]
 
     @classmethod
-    def of(cls, settings: Mapping[str, object], files: Mapping[str, str]) -> "Key":
+    def of(cls, settings: Mapping[str, object], files: Mapping[str, str]) -> "BuildKey":
         """Make a key. Each setting has the name under which a change to it is reported."""
         digests = {name: fingerprint.digest(value) for name, value in settings.items()}
         return cls(digests | {f"./{name}": digest for name, digest in files.items()})
@@ -25,14 +25,14 @@ class Key:
         """One for all of it."""
         return fingerprint.digest(sorted(self.digests.items()))
 
-    def changes_from(self, earlier: "Key") -> list[str]:
+    def changes_from(self, earlier: "BuildKey") -> list[str]:
         """Name each setting and each file that differs."""
         names = dict.fromkeys([*self.digests, *earlier.digests])
         changed = [name for name in names if self.digests.get(name) != earlier.digests.get(name)]
         return [name.removeprefix("./") for name in changed]
 
 
-class Kind(str, Enum):
+class InputKind(str, Enum):
     """The kinds of input, the quickest to compare first."""
 
     VARIABLE = "variable"
@@ -59,13 +59,13 @@ class Kind(str, Enum):
 class Input(NamedTuple):
     """A question that any machine can answer. Its paths are spelled as `Places` does."""
 
-    kind: Kind
+    kind: InputKind
     subject: str = ""
     names: tuple[str, ...] = ()
 
 
 @dataclass
-class Record:
+class InputRecord:
     """What one build has read beyond its key, with the answer that its machine gave for each."""
 
     answers: dict[Input, str] = field(default_factory=dict)
@@ -88,10 +88,10 @@ class Record:
         return {**vars(self), "answers": answers}
 
     @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "Record":
+    def from_plain(cls, plain: Mapping[str, Any]) -> "InputRecord":
         """Undo `as_plain`. Raise a KeyError, a TypeError or a ValueError for anything else."""
         answers = {
-            Input(Kind(kind), str(subject), tuple(names)): str(answer)
+            Input(InputKind(kind), str(subject), tuple(names)): str(answer)
             for kind, subject, names, answer in plain["answers"]
         }
         return cls(**{**plain, "answers": answers})

@@ -9,10 +9,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernsmith.builds.reuse.record import Input, Kind
+from kernsmith.builds.reuse.record import Input, InputKind
 from kernsmith.compile.tracing import Program
 from kernsmith.core.compilers import COMPILERS_READ, LINKERS_READ
-from kernsmith.sources.manifest import is_within
+from kernsmith.sources.tree_listing import is_within
 
 _NO_INPUT = re.compile(
     # These say where things are. What they lead to is recorded in their place.
@@ -86,11 +86,11 @@ def read_by(programs: Sequence[Program], tree: str) -> set[Input]:
     # Backends read this to format their output, and a store is often filled where it is set.
     if "CI" in names and not _is_named_in(tree, programs, "CI"):
         names.remove("CI")
-    inputs = {Input(Kind.VARIABLE, name) for name in names if can_matter(name)}
+    inputs = {Input(InputKind.VARIABLE, name) for name in names if can_matter(name)}
     prefixes = {name for name in quoted if name.endswith("_")}
     if any(map(_prints_every_variable, programs)):
         prefixes.add("")
-    return inputs | {Input(Kind.VARIABLE_PREFIX, prefix) for prefix in prefixes}
+    return inputs | {Input(InputKind.VARIABLE_PREFIX, prefix) for prefix in prefixes}
 
 
 def _prints_every_variable(program: Program) -> bool:

@@ -14,11 +14,11 @@ from kernsmith.builds.targets.commands import TargetCommands, TorchUse, built_fi
 from kernsmith.builds.targets.declarations import TORCH_EXTENSION, Target, with_dependencies
 from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.builds.targets.precompiling import Precompiler
-from kernsmith.builds.targets.supplies import Supplies
+from kernsmith.builds.targets.workarounds import TargetWorkarounds
 from kernsmith.builds.workarounds import attempts
-from kernsmith.builds.workarounds.after_failure import SuppliedHeaders
 from kernsmith.builds.workarounds.attempts import AttemptFailed
-from kernsmith.builds.workarounds.header_packages import Supplied
+from kernsmith.builds.workarounds.compile_errors import SuppliedHeaders
+from kernsmith.builds.workarounds.header_packages import SuppliedPackage
 from kernsmith.compile import database, jobs
 from kernsmith.compile.graph import Graph
 from kernsmith.compile.launcher_setup import Launcher
@@ -31,11 +31,11 @@ from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter, requirements
 
-Failures = dict[str, KernsmithError]  # By the target's name.
+ErrorsByTarget = dict[str, KernsmithError]  # By the target's name.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class MakeRequest:
     """What one call of `make` is to build, and how."""
 
     known: dict[str, Target]
@@ -45,7 +45,7 @@ class Selection:
     follows_other_steps: bool  # Which a dry run has skipped, and which may make the sources.
 
 
-def build_targets(context: BuildContext, options: TargetOptions, wanted: Selection) -> list[Path]:
+def build_targets(context: BuildContext, options: TargetOptions, wanted: MakeRequest) -> list[Path]:
     """Build all of the wanted targets that can be built, and return their published files.
 
     If any fails, the error names each.
@@ -64,7 +64,7 @@ def build_targets(context: BuildContext, options: TargetOptions, wanted: Selecti
         environment, options, targets, context.output_dir, checks_inputs=checks_inputs
     )
     failures = builder.failures
-    context.runner.do(context.tell_editors, environment, options.root, builder.compiles)
+    context.runner.do(context.write_compile_commands, environment, options.root, builder.compiles)
     publisher = context.publisher(environment)
     for commands in builder.commands:
         name = commands.target.name
@@ -91,20 +91,20 @@ def _compile(
     checks_inputs: bool,
 ) -> "_GraphBuilder":
     """Compile the targets, and again if they have missed a header that kernsmith can supply."""
-    supplies = Supplies(environment, targets)
+    workarounds = TargetWorkarounds(environment, targets)
     builders: list[_GraphBuilder] = []
 
     def attempt() -> None:
-        builder = _GraphBuilder(environment, options, targets, output_dir, supplies.packages())
+        builder = _GraphBuilder(environment, options, targets, output_dir, workarounds.packages())
         builders.append(builder)
         builder.compile(checks_inputs=checks_inputs)
         if builder.failures:
-            raise AttemptFailed(supplies.failures_in(builder.graph))
+            raise AttemptFailed(workarounds.failures_in(builder.graph))
 
     kinds = [SuppliedHeaders] if options.workarounds else []
     with suppress(AttemptFailed):  # The targets that have built are still published.
-        attempts.run(environment.runner, attempt, kinds, supplies.in_force)
-    environment.runner.do(supplies.remember, builders[-1].graph)
+        attempts.run(environment.runner, attempt, kinds, workarounds.in_force)
+    environment.runner.do(workarounds.remember, builders[-1].graph)
     return builders[-1]
 
 
@@ -146,7 +146,7 @@ def _needs_whole_toolkit(target: Target) -> bool:
     return target.uses_torch or "cuda" in target.libraries
 
 
-def _failed_dependency(commands: TargetCommands, failures: Failures) -> str:
+def _failed_dependency(commands: TargetCommands, failures: ErrorsByTarget) -> str:
     return next((other.name for other in commands.dependencies if other.name in failures), "")
 
 
@@ -159,14 +159,14 @@ class _GraphBuilder:
         options: TargetOptions,
         targets: list[Target],
         output_dir: Path,
-        supplied: dict[str, list[Supplied]],
+        supplied: dict[str, list[SuppliedPackage]],
     ) -> None:
         self.environment = environment
         self.graph = Graph(Launcher(environment), options.root)
         self.precompiler = Precompiler(self.graph, options.pch)
         self.commands: list[TargetCommands] = []
-        self.compiles: list[database.Compile] = []  # As editors should see them.
-        self.failures: Failures = {}
+        self.compiles: list[database.CompileCall] = []  # As editors should see them.
+        self.failures: ErrorsByTarget = {}
         torch = self._torch_use()
         folder_of = partial(selection.folder_of, environment, options)
         located = {target.name: target.located(folder_of) for target in targets}
@@ -266,7 +266,7 @@ class _GraphBuilder:
             commands.target.name, identity, command, commands.spell(source), output
         )
 
-    def _run(self) -> Failures:
+    def _run(self) -> ErrorsByTarget:
         environment = self.environment
         root = self.graph.cwd
         outdated = environment.runner.do(self.precompiler.outdated)
@@ -307,7 +307,7 @@ def _missing_input(commands: TargetCommands) -> str:
     return ""
 
 
-def _summary(targets: list[Target], failures: Failures, output_dir: Path) -> CheckError:
+def _summary(targets: list[Target], failures: ErrorsByTarget, output_dir: Path) -> CheckError:
     failed = [target for target in targets if target.name in failures]
     lines = []
     for target in failed:

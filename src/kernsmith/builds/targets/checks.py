@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernsmith.artifacts.binaries import binary
 from kernsmith.artifacts.publish.publisher import Publisher
-from kernsmith.artifacts.verify.checks import Check, Promise
+from kernsmith.artifacts.verify.checks import Check, Expectations
 from kernsmith.builds.targets.commands import TargetCommands, built_file
 from kernsmith.builds.targets.declarations import TORCH_EXTENSION, TORCH_LIBRARY
 from kernsmith.builds.workarounds import header_packages
@@ -26,12 +26,12 @@ def publish(publisher: Publisher, commands: TargetCommands, check: Check | None)
             f"{tools.kind}'s device code is undocumented, so its arch is unchecked"
         )
     provided = [*commands.provided, *environment.options.provided]
-    promise = Promise(codes, bool(codes), target.exports, provided)
+    expected = Expectations(codes, bool(codes), target.exports, provided)
     # These come first, so that the checks find them where the loader will.
     for library in _supplied_libraries(commands):
         publisher.publish_copy(library, str(Path(target.output).with_name(library.name)))
     kind_check = target.kind, partial(_check_kind, environment, commands)
-    publisher.publish_library(commands.built, promise, target.output, check, kind_check)
+    publisher.publish_library(commands.built, expected, target.output, check, kind_check)
 
 
 def _supplied_libraries(commands: TargetCommands) -> list[Path]:

@@ -14,7 +14,7 @@ from kernsmith.builds.targets.declarations import (
     LinkFlag,
     Target,
 )
-from kernsmith.builds.workarounds.header_packages import Supplied
+from kernsmith.builds.workarounds.header_packages import SuppliedPackage
 from kernsmith.compile.launcher.command import raise_standard
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import process
@@ -61,7 +61,7 @@ class TargetCommands:
     root: Path
     work: Path
     output_dir: Path
-    supplied: Sequence[Supplied] = ()  # For it and its dependencies, by the workaround.
+    supplied: Sequence[SuppliedPackage] = ()  # For it and its dependencies, by the workaround.
 
     def spell(self, path: Path) -> str:
         """Write a path as its commands have it."""

@@ -33,7 +33,7 @@ Folders = Callable[[str], Path | None]
 
 
 @dataclass(frozen=True)
-class Declaration:
+class TargetDeclaration:
     """A target as it was written. Text in a path may be a pattern, and a Path stands for itself."""
 
     table: config.Table  # With the keys of docs/targets.md.
@@ -69,7 +69,7 @@ class Target:
     depends: tuple[str, ...]
     rdc: bool
     requires: tuple[str, ...]
-    declaration: Declaration  # With what it inherits.
+    declaration: TargetDeclaration  # With what it inherits.
     root: Path
 
     @property
@@ -142,14 +142,14 @@ def _texts(value: object) -> Iterator[str]:
 
 def from_pyproject(
     tables: object, default_kinds: Collection[str] = KINDS
-) -> dict[str, Declaration]:
+) -> dict[str, TargetDeclaration]:
     """Return the declarations under `[tool.kernsmith.targets]`, once their keys are known ones."""
     declarations = {}
     for name, value in config.table(tables, "tool.kernsmith.targets").items():
         heading = f"tool.kernsmith.targets.{name}"
         table = config.table(value, heading, KEYS)
         config.table(table.get("flags", {}), f"{heading}.flags", FLAG_KEYS)
-        declarations[name] = Declaration(
+        declarations[name] = TargetDeclaration(
             table, f"[{heading}] in pyproject.toml", default_kinds=default_kinds
         )
     return declarations
@@ -169,7 +169,7 @@ class _TargetReader:
     def __init__(
         self,
         name: str,
-        declaration: Declaration,
+        declaration: TargetDeclaration,
         root: Path,
         expand: Callable[[re.Match[str]], str],
     ) -> None:
@@ -299,7 +299,7 @@ class _TargetReader:
         )
 
 
-def parse(declarations: Mapping[str, Declaration], root: Path) -> dict[str, Target]:
+def parse(declarations: Mapping[str, TargetDeclaration], root: Path) -> dict[str, Target]:
     """Read the targets. Each comes after those that it depends on."""
     extended = _extended(declarations)
     targets = {}
@@ -320,7 +320,7 @@ def _variable_or_unknown(placeholder: re.Match[str]) -> str:
     return (not is_folder and os.environ.get(placeholder[1])) or str(_UNKNOWN)
 
 
-def _extended(written: Mapping[str, Declaration]) -> dict[str, Declaration]:
+def _extended(written: Mapping[str, TargetDeclaration]) -> dict[str, TargetDeclaration]:
     """Return each declaration with what it inherits, but for those that only lend their settings."""
     extended = dict(written)
     ancestors: dict[str, list[str]] = {}  # Of each, from the weakest to the strongest.
@@ -366,7 +366,7 @@ def _merged(parent: config.Table, own: config.Table) -> config.Table:
     return merged
 
 
-def _in_order(names: Iterable[str], known: Mapping[str, Declaration], key: str) -> list[str]:
+def _in_order(names: Iterable[str], known: Mapping[str, TargetDeclaration], key: str) -> list[str]:
     """Return `names` and all that they name under `key`, each after those that it names."""
     depths: dict[str, int] = {}  # The longest chain that starts at each.
 

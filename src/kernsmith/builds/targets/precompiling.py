@@ -12,7 +12,7 @@ from pathlib import Path
 from kernsmith.builds.targets.commands import TargetCommands
 from kernsmith.compile.graph import Graph, Node
 from kernsmith.compile.launcher.protocol import LEAN
-from kernsmith.core.fingerprint import Disk
+from kernsmith.core.fingerprint import DiskSnapshot
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.console import in_ci
 from kernsmith.core.runtime.process import Command
@@ -49,7 +49,7 @@ class Precompiler:
         self.graph.add_step(commands.target.name, action, identity, make, precompiled, ())
         self.headers[output] = self.graph.nodes[precompiled]
         if self.wanted is None and not in_ci():
-            runner.foresee(f"make {precompiled}", make)
+            runner.show_planned(f"make {precompiled}", make)
         if not self.wanted:
             del self.graph.nodes[precompiled]
         compiler, *arguments = process.argv_of(command)
@@ -63,7 +63,7 @@ class Precompiler:
         needed = {node.step.output: node for name, node in self.headers.items() if name in outdated}
         if needed:
             self.graph.launcher.wait_for_background()
-            self.stale = [node for node in needed.values() if not node.step.is_done(Disk())]
+            self.stale = [node for node in needed.values() if not node.step.is_done(DiskSnapshot())]
         for node in self.stale:
             Path(node.step.output).unlink(missing_ok=True)
         return outdated

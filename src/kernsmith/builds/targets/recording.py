@@ -15,7 +15,7 @@ from kernsmith.builds.targets.declarations import (
     EXECUTABLE,
     FLAG_KEYS,
     KINDS,
-    Declaration,
+    TargetDeclaration,
 )
 from kernsmith.core.errors import SettingError, origin, suggestion
 from kernsmith.core.runtime.process import Command
@@ -28,7 +28,7 @@ _KEYWORDS = {*declarations.KEYS, "name", "by-default"} - {"sources", "output"}
 
 def declare(
     kind: str, output: str, command: Command, sources: Any, keywords: Mapping[str, Any]
-) -> tuple[str, Declaration]:
+) -> tuple[str, TargetDeclaration]:
     """Return a target's name and its declaration. An empty `kind` is the compiler's library.
 
     Relative paths start in the current folder, as they would for the command itself.
@@ -52,7 +52,7 @@ def declare(
     stem, is_library, _ = Path(output).name.partition(".so")
     table["output"] = str(output) if is_library or table["kind"] == EXECUTABLE else f"{output}.so"
     name = table.pop("name", [stem if kind else stem.removeprefix("lib") or stem])[0]
-    return name, Declaration(
+    return name, TargetDeclaration(
         table,
         where,
         compiler=compiler if is_device else "",

@@ -9,7 +9,7 @@ from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.core import arch
 from kernsmith.core.errors import SettingError, suggestion
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.options import Source
+from kernsmith.core.settings.options import SettingSource
 from kernsmith.toolchain import base, corex, host
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cuda import archs, nvcc
@@ -76,7 +76,7 @@ def arch_policy(targets: list[Target]) -> ArchPolicy:
     if not stated or not all(stated):
         return ArchPolicy()
     together = arch.merge(each for archs in stated for each in archs)
-    return ArchPolicy(lambda *_: (together, Source("default", "the session's flags")))
+    return ArchPolicy(lambda *_: (together, SettingSource("default", "the session's flags")))
 
 
 def toolchain_for(

@@ -116,7 +116,7 @@ def _command(
         words += ["--arch", ";".join(plan.toolchain.arch_names)]
     if torch:
         words += ["--torch", str(torch)]
-    if options.from_flag("python") and not options.beside_target:
+    if options.from_flag("python") and not options.target_is_complete:
         words += ["--python", str(options.python)]
     words += [f"--patch={path}" for path in options.patch]
     words += [f"--config-setting={setting}" for setting in options.config_setting]

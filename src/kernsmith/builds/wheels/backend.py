@@ -13,7 +13,7 @@ from kernsmith.artifacts.publish.metadata import steady_time
 from kernsmith.builds.wheels.project import Project
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.runtime import process, storage, threads
-from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.diagnose import CommandError, Diagnosis
 from kernsmith.core.runtime.process import Command
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python.metadata import Metadata
@@ -132,9 +132,9 @@ class Backend:
             # A backend in the project's own tree may import what a workaround can supply.
             missing = re.search(r"No module named '(\w+)", error.traceback)
             if missing and missing[1] != re.split(r"\W", self.project.backend)[0]:
-                findings = Findings(error.traceback)
+                diagnosis = Diagnosis(error.traceback)
                 raise CommandError(
-                    f"the build backend {self.project.backend} can't be imported", findings
+                    f"the build backend {self.project.backend} can't be imported", diagnosis
                 ) from None
             raise SettingError(
                 f"the build backend {self.project.backend} can't be imported",

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from kernsmith.builds.wheels.backend import Backend, RunHook
 from kernsmith.compile import jobs, previews, reporting
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.protocol import LauncherSettings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.process import Command
 
 
-def launcher_settings(backend: Backend, *, sets_archs: bool = False) -> Settings:
+def launcher_settings(backend: Backend, *, sets_archs: bool = False) -> LauncherSettings:
     """Return the launcher's usual settings for a backend."""
     environment = backend.environment
     work = environment.work
@@ -26,7 +26,7 @@ def launcher_settings(backend: Backend, *, sets_archs: bool = False) -> Settings
 
 def hook_runner(
     backend: Backend,
-    settings: Settings,
+    settings: LauncherSettings,
     title: str,
     objects: Path | None = None,
     *,
@@ -50,7 +50,7 @@ def hook_runner(
 
 
 def build_wheel(
-    backend: Backend, settings: Settings | None = None, *, is_quiet: bool = False
+    backend: Backend, settings: LauncherSettings | None = None, *, is_quiet: bool = False
 ) -> Path:
     """Run the backend once, and return its wheel. A quiet run shows only the files it compiles."""
     settings = settings or launcher_settings(backend)
@@ -60,7 +60,7 @@ def build_wheel(
     )
 
 
-def build_editable(backend: Backend, settings: Settings) -> Path:
+def build_editable(backend: Backend, settings: LauncherSettings) -> Path:
     """Run the backend once, in the user's folder. CMake's own folder stays from build to build."""
     if not backend.project.uses_scikit_build:
         return build_wheel(backend, settings)
@@ -78,7 +78,7 @@ def _gib_each(backend: Backend) -> float:
     return jobs.TORCH_GIB if environment.options.headers == "lean" else jobs.TEMPLATE_GIB
 
 
-def _with_previews(backend: Backend, settings: Settings, *, checks_only: bool) -> Backend:
+def _with_previews(backend: Backend, settings: LauncherSettings, *, checks_only: bool) -> Backend:
     """Return the backend with kernsmith in front of its ninja and of setuptools' extensions."""
     environment = backend.environment
     storage.emptied(environment.work / "dist")
@@ -91,24 +91,24 @@ def _with_previews(backend: Backend, settings: Settings, *, checks_only: bool) -
     return replace(backend, variables=variables)
 
 
-def build_side_by_side(backend: Backend, settings: Settings) -> Path:
+def build_side_by_side(backend: Backend, settings: LauncherSettings) -> Path:
     """Run the backend once. Its compiles are previewed first, and its extensions compile together."""
     environment = backend.environment
     # Nobody reads the warnings in someone else's published code.
     is_sdist = bool(backend.project.sdist_version)
     backend = _with_previews(backend, settings, checks_only=False)
     wheel = build_wheel(backend, settings, is_quiet=is_sdist)
-    reporting.tell_of_rewrites(environment.runner, Launcher(environment).journal())
+    reporting.announce_rewrites(environment.runner, Launcher(environment).journal())
     return wheel
 
 
-def check(backend: Backend, settings: Settings) -> Path | None:
+def check(backend: Backend, settings: LauncherSettings) -> Path | None:
     """Run the backend, and compile nothing. Return its wheel if it had nothing to compile."""
     environment = backend.environment
     wheel = None
     with previews.checking(environment):
         backend = _with_previews(backend, settings, checks_only=True)
         wheel = build_wheel(backend, settings, is_quiet=True)
-    reporting.tell_of_rewrites(environment.runner, Launcher(environment).journal())
+    reporting.announce_rewrites(environment.runner, Launcher(environment).journal())
     # A project that shrugs off a failed compile has packed something that a build never would.
     return None if previews.checked(environment) else wheel

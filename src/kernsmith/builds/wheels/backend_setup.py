@@ -12,11 +12,11 @@ from kernsmith.builds.wheels.backend import Backend
 from kernsmith.builds.wheels.project import Project
 from kernsmith.builds.wheels.spec import WheelSpec
 from kernsmith.builds.workarounds import gpu_answers, toolkit_folder
-from kernsmith.builds.workarounds.base import Setup
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.builds.workarounds.base import AttemptSetup
+from kernsmith.compile.launcher.protocol import LauncherSettings
 from kernsmith.compile.tracing import Tracer
 from kernsmith.core.runtime import process, storage
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 from kernsmith.toolchain.environment import BuildEnvironment
 
 
@@ -31,7 +31,7 @@ def _toolkit_folder(plan: Plan, spec: WheelSpec) -> Path:
 
 
 def environment_for(
-    project: Project, plan: Plan, spec: WheelSpec, setup: Setup
+    project: Project, plan: Plan, spec: WheelSpec, setup: AttemptSetup
 ) -> BuildEnvironment:
     """Fill the virtualenv, and lay out the toolkit."""
     environment = plan.prepare(
@@ -43,7 +43,9 @@ def environment_for(
     return environment.completed(_toolkit_folder(plan, spec))
 
 
-def edit_tree(environment: BuildEnvironment, project: Project, setup: Setup) -> dict[bytes, bytes]:
+def edit_tree(
+    environment: BuildEnvironment, project: Project, setup: AttemptSetup
+) -> dict[bytes, bytes]:
     """Make the workarounds' changes to a fresh copy. Return what `toolkit_folder.restore_in` takes."""
     for generated in (project.folder / name for name in setup.regenerated):
         language = ["--cplus"] if generated.suffix != ".c" else []
@@ -60,20 +62,20 @@ def edit_tree(environment: BuildEnvironment, project: Project, setup: Setup) -> 
 def backend_for(
     environment: BuildEnvironment,
     project: Project,
-    facts: ProjectFacts,
+    project_config: ProjectConfig,
     spec: WheelSpec,
-    setup: Setup,
+    setup: AttemptSetup,
     tracer: Tracer | None,
-) -> tuple[Backend, Settings]:
+) -> tuple[Backend, LauncherSettings]:
     """Return the project's backend with all its variables, and the launcher's settings."""
     uses_workarounds = environment.options.workarounds
-    env, config_settings = variables.for_backend(environment, project, facts, spec.defines)
+    env, config_settings = variables.for_backend(environment, project, project_config, spec.defines)
     env |= setup.variables(environment)
-    if spec.is_foreign:
+    if spec.is_third_party:
         env |= variables.for_replaced_archs(env)
     if uses_workarounds and setup.answers_for_gpus:
         env |= gpu_answers.variables(environment, env)
-    cmake_args = () if project.uses_scikit_build else facts.cmake_args
+    cmake_args = () if project.uses_scikit_build else project_config.cmake_args
     env |= _with_own_programs(environment, cmake_args, env["PATH"])
     if tracer:
         env |= tracer.variables(environment, env["PATH"])
@@ -84,9 +86,9 @@ def backend_for(
         environment.runner.do(storage.emptied, environment.work / "cmake")
     kind = "editable" if spec.is_editable else "wheel"
     backend = Backend(environment, project, env, config_settings, kind)
-    settings = backend_run.launcher_settings(backend, sets_archs=spec.is_foreign)
+    settings = backend_run.launcher_settings(backend, sets_archs=spec.is_third_party)
     settings.fixes_sources = uses_workarounds
-    if spec.is_foreign and environment.toolchain.cuda:
+    if spec.is_third_party and environment.toolchain.cuda:
         settings.toolkit = str(environment.toolchain.private)
     setup.configure(settings)
     return backend, settings

@@ -28,38 +28,38 @@ from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.builds.wheels.project import Project
 from kernsmith.builds.wheels.spec import BuiltWheel, Discovered, WheelSpec
 from kernsmith.builds.workarounds import (
-    after_failure,
     attempts,
     build_tools,
+    compile_errors,
     gpu_answers,
     toolkit_folder,
 )
 from kernsmith.builds.workarounds.attempts import AttemptFailed, StartAgain
-from kernsmith.builds.workarounds.base import Failure, Setup, Workaround, announce
+from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround, announce
 from kernsmith.builds.workarounds.older_cuda import OlderCuda
 from kernsmith.compile import reporting
-from kernsmith.compile.failures import Failures
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.failures import FailedCommands
+from kernsmith.compile.launcher.protocol import LauncherSettings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.tracing import Tracer, tracing
 from kernsmith.core.errors import KernsmithError, SettingError
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.diagnose import CommandError
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 from kernsmith.sources import patches
-from kernsmith.sources.base import Copy, Source
+from kernsmith.sources.base import Source, WorkingCopy
 from kernsmith.sources.folder import FolderSource
 from kernsmith.toolchain.cuda import archs
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python import beside, requirements, torch_releases
+from kernsmith.toolchain.python import requirements, target_versions, torch_releases
 from kernsmith.toolchain.python.metadata import Metadata
 from kernsmith.toolchain.tools import cmake, git
 from kernsmith.toolchain.tools.uv import Uv
 
 Answer = TypeVar("Answer")
 _WORKAROUNDS = (
-    *after_failure.KINDS,
+    *compile_errors.KINDS,
     *build_tools.KINDS,
     toolkit_folder.OwnToolkitFolder,
     OlderCuda,
@@ -107,7 +107,7 @@ class _Builder:
         self.discovered.wants_torch |= _imports_torch(self.original / "setup.py")
         self.workarounds: list[Workaround] = []
         # As far as the current attempt has got.
-        self._copy = Copy(self.original)
+        self._copy = WorkingCopy(self.original)
         self._project: Project | None = None
         self._plan = plan
         self._environment: BuildEnvironment | None = None
@@ -123,7 +123,7 @@ class _Builder:
             (
                 self.original,
                 self.plan.python,
-                self.spec.own_facts(self.options),
+                self.spec.own_config(self.options),
                 self.options.pyproject,
             ),
         )
@@ -133,14 +133,14 @@ class _Builder:
         try:
             built = attempts.run(self.runner, self._attempt, kinds, self.workarounds)
         except AttemptFailed as failed:
-            built = self._make_do(failed)
+            built = self._without_workaround(failed)
         if self.spec.is_editable:
             names = ("setup.py", "pyproject.toml", "CMakeLists.txt")
             build_files = Inputs(self.original / name for name in names)
             self.runner.do(memo.remember, build_files, **vars(self.discovered))
         return built
 
-    def _make_do(self, failed: AttemptFailed) -> BuiltWheel:
+    def _without_workaround(self, failed: AttemptFailed) -> BuiltWheel:
         """Raise the error that no workaround mends. With none, the checks decide on what was built."""
         [failure] = failed.failures
         error = failed.__cause__
@@ -158,7 +158,7 @@ class _Builder:
         try:
             built = self._built = self._run_backend()
         except KernsmithError as error:
-            self._fill_hollow_files()
+            self._fill_sparse_files()
             if isinstance(error, provenance.NoGpuCode) and self._project:  # Found by --check.
                 failure = replace(self._failure(None, self._project), has_wheel=True)
                 raise AttemptFailed([failure]) from error
@@ -166,7 +166,7 @@ class _Builder:
                 raise
             self._notice_need_for_torch(error)
             raise AttemptFailed([self._failure(error, self._project)]) from error
-        self._fill_hollow_files()
+        self._fill_sparse_files()
         if built.path and not self.options.dry_run:
             failure = replace(self._failure(built.swallowed, built.project), has_wheel=True)
             # A project may shrug off what a workaround would mend, and build for the CPU.
@@ -182,10 +182,10 @@ class _Builder:
             self.discovered.wants_torch = True
             raise StartAgain
 
-    def _fill_hollow_files(self) -> None:
+    def _fill_sparse_files(self) -> None:
         """Throw the attempt away, whatever its end, if it has read a file that the copy left hollow."""
         copy = self._copy
-        if not (copy.hollow and copy.top and self.tracer and self._environment):
+        if not (copy.sparse and copy.top and self.tracer and self._environment):
             return
         trace = self.tracer.trace()
         opened = set(Launcher(self._environment).inputs()[0].files)
@@ -194,7 +194,7 @@ class _Builder:
                 opened |= program.read | program.started
         names = {os.path.relpath(os.path.realpath(path), copy.top.resolve()) for path in opened}
         is_unknown = not trace.programs or trace.untraced()
-        needed = sorted(copy.hollow if is_unknown else names.intersection(copy.hollow))
+        needed = sorted(copy.sparse if is_unknown else names.intersection(copy.sparse))
         if needed:
             self.runner.say(f"The build reads {needed[0]}, so it starts again with a copy of that.")
             self.discovered.large_files += needed
@@ -205,10 +205,12 @@ class _Builder:
     def _failure(self, error: CommandError | None, project: Project) -> Failure:
         environment = self._environment
         journal = Launcher(environment).journal() if environment else []
-        failures = Failures(journal)
-        said = [error.details, error.findings.tail] if error else [""]
+        failures = FailedCommands(journal)
+        said = [error.details, error.diagnosis.tail] if error else [""]
         has_compiled = provenance.compiled_gpu_code(journal)
-        if not has_compiled and not provenance.should_have_gpu_code(project, self._facts(project)):
+        if not has_compiled and not provenance.should_have_gpu_code(
+            project, self._config_of(project)
+        ):
             has_compiled = not error or any(entry.is_own for entry in journal)
         return Failure(
             error=said[0],
@@ -221,18 +223,18 @@ class _Builder:
             tree=self._copy.folder if self._copy.top else None,
             notes={path.name for path in self.work.glob("notes/*")},
             in_force=tuple(self.workarounds),
-            is_compilers=bool(failures.lasting),
+            is_compilers=bool(failures.unrecovered),
             has_compiled=has_compiled,
         )
 
     def _run_backend(self) -> BuiltWheel:
         stated = self._read(self.original)
         stated.check_has_sources()
-        facts = self._facts(stated)
-        self._copy = self._fetch(stated, facts)
+        project_config = self._config_of(stated)
+        self._copy = self._fetch(stated, project_config)
         project = self._project = self._read(self._copy.folder)
-        setup = self._setup_for(project, facts)
-        plan = self._plan = self._plan_for(project, facts, setup)
+        setup = self._setup_for(project, project_config)
+        plan = self._plan = self._plan_for(project, project_config, setup)
 
         environment = self._environment = backend_setup.environment_for(
             project, plan, self.spec, setup
@@ -240,11 +242,11 @@ class _Builder:
         edited = backend_setup.edit_tree(environment, project, setup)
 
         def reset_tree() -> None:
-            self._copy = self._fetch(stated, facts)
+            self._copy = self._fetch(stated, project_config)
             backend_setup.edit_tree(environment, project, setup)
 
         backend, settings = backend_setup.backend_for(
-            environment, project, facts, self.spec, setup, self.tracer
+            environment, project, project_config, self.spec, setup, self.tracer
         )
         with ExitStack() as held:
             held.enter_context(environment.venv.noting_additions(self.runner))
@@ -257,17 +259,21 @@ class _Builder:
             environment = self._environment = backend.environment
             project = self._project = backend.project
             if (
-                self._facts(project) != facts
-                or self._plan_for(project, facts, setup).torch != plan.torch
+                self._config_of(project) != project_config
+                or self._plan_for(project, project_config, setup).torch != plan.torch
             ):
                 raise StartAgain
-            path = None if self.spec.describes_only else self._compile(backend, settings, facts)
+            path = (
+                None
+                if self.spec.describes_only
+                else self._compile(backend, settings, project_config)
+            )
         trace = self.tracer.trace() if self.tracer else None
-        swallowed = Failures(Launcher(environment).journal()).swallowed() if path else None
+        swallowed = FailedCommands(Launcher(environment).journal()).swallowed() if path else None
         return BuiltWheel(
             path,
             project,
-            facts,
+            project_config,
             plan,
             environment,
             setup.supplied,
@@ -277,16 +283,18 @@ class _Builder:
             swallowed,
         )
 
-    def _setup_for(self, project: Project, facts: ProjectFacts) -> Setup:
-        needs = requirements.without_torch([*project.build_requires, *facts.requires])
-        if self.options.beside_target:
-            needs = beside.with_installed_numpy(needs, self.plan.target_python.sites)
-        setup = Setup(self.runner, Uv.of(self.options), needs, self.spec.lends_packages)
+    def _setup_for(self, project: Project, project_config: ProjectConfig) -> AttemptSetup:
+        needs = requirements.without_torch([*project.build_requires, *project_config.requires])
+        if self.options.target_is_complete:
+            needs = target_versions.with_installed_numpy(needs, self.plan.target_python.sites)
+        setup = AttemptSetup(self.runner, Uv.of(self.options), needs, self.spec.lends_packages)
         for workaround in self.workarounds:
             workaround.apply(setup)
         return setup
 
-    def _compile(self, backend: Backend, settings: Settings, facts: ProjectFacts) -> Path | None:
+    def _compile(
+        self, backend: Backend, settings: LauncherSettings, project_config: ProjectConfig
+    ) -> Path | None:
         project = backend.project
         environment = backend.environment
         for warning in self.table.mistakes(project.name):
@@ -302,20 +310,22 @@ class _Builder:
         elif self.spec.is_editable and not self.spec.checks_only:
             path = backend_run.build_editable(backend, settings)
         elif self.spec.checks_only:
-            checking.check(backend, settings, facts, may_be_pure=self.spec.may_be_pure)
+            checking.check(backend, settings, project_config, may_be_pure=self.spec.may_be_pure)
         else:
             path = backend_run.build_side_by_side(backend, settings)
-        self.runner.do(_tell_of_silent_workarounds, backend)
+        self.runner.do(_announce_silent_workarounds, backend)
         return path
 
-    def _ask(self, backend: Backend, settings: Settings, reset_tree: Callable[[], None]) -> Backend:
+    def _ask(
+        self, backend: Backend, settings: LauncherSettings, reset_tree: Callable[[], None]
+    ) -> Backend:
         """Ask the backend for its other requirements, and for what the standard files don't say."""
         discovered = self.discovered
 
         def ask(hook: Callable[[RunHook], Answer], title: str) -> Answer:
             answer = hook(backend_run.hook_runner(backend, settings, title))
             if Launcher(backend.environment).journal():
-                self._fill_hollow_files()
+                self._fill_sparse_files()
                 reset_tree()  # So that the build makes those files again, and is seen to.
             return answer
 
@@ -344,32 +354,34 @@ class _Builder:
             )
         return project
 
-    def _facts(self, project: Project) -> ProjectFacts:
-        if self.spec.facts:
-            return self.spec.facts
-        known = self.table.facts(project.likely_name, self.source.name)
+    def _config_of(self, project: Project) -> ProjectConfig:
+        if self.spec.project_config:
+            return self.spec.project_config
+        known = self.table.config_for(project.likely_name, self.source.name)
         for_sdist = known.sdist_patches.get(project.sdist_version, ())
         known = replace(known, patches=for_sdist + known.patches)
-        return self.spec.own_facts(self.options).over(known)
+        return self.spec.own_config(self.options).over(known)
 
-    def _fetch(self, project: Project, facts: ProjectFacts) -> Copy:
+    def _fetch(self, project: Project, project_config: ProjectConfig) -> WorkingCopy:
         """Return the tree to build in: a patched copy, unless the backend writes nothing there."""
         folder = project.folder
-        if self.spec.is_editable and facts.patches:
+        if self.spec.is_editable and project_config.patches:
             raise SettingError(
-                f"an editable project is never patched, but {facts.patches[0]} is named for it",
+                f"an editable project is never patched, but {project_config.patches[0]} is named for it",
                 "Apply the patch yourself and drop it from the settings, or install without -e.",
             )
         if self.spec.is_editable:
-            return Copy(folder)
+            return WorkingCopy(folder)
         is_safe = isinstance(self.source, FolderSource) and project.uses_scikit_build
-        is_safe = is_safe and not self.spec.is_foreign and not facts.patches
+        is_safe = is_safe and not self.spec.is_third_party and not project_config.patches
         if is_safe and cmake.can_take(folder) and not git.missing_submodules(folder):
             git.warn_if_refused(self.runner, folder)
-            return Copy(folder)
+            return WorkingCopy(folder)
         copy = self.source.fetch(self.runner, self.work, self.discovered.large_files)
         self._copy = copy
-        self.runner.do(patches.apply, self.runner, facts.patches, copy.folder, self.work / "source")
+        self.runner.do(
+            patches.apply, self.runner, project_config.patches, copy.folder, self.work / "source"
+        )
         return copy
 
     def _torch_bounds(self, project: Project) -> str:
@@ -377,17 +389,19 @@ class _Builder:
         stated += project.dependencies or ()
         return requirements.torch_bounds(stated, self.plan.target_python.full_version)
 
-    def _plan_for(self, project: Project, facts: ProjectFacts, setup: Setup) -> Plan:
+    def _plan_for(
+        self, project: Project, project_config: ProjectConfig, setup: AttemptSetup
+    ) -> Plan:
         """Check the project against the plan, and choose a torch if its build needs one."""
         plan = self.plan.with_cuda(setup.cuda, "fits the source") if setup.cuda else self.plan
         project.check_python(plan.target_python.full_version)
         tools = plan.toolchain
-        if facts.min_arch:
+        if project_config.min_arch:
             name = project.name or self.source.name
-            archs.require_at_least(tools.archs, tools.arch_source, facts.min_arch, name)
+            archs.require_at_least(tools.archs, tools.arch_source, project_config.min_arch, name)
         needs = [
             *project.build_requires,
-            *facts.requires,
+            *project_config.requires,
             *(self.discovered.extra_requirements or ()),
         ]
         if self.discovered.wants_torch or any(map(requirements.is_torch, needs)):
@@ -412,7 +426,7 @@ def _imports_torch(script: Path) -> bool:
     return "torch" in imported
 
 
-def _tell_of_silent_workarounds(backend: Backend) -> None:
+def _announce_silent_workarounds(backend: Backend) -> None:
     """Tell of those that the backend's Python and the launcher have applied themselves."""
     environment = backend.environment
     gpu_answers.report(environment, backend.notes)

@@ -6,28 +6,34 @@ from pathlib import Path
 from kernsmith.artifacts.binaries import contents, wheelfile
 from kernsmith.builds.wheels import backend_run, provenance
 from kernsmith.builds.wheels.backend import Backend
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.protocol import LauncherSettings
 from kernsmith.compile.launcher_setup import Launcher
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 
 # In CMake's ninja file: a GPU source, or an external project, which has a graph of its own.
 _MAY_COMPILE_FOR_GPU = re.compile(rb"\.(cu|hip)\b|-x cu\b|-stamp/")
 
 
-def check(backend: Backend, settings: Settings, facts: ProjectFacts, *, may_be_pure: bool) -> None:
+def check(
+    backend: Backend,
+    settings: LauncherSettings,
+    project_config: ProjectConfig,
+    *,
+    may_be_pure: bool,
+) -> None:
     """Raise an error for any fault in sight, and put what wasn't reached in the report."""
     environment = backend.environment
     wheel = backend_run.check(backend, settings)
     project = backend.project
     journal = Launcher(environment).journal()
-    needs_gpu_code = provenance.should_have_gpu_code(project, facts)
+    needs_gpu_code = provenance.should_have_gpu_code(project, project_config)
     has_gpu_code = provenance.compiled_gpu_code(journal)
     is_pure = wheel is not None and not contents.inspect(wheel)
     if (
         wheel
         and is_pure
         and may_be_pure
-        and provenance.compiles_at_run_time(project, facts, wheelfile.read(wheel).files)
+        and provenance.compiles_at_run_time(project, project_config, wheelfile.read(wheel).files)
     ):
         return
     started_all = wheel is not None or (backend.notes / "started-every-compile").exists()

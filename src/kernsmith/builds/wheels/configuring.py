@@ -16,7 +16,7 @@ from kernsmith.builds.wheels.backend import Backend
 from kernsmith.compile.launcher.protocol import CMAKES_OWN_FILE
 from kernsmith.compile.tracing import Trace, tracing
 from kernsmith.core import fingerprint
-from kernsmith.core.fingerprint import Disk, Inputs, Memo
+from kernsmith.core.fingerprint import DiskSnapshot, Inputs, Memo
 
 _NO_INPUT = ("/proc/", "/sys/", "/dev/")
 _MADE_BY_A_BUILD = {"__pycache__", "compile_commands.json"}
@@ -61,7 +61,7 @@ def _unchanged_command(memo: Memo) -> str:
 def _answer(path: str, asked: str) -> object:
     """Return a folder's `names`, a path's `kind`, or that with a file's `size and time`."""
     if asked == "names":
-        return sorted(Disk().listing(path) - _MADE_BY_A_BUILD)
+        return sorted(DiskSnapshot().listing(path) - _MADE_BY_A_BUILD)
     if not os.path.lexists(path):
         return None
     is_file = os.path.isfile(path)

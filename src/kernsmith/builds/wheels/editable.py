@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernsmith.artifacts.binaries import contents
 from kernsmith.artifacts.verify import checks
-from kernsmith.artifacts.verify.checks import Verdict
+from kernsmith.artifacts.verify.checks import CheckResult
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import provenance
@@ -41,19 +41,23 @@ def _publish(context: BuildContext, source: FolderSource, built: BuiltWheel) -> 
     for path in _libraries(source.folder):
         libraries += contents.inspect(path)
     held = contents.codes(libraries)
-    if built.swallowed and provenance.should_have_gpu_code(built.project, built.facts):
+    if built.swallowed and provenance.should_have_gpu_code(built.project, built.project_config):
         raise built.swallowed  # The libraries in the folder may be those of an earlier build.
-    provenance.judge_swallowed(built, libraries, context.runner.warn)
-    if not libraries and provenance.compiles_at_run_time(built.project, built.facts, ()):
+    provenance.check_swallowed(built, libraries, context.runner.warn)
+    if not libraries and provenance.compiles_at_run_time(built.project, built.project_config, ()):
         provenance.note_run_time_compiles(context.runner, built.project)
-    elif provenance.should_have_gpu_code(built.project, built.facts):
+    elif provenance.should_have_gpu_code(built.project, built.project_config):
         journal = Launcher(built.environment).journal()
         if not packs_gpu_code and not provenance.compiled_gpu_code(journal):
             raise provenance.no_gpu_code(built.path.name, built.project, journal)
         checks.require_codes(built.project.name, held, built.environment.toolchain.codes)
     place = context.output_dir / built.path.name
-    context.report.artifacts.append(context.ledger.publish(built.path, place, Verdict(codes=held)))
-    context.tell_editors(built.environment, source.folder, database.journalled(built.environment))
+    context.report.artifacts.append(
+        context.ledger.publish(built.path, place, CheckResult(codes=held))
+    )
+    context.write_compile_commands(
+        built.environment, source.folder, database.journalled(built.environment)
+    )
 
 
 @contextmanager

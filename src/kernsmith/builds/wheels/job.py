@@ -11,7 +11,7 @@ from kernsmith.artifacts.publish import metadata
 from kernsmith.artifacts.publish.metadata import Amendments
 from kernsmith.artifacts.publish.publisher import Publisher
 from kernsmith.artifacts.record import BuildRecord
-from kernsmith.artifacts.verify.checks import Promise
+from kernsmith.artifacts.verify.checks import Expectations
 from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Needs, Plan
@@ -134,13 +134,13 @@ def publish(
     assert built.path
     environment = built.environment
     libraries = contents.inspect(built.path)
-    provenance.judge_swallowed(built, libraries, publisher.warn)
+    provenance.check_swallowed(built, libraries, publisher.warn)
     wanted = _required_codes(options, source, built, spec, libraries)
     if warning := provenance.native_code_warning(built.path, Launcher(environment).journal()):
         publisher.warn(warning)
 
     fixes = WheelFixes(environment, edited=built.edited)
-    if spec.is_foreign and options.workarounds:
+    if spec.is_third_party and options.workarounds:
         wheel = wheelfile.read(built.path)
         fixes.require_pkg_resources(PythonCode.of_wheel(wheel))
         fixes.require_cuda_libraries(wheel, libraries)
@@ -150,20 +150,20 @@ def publish(
         fixes.require_if_imported(wheelfile.read(built.path), spec.undeclared_imports)
     is_pure = spec.may_be_pure and not libraries
     has_local_version = (
-        options.local_version and not is_pure and built.facts.local_version is not False
+        options.local_version and not is_pure and built.project_config.local_version is not False
     )
-    promise = Promise(wanted, needs_code=bool(wanted), provided=options.provided)
-    adds_packages = spec.is_foreign and options.workarounds and bool(libraries)
+    expected = Expectations(wanted, needs_code=bool(wanted), provided=options.provided)
+    adds_packages = spec.is_third_party and options.workarounds and bool(libraries)
     while True:
         amendments = Amendments(
             local_version=metadata.local_version(environment) if has_local_version else "",
             requires=fixes.requires,
-            record=record_of(source, built) if spec.is_foreign else None,
+            record=record_of(source, built) if spec.is_third_party else None,
             edit=fixes.apply if fixes.runpaths or fixes.edited else None,
         )
         try:
             return publisher.publish_wheels(
-                [built.path], promise, amendments, manylinux=options.manylinux
+                [built.path], expected, amendments, manylinux=options.manylinux
             )
         except CommandError as error:
             module = missing_module(error.details)
@@ -186,23 +186,25 @@ def _required_codes(
     journal = Launcher(environment).journal()
     held = contents.codes(libraries)
     wanted = environment.toolchain.codes
-    if not spec.is_foreign and held:
+    if not spec.is_third_party and held:
         return wanted
     if any(library.codes or library.has_unread_device_code for library in libraries):
         original = source.original(environment.runner, environment.work)
         provenance.require_compiled_here(
             built.path, libraries, journal, built.project, original, options.provided
         )
-        return [_stand_in(code, held) for code in wanted]
+        return [_serving_code(code, held) for code in wanted]
     files = wheelfile.read(built.path).files
     if (
         spec.may_be_pure
         and not libraries
-        and provenance.compiles_at_run_time(built.project, built.facts, files)
+        and provenance.compiles_at_run_time(built.project, built.project_config, files)
     ):
         provenance.note_run_time_compiles(environment.runner, built.project)
         return []
-    if not spec.is_foreign or provenance.should_have_gpu_code(built.project, built.facts):
+    if not spec.is_third_party or provenance.should_have_gpu_code(
+        built.project, built.project_config
+    ):
         raise provenance.no_gpu_code(built.path.name, built.project, journal)
     if not libraries and not spec.may_be_pure:
         raise built.swallowed or provenance.pure_python(built.project)
@@ -211,7 +213,7 @@ def _required_codes(
     return []
 
 
-def _stand_in(code: str, held: list[str]) -> str:
+def _serving_code(code: str, held: list[str]) -> str:
     """Return the code that serves in place of a wanted one, where the project's own arch was kept."""
     kind, _, name = code.partition("_")
     if code in held or not name.isdigit():
@@ -227,7 +229,7 @@ def _stand_in(code: str, held: list[str]) -> str:
 def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
     """Return the record to put in a wheel."""
     environment = built.environment
-    facts = built.facts
+    project_config = built.project_config
     assert built.path
     stated = wheelfile.read(built.path)
     return BuildRecord(
@@ -235,12 +237,12 @@ def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
         gpu=metadata.gpu_label(environment.toolchain),
         torch=str(environment.torch.release) if environment.torch else "",
         archs=list(environment.toolchain.arch_names),
-        patches={patch.name: os.fsdecode(patch.read_bytes()) for patch in facts.patches},
-        env=facts.env,
-        requires=list(facts.requires),
-        cmake_args=list(facts.cmake_args),
-        config_settings=list(facts.config_settings),
-        setup_args=list(facts.setup_args),
+        patches={patch.name: os.fsdecode(patch.read_bytes()) for patch in project_config.patches},
+        env=project_config.env,
+        requires=list(project_config.requires),
+        cmake_args=list(project_config.cmake_args),
+        config_settings=list(project_config.config_settings),
+        setup_args=list(project_config.setup_args),
         workarounds=dict(sorted(environment.runner.report.workarounds.items())),
         stated_version=stated.version,
         stated_requires=stated.metadata.all("Requires-Dist"),

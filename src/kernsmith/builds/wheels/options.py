@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kernsmith.artifacts.publish.store import local_folder
 from kernsmith.artifacts.publish.store_files import StoreUrl, parse_place
-from kernsmith.core.settings.options import Options, Source, option, switch
-from kernsmith.core.settings.projects import ProjectFacts, ProjectTable
+from kernsmith.core.settings.options import Options, SettingSource, option, switch
+from kernsmith.core.settings.projects import ProjectConfig, ProjectTable
 from kernsmith.core.settings.values import config_setting, words
 from kernsmith.toolchain.tools import cmake
 
@@ -62,24 +62,24 @@ class WheelOptions(PackageOptions):
         return ProjectTable(self.pyproject.get("projects", {}), self.root)
 
     @property
-    def own_facts(self) -> ProjectFacts:
+    def own_config(self) -> ProjectConfig:
         """What the flags add to the table's facts on a project."""
         cmake_args: Sequence[str] = self.cmake_args
         if not self.from_flag("cmake_args"):
             cmake_args = cmake.without_condas(cmake_args)
-        return ProjectFacts(
+        return ProjectConfig(
             patches=self.patch,
             cmake_args=tuple(cmake_args),
             config_settings=self.config_setting,
             setup_args=self.setup_args,
         )
 
-    def stated_to_cmake(self, keys: Sequence[str]) -> dict[Source, str]:
+    def stated_to_cmake(self, keys: Sequence[str]) -> dict[SettingSource, str]:
         """Return what the user's CMake arguments say of these variables."""
         defined = cmake.defines(self.cmake_args)
         kind, label = self.origins["cmake_args"]
         keys = [key for key in keys if defined.get(key, "").upper() not in ("", "OFF")]
-        return {Source(kind, f"-D{key} in {label}"): defined[key] for key in keys}
+        return {SettingSource(kind, f"-D{key} in {label}"): defined[key] for key in keys}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -96,7 +96,7 @@ def _path_or_url(text: str) -> Path | str:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ForeignOptions(WheelOptions):
+class ThirdPartyOptions(WheelOptions):
     """Those of a build of anybody's project."""
 
     unsafe_characters = UNSAFE_FOR_BACKENDS

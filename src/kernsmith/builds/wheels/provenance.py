@@ -14,7 +14,7 @@ from kernsmith.compile.launcher.protocol import JournalEntry
 from kernsmith.core.errors import CheckError
 from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 
 _SWITCH = re.compile("CUDA|GPU|FORCE|EXT|ACCELERATOR|BUILD_OPS")
 _NO_SWITCH = re.compile(
@@ -72,7 +72,7 @@ def no_gpu_code(what: str, project: Project, journal: Sequence[JournalEntry]) ->
     return NoGpuCode(f"{what} holds no GPU code", how_to_turn_on(project), cause=cause)
 
 
-def judge_swallowed(
+def check_swallowed(
     built: BuiltWheel, libraries: Sequence[Binary], warn: Callable[[str], None]
 ) -> None:
     """Raise the error that the backend has shrugged off, if that has cost the GPU code. Else warn."""
@@ -80,7 +80,7 @@ def judge_swallowed(
     if not error:
         return
     has_gpu_code = any(library.codes or library.has_unread_device_code for library in libraries)
-    if not has_gpu_code and should_have_gpu_code(built.project, built.facts):
+    if not has_gpu_code and should_have_gpu_code(built.project, built.project_config):
         raise error
     first_line = error.details.partition("\n")[0]
     warn(f"{error.message}: {first_line}")
@@ -135,16 +135,18 @@ def native_code_warning(wheel: Path, journal: Sequence[JournalEntry]) -> str:
     return ""
 
 
-def should_have_gpu_code(project: Project, facts: ProjectFacts) -> bool:
+def should_have_gpu_code(project: Project, project_config: ProjectConfig) -> bool:
     """Tell whether a wheel without GPU code is a fault: unless the table knows, by the sources."""
-    if facts.gpu_code is not None:
-        return facts.gpu_code
+    if project_config.gpu_code is not None:
+        return project_config.gpu_code
     return any(project.folder.rglob("*.cu")) or any(project.folder.rglob("*.hip"))
 
 
-def compiles_at_run_time(project: Project, facts: ProjectFacts, packed: Sequence[str]) -> bool:
+def compiles_at_run_time(
+    project: Project, project_config: ProjectConfig, packed: Sequence[str]
+) -> bool:
     """Tell whether a pure wheel is meant to be so, though its source has GPU files."""
-    if facts.gpu_code is not None or not should_have_gpu_code(project, facts):
+    if project_config.gpu_code is not None or not should_have_gpu_code(project, project_config):
         return False
     builds_extensions = re.search(r"Extension|nvcc|cmake", project.script, re.I)
     is_packed = any(name.endswith((".cu", ".hip")) for name in packed)

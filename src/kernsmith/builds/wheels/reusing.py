@@ -6,22 +6,22 @@ from pathlib import Path
 
 from kernsmith import __version__
 from kernsmith.artifacts.publish.publisher import Publisher, warn_if_other_archs
-from kernsmith.artifacts.publish.store import Entry, Store
-from kernsmith.artifacts.verify.checks import Verdict
-from kernsmith.artifacts.verify.packages import Target
+from kernsmith.artifacts.publish.store import Store, StoreEntry
+from kernsmith.artifacts.verify.checks import CheckResult
+from kernsmith.artifacts.verify.packages import PackageChecker
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.reuse.answers import Answers, described
-from kernsmith.builds.reuse.last_build import LastBuild, Outcome
-from kernsmith.builds.reuse.record import Input, Key, Kind, Record
-from kernsmith.builds.wheels.options import ForeignOptions, WheelOptions
+from kernsmith.builds.reuse.input_reader import InputReader, described
+from kernsmith.builds.reuse.last_build import BuildOutputs, LastBuild
+from kernsmith.builds.reuse.record import BuildKey, Input, InputKind, InputRecord
+from kernsmith.builds.wheels.options import ThirdPartyOptions, WheelOptions
 from kernsmith.builds.wheels.spec import BuiltWheel, WheelSpec
 from kernsmith.core.fingerprint import Memo
 from kernsmith.core.runtime import storage, threads
-from kernsmith.sources.base import Content, Source
+from kernsmith.sources.base import Source, SourceContent
 
 _SWITCHES = ("headers", "workarounds", "compress", "manylinux", "local_version", "provided")
-_FLAG_FOR_FACT = {
+_FLAG_FOR_KEY = {
     "patches": "--patch",
     "cmake_args": "--cmake-args",
     "config_settings": "--config-setting",
@@ -48,8 +48,8 @@ class WheelReuse:
         self._store: Store | None = None
         self._is_shared = False
         if (
-            isinstance(options, ForeignOptions)
-            and spec.is_foreign
+            isinstance(options, ThirdPartyOptions)
+            and spec.is_third_party
             and (place := options.store_place)
         ):
             self._store = threads.once(("store", place), lambda: Store(place))
@@ -57,16 +57,16 @@ class WheelReuse:
         self._last = LastBuild(LastBuild.path_for(context), plan)
         self._content = self._read_source()
         settings = _settings(options, plan, spec) | {"the project's folder": self._content.folder}
-        self._key = Key.of(settings, self._content.files)
+        self._key = BuildKey.of(settings, self._content.files)
 
-    def _read_source(self) -> Content:
+    def _read_source(self) -> SourceContent:
         """Return the source's content, which is read again only if the source may have changed."""
         work = self._context.work
         identity = self._source.identity(self._runner, work)
         memo = Memo(work / "content.memo", identity and identity.state)
         remembered = memo.recall() if identity else None
         if remembered and Path(remembered.result["top"]).is_dir():
-            return Content(**remembered.result)
+            return SourceContent(**remembered.result)
         content = self._source.content(self._runner, work)
         memo.remember(identity.recent if identity else None, **asdict(content))
         return content
@@ -98,8 +98,8 @@ class WheelReuse:
         """Record the wheel that has just been published, and store it if all its inputs are known."""
         from kernsmith.builds.reuse import recording
 
-        table_entry = Input(Kind.TABLE, built.project.name, (self._source.name,))
-        evidence = recording.Evidence(
+        table_entry = Input(InputKind.TABLE, built.project.name, (self._source.name,))
+        observed = recording.Observations(
             plan=built.plan,
             environment=built.environment,
             content=self._content,
@@ -107,12 +107,12 @@ class WheelReuse:
             wheel=built.path,
             trace=built.trace,
             more_files=publisher.bundled,
-            more_inputs=[] if self._spec.facts else [table_entry],
+            more_inputs=[] if self._spec.project_config else [table_entry],
         )
-        record = recording.record(evidence, self._last.known_files)
+        record = recording.record(observed, self._last.known_files)
         if self._read_source().files != self._content.files:
             record.unknown.append("read its source while that changed")
-        outcome = Outcome(
+        outcome = BuildOutputs(
             artifacts=self._context.report.artifacts[-1:],
             warnings=publisher.warnings,
             consulted=publisher.consulted,
@@ -133,16 +133,18 @@ class WheelReuse:
             if all(not other or other.answers != record.answers for other in stored):
                 self._add_to_store(record, self._last.outcome)
 
-    def _add_to_store(self, record: Record, outcome: Outcome) -> None:
+    def _add_to_store(self, record: InputRecord, outcome: BuildOutputs) -> None:
         if not self._store:
             return
         [artifact] = outcome.artifacts
         report = self._runner.report
-        entry = Entry(
+        entry = StoreEntry(
             file_name=Path(artifact.path).name,
             sha256=artifact.sha256,
             record=record.as_plain(),
-            torch=report.toolchain.get("torch", "") if Input(Kind.TORCH) in record.answers else "",
+            torch=report.toolchain.get("torch", "")
+            if Input(InputKind.TORCH) in record.answers
+            else "",
             codes=artifact.archs,
             checks=artifact.checks,
             unchecked=artifact.unchecked,
@@ -162,7 +164,7 @@ class WheelReuse:
             if not entry or not record:
                 has_damage = True
                 continue
-            answers = Answers(self._plan, self._content.top, record, self._last.known_files)
+            answers = InputReader(self._plan, self._content.top, record, self._last.known_files)
             if change := next(answers.changes(), ""):
                 nearest = nearest or change
             elif not (
@@ -180,20 +182,20 @@ class WheelReuse:
             self._runner.say(f"The store has a wheel of this source, but {nearest} differs here.")
         return False
 
-    def _problem(self, wheel: Path, entry: Entry) -> str:
+    def _problem(self, wheel: Path, entry: StoreEntry) -> str:
         python = self._plan.target_python
         kinds = {"python", "platform"}
         # Otherwise the wheel has yet to bring the libraries that it needs.
         has_its_torch = not entry.torch or (python.torch and python.torch.version == entry.torch)
         if has_its_torch and "runtime-libraries" not in entry.workarounds:
             kinds |= {"torch", "symbol", "library"}
-        verdict = Target(python, gpus=()).judge_wheel(wheel)
+        verdict = PackageChecker(python, gpus=()).check_wheel(wheel)
         return next((fault.problem for _, fault in verdict.faults if fault.kind in kinds), "")
 
-    def _publish(self, wheel: Path, entry: Entry, record: Record) -> None:
+    def _publish(self, wheel: Path, entry: StoreEntry, record: InputRecord) -> None:
         assert self._store
         report = self._runner.report
-        verdict = Verdict(codes=entry.codes, checks=entry.checks, unchecked=entry.unchecked)
+        verdict = CheckResult(codes=entry.codes, checks=entry.checks, unchecked=entry.unchecked)
         place = self._context.output_dir / entry.file_name
         warn_if_other_archs(self._runner, place, entry.codes)
         artifact = self._context.ledger.publish(wheel, place, verdict)
@@ -205,13 +207,13 @@ class WheelReuse:
         self._runner.say(f"Nothing to build: {entry.file_name} is in {self._store.place}.")
         for warning in entry.warnings:
             self._runner.warn(warning)
-        outcome = Outcome(artifacts=[artifact], warnings=entry.warnings)
+        outcome = BuildOutputs(artifacts=[artifact], warnings=entry.warnings)
         self._last.remember(self._key, self._content.top, record, outcome)
 
 
-def _record_in(entry: Entry) -> Record | None:
+def _record_in(entry: StoreEntry) -> InputRecord | None:
     try:
-        return Record.from_plain(entry.record)
+        return InputRecord.from_plain(entry.record)
     except (KeyError, TypeError, ValueError):
         return None
 
@@ -220,7 +222,7 @@ def _settings(options: WheelOptions, plan: Plan, spec: WheelSpec) -> dict[str, o
     """Return what shapes the wheel and is known beforehand, by its name. None of it is a path."""
     python = plan.target_python
     tools = plan.toolchain
-    facts = described(spec.own_facts(options))
+    project_config = described(spec.own_config(options))
     return {
         "kernsmith's version": __version__,
         "the Python": (python.full_version, python.suffixes[0], python.compile_flags),
@@ -228,7 +230,10 @@ def _settings(options: WheelOptions, plan: Plan, spec: WheelSpec) -> dict[str, o
         "the toolkit": (tools.kind, tools.cuda),
         "the list of archs": (tools.arch_names, tools.codes),
         **{f"--{name.replace('_', '-')}": getattr(options, name) for name in _SWITCHES},
-        **{_FLAG_FOR_FACT.get(name, f"the project's {name}"): facts[name] for name in facts},
+        **{
+            _FLAG_FOR_KEY.get(name, f"the project's {name}"): project_config[name]
+            for name in project_config
+        },
         "--no-build-isolation": spec.lends_packages,
-        "the session's call": (dict(spec.defines), spec.undeclared_imports, spec.is_foreign),
+        "the session's call": (dict(spec.defines), spec.undeclared_imports, spec.is_third_party),
     }

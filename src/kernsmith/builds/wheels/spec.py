@@ -7,11 +7,11 @@ from pathlib import Path
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels.options import WheelOptions
 from kernsmith.builds.wheels.project import Project
-from kernsmith.builds.workarounds.header_packages import Supplied
+from kernsmith.builds.workarounds.header_packages import SuppliedPackage
 from kernsmith.compile.tracing import Trace
 from kernsmith.core.runtime.diagnose import CommandError
-from kernsmith.core.settings.projects import ProjectFacts
-from kernsmith.sources.base import Copy
+from kernsmith.core.settings.projects import ProjectConfig
+from kernsmith.sources.base import WorkingCopy
 from kernsmith.toolchain.environment import BuildEnvironment
 
 
@@ -22,7 +22,9 @@ class Discovered:
     wants_torch: bool = False
     metadata: bytes = b""
     extra_requirements: list[str] | None = None
-    large_files: list[str] = field(default_factory=list)  # Those of `Copy.hollow` that it reads.
+    large_files: list[str] = field(
+        default_factory=list
+    )  # Those of `WorkingCopy.sparse` that it reads.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,20 +34,20 @@ class WheelSpec:
     defines: Mapping[str, str] = field(default_factory=dict)  # For CMake.
     undeclared_imports: Sequence[str] = ()  # The wheel is made to require those that it imports.
     # It is anybody's project: our archs replace those that it hard-codes, and it is always copied.
-    is_foreign: bool = False
+    is_third_party: bool = False
     checks_only: bool = False  # Everything but the compiles, and no wheel.
     is_editable: bool = False  # By PEP 660, in the user's own folder.
     may_be_pure: bool = False  # It is wanted even if it has nothing to compile.
-    facts: ProjectFacts | None = None  # In place of the table's and the flags'.
+    project_config: ProjectConfig | None = None  # In place of the table's and the flags'.
     # Beside those, from uv's settings.
-    more_facts: ProjectFacts = field(default_factory=ProjectFacts)
+    extra_config: ProjectConfig = field(default_factory=ProjectConfig)
     lends_packages: bool = False  # It may import the target's, as under --no-build-isolation.
     describes_only: bool = False  # It ends once the backend has given the metadata.
     discovered: Discovered | None = None  # Filled in, so that a later call needn't ask again.
 
-    def own_facts(self, options: WheelOptions) -> ProjectFacts:
+    def own_config(self, options: WheelOptions) -> ProjectConfig:
         """Return the facts that hold whatever the table says."""
-        return self.facts or options.own_facts.over(self.more_facts)
+        return self.project_config or options.own_config.over(self.extra_config)
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,11 @@ class BuiltWheel:
 
     path: Path | None  # None after a check.
     project: Project
-    facts: ProjectFacts
+    project_config: ProjectConfig
     plan: Plan
     environment: BuildEnvironment
-    supplied: Sequence[Supplied]  # The packages that a workaround has given it.
-    copy: Copy
+    supplied: Sequence[SuppliedPackage]  # The packages that a workaround has given it.
+    copy: WorkingCopy
     trace: Trace | None  # An editable project has none, since its wheel is never reused.
     edited: Mapping[bytes, bytes]  # The former content of each file that a workaround has changed.
     # The error of a compile or a link that failed, though the backend went on.

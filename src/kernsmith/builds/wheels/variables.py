@@ -10,21 +10,21 @@ from kernsmith.builds.wheels.project import Project
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.core.arch import Arch
 from kernsmith.core.runtime import storage
-from kernsmith.core.settings.projects import ProjectFacts
+from kernsmith.core.settings.projects import ProjectConfig
 from kernsmith.core.settings.values import words
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.tools import cmake
 
 
 def of_project(
-    environment: BuildEnvironment, project: Project, facts: ProjectFacts
+    environment: BuildEnvironment, project: Project, project_config: ProjectConfig
 ) -> dict[str, str]:
     """Return the variables that make this project compile for the GPU. The user's own stay."""
     # Many projects download a wheel of their own unless NAME_FORCE_BUILD is set.
     forced = dict.fromkeys(re.findall(r"\b\w+_FORCE_BUILD\b", project.script), "TRUE")
     dotted = ";".join(Arch(target.number).dotted for target in environment.toolchain.archs)
     variables = {}
-    for name, value in {"FORCE_CUDA": "1", **forced, **facts.env}.items():
+    for name, value in {"FORCE_CUDA": "1", **forced, **project_config.env}.items():
         if name not in os.environ or name == "CMAKE_ARGS":
             value = value.replace("{archs}", dotted).replace("{numbers}", dotted.replace(".", ""))
             variables[name] = value
@@ -32,12 +32,15 @@ def of_project(
 
 
 def for_backend(
-    environment: BuildEnvironment, project: Project, facts: ProjectFacts, defines: Mapping[str, str]
+    environment: BuildEnvironment,
+    project: Project,
+    project_config: ProjectConfig,
+    defines: Mapping[str, str],
 ) -> tuple[dict[str, str], list[str]]:
     """Return all the variables for a project's backend, and its config settings."""
     launcher = Launcher(environment)
-    projects = of_project(environment, project, facts)
-    theirs = [*words(projects.pop("CMAKE_ARGS", "")), *facts.cmake_args]
+    projects = of_project(environment, project, project_config)
+    theirs = [*words(projects.pop("CMAKE_ARGS", "")), *project_config.cmake_args]
     arguments = _cmake_arguments(launcher, project, defines, theirs)
 
     ours = launcher.wrap_compilers()
@@ -59,13 +62,13 @@ def for_backend(
         if build_type := cmake.defines(arguments).get("CMAKE_BUILD_TYPE"):
             settings.append(f"cmake.build-type={build_type}")  # It ignores CMAKE_ARGS for this.
     # setup.py reads its own flags in every command. setuptools' belong after the command's name.
-    if facts.setup_args:
-        are_its_own = facts.setup_args[0].partition("=")[0] in project.script
+    if project_config.setup_args:
+        are_its_own = project_config.setup_args[0].partition("=")[0] in project.script
         key = "--global-option" if are_its_own else "--build-option"
-        settings.append(f"{key}={shlex.join(facts.setup_args)}")
-    overridden = {setting.partition("=")[0] for setting in facts.config_settings}
+        settings.append(f"{key}={shlex.join(project_config.setup_args)}")
+    overridden = {setting.partition("=")[0] for setting in project_config.config_settings}
     settings = [setting for setting in settings if setting.partition("=")[0] not in overridden]
-    return variables, [*settings, *facts.config_settings]
+    return variables, [*settings, *project_config.config_settings]
 
 
 def _cmake_arguments(

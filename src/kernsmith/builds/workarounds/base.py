@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from kernsmith.builds.plan import Plan
-from kernsmith.builds.workarounds.header_packages import Supplied
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.builds.workarounds.header_packages import SuppliedPackage
+from kernsmith.compile.launcher.protocol import LauncherSettings
 from kernsmith.core.arch import Version
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.environment import BuildEnvironment
@@ -38,7 +38,7 @@ class Failure:
 
 
 @dataclass
-class Setup:
+class AttemptSetup:
     """What the workarounds of one attempt may change."""
 
     runner: Runner
@@ -54,7 +54,7 @@ class Setup:
     more_variables: dict[str, str] = field(default_factory=dict)
     library_sites: list[Path] = field(default_factory=list)  # With more of NVIDIA's wheels.
     links_from_toolkit: bool = False
-    supplied: list[Supplied] = field(default_factory=list)
+    supplied: list[SuppliedPackage] = field(default_factory=list)
     flags_first: list[str] = field(default_factory=list)
     nvcc_flags: list[str] = field(default_factory=list)
 
@@ -76,7 +76,7 @@ class Setup:
                 variables[name] = os.pathsep.join(filter(None, [os.environ.get(name), *folders]))
         return variables
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self, settings: LauncherSettings) -> None:
         """Add the workarounds' flags to the launcher's settings."""
         settings.nvcc_flags = [*settings.nvcc_flags, *self.nvcc_flags]
         settings.flags_first = self.flags_first
@@ -99,7 +99,7 @@ class Workaround(ABC):
         """Yield those of this kind that the failure calls for."""
 
     @abstractmethod
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         """Download what it needs, and change the next attempt."""
 
     @abstractmethod

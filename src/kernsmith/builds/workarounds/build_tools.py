@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
+from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround
 from kernsmith.builds.workarounds.known_modules import PACKAGE_FOR_MODULE
 from kernsmith.toolchain.python import interpreter, requirements
 
@@ -32,7 +32,7 @@ class _OlderSetuptools(Workaround):
         ):
             yield cls("use_2to3", "setuptools<58")
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.requirements.append(self.requirement)
 
     def sentence(self) -> str:
@@ -58,7 +58,7 @@ class _ToolCaps(Workaround):
         if capped and is_unsolvable and re.search(r"\btorch\b", reasons):
             yield cls(capped)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.requirements = [
             requirements.name_of(text) if text in self.capped else text
             for text in setup.requirements
@@ -84,7 +84,7 @@ class _TargetPackages(Workaround):
         ):
             yield cls(module)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.lends_target_packages = True
 
     def sentence(self) -> str:
@@ -105,7 +105,7 @@ class _UndeclaredPackage(Workaround):
         if package and not any(_TargetPackages.matches(failure)):
             yield cls(package)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.requirements.append(self.package)
 
     def sentence(self) -> str:
@@ -121,7 +121,7 @@ class _OwnPip(Workaround):
         if "wants-pip" in failure.notes:
             yield cls()
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.requirements.append("pip")
 
     def sentence(self) -> str:
@@ -141,7 +141,7 @@ class _OlderCython(Workaround):
             is_new_python = failure.python and failure.python.version >= (3, 13)
             yield cls("cython<3.1" if is_new_python else "cython<3")
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.requirements.append(self.requirement)
 
     def sentence(self) -> str:
@@ -163,7 +163,7 @@ class _StaleCythonOutput(Workaround):
         if any(f"{path.name}:" in failure.error for path in generated):
             yield cls(tuple(str(path.relative_to(tree)) for path in generated))
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.requirements.append("cython")
         setup.regenerated += self.files
 
@@ -190,7 +190,7 @@ class _OlderCMake(Workaround):
         elif re.search(r"Policy CMP\d+ may not be set to OLD", failure.all_errors):
             yield cls(needs_cmake_3=True)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         # A variable reaches every run of CMake: a setup.py's own, and an external project's.
         setup.more_variables["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"
         if self.needs_cmake_3:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith import probes
-from kernsmith.builds.workarounds.base import Failure, Setup, Workaround, announce
+from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround, announce
 from kernsmith.core.runtime import machine, storage
 from kernsmith.toolchain.environment import BuildEnvironment
 
@@ -58,7 +58,7 @@ class WithoutAnswers(Workaround):
         if "asked-about-gpu" in failure.notes and may_be_ours:
             yield cls()
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         """Turn the answers off."""
         setup.answers_for_gpus = False
 

@@ -91,7 +91,7 @@ def missing_in(errors: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Supplied:
+class SuppliedPackage:
     """A package that has been downloaded, in folders that hold nothing else."""
 
     include: Path
@@ -107,7 +107,7 @@ class Supplied:
         return [f"-L{self.lib}", "-Wl,--push-state,--as-needed", *names, "-Wl,--pop-state"]
 
 
-def provide(runner: Runner, uv: Uv, name: str) -> Supplied:
+def provide(runner: Runner, uv: Uv, name: str) -> SuppliedPackage:
     """Download a package, unless that has been done."""
     package = PACKAGES[name]
     place = downloads.folder() / f"supplied-{name}"
@@ -140,10 +140,10 @@ def provide(runner: Runner, uv: Uv, name: str) -> Supplied:
     libraries = [place / "lib" / Path(library).name for library in package.libraries]
     if storage.is_complete(place):  # Not every processor has each, as Arm has no libquadmath.
         libraries = list(filter(Path.exists, libraries))
-    return Supplied(place / "include", place / "lib", libraries)
+    return SuppliedPackage(place / "include", place / "lib", libraries)
 
 
-def needed_by(sonames: Iterable[str], packages: Iterable[Supplied]) -> list[Path]:
+def needed_by(sonames: Iterable[str], packages: Iterable[SuppliedPackage]) -> list[Path]:
     """Return the supplied libraries that must go wherever a file that needs `sonames` does."""
     from kernsmith.artifacts.binaries import binary
 

@@ -13,11 +13,11 @@ from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.workarounds import cuda_libraries, header_packages, toolkit_folder
 from kernsmith.builds.workarounds.base import announce
 from kernsmith.builds.workarounds.build_tools import LAST_WITH_PKG_RESOURCES
-from kernsmith.builds.workarounds.header_packages import Supplied
+from kernsmith.builds.workarounds.header_packages import SuppliedPackage
 from kernsmith.builds.workarounds.known_modules import PACKAGE_FOR_MODULE
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import requirements
-from kernsmith.toolchain.python.virtualenv import Contents, Venv
+from kernsmith.toolchain.python.virtualenv import Venv, VenvContents
 from kernsmith.toolchain.tools.uv import Uv
 
 
@@ -90,7 +90,7 @@ class WheelFixes:
                     announce(environment.runner, "runtime-libraries", reason)
 
     def bundle_supplied(
-        self, wheel: Wheel, libraries: Sequence[Binary], supplied: Sequence[Supplied]
+        self, wheel: Wheel, libraries: Sequence[Binary], supplied: Sequence[SuppliedPackage]
     ) -> None:
         """Put each library that kernsmith has supplied in the wheel: its user won't have it either."""
         folder = f"{wheel.name.replace('-', '_')}.libs"
@@ -116,7 +116,7 @@ class WheelFixes:
             return
         environment = self.environment
         venv = Venv.choose(environment.work / "patchelf", Uv.of(environment.options), None)
-        venv.fill(environment.runner, Contents(["patchelf"]))
+        venv.fill(environment.runner, VenvContents(["patchelf"]))
         for name, entries in self.runpaths.items():
             # An entry in the work folder would hide the wheel's faults here, and help nowhere else.
             kept = [

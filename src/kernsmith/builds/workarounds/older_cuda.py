@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernsmith.builds.workarounds import cuda_libraries
-from kernsmith.builds.workarounds.after_failure import OlderCccl, is_too_old_for_cccl
-from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
+from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround
+from kernsmith.builds.workarounds.compile_errors import OlderCccl, is_too_old_for_cccl
 from kernsmith.core.arch import Version
 from kernsmith.toolchain.tools.uv import Uv
 
@@ -72,7 +72,7 @@ class OlderCuda(Workaround):
         if reason and plan and (cuda := plan.other_cuda(CUDA_12)):
             yield cls(cuda, reason)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         """Change the plan's toolkit."""
         setup.cuda = self.cuda
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
+from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround
 from kernsmith.compile.launcher.protocol import TOOLKIT_FOLDER
 from kernsmith.core import limits
 from kernsmith.core.runtime import storage
@@ -41,7 +41,7 @@ class OwnToolkitFolder(Workaround):
         if blamed or (folders and is_about_cuda and not failure.has_compiled):
             yield cls(tuple(blamed or folders))
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         """Have each fresh copy edited."""
         setup.moved_toolkits += self.folders
 

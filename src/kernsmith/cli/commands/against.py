@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernsmith.artifacts.verify.packages import PackageVerdict, Target
+from kernsmith.artifacts.verify.packages import PackageChecker, PackageResult
 from kernsmith.core.errors import CheckError
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.runner import quiet_runner
-from kernsmith.core.settings.options import Options, Source
+from kernsmith.core.settings.options import Options, SettingSource
 from kernsmith.core.settings.values import absolute, program
 from kernsmith.toolchain.cuda import toolkits
 from kernsmith.toolchain.python import interpreter
@@ -21,24 +21,24 @@ _SHOWN_FAULTS = 5
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AgainstResult:
     """The verdicts on some packages in one Python."""
 
     python: Python
-    packages: list[PackageVerdict]
+    packages: list[PackageResult]
 
     @classmethod
-    def judge(cls, flags: Namespace) -> "Outcome":
+    def judge(cls, flags: Namespace) -> "AgainstResult":
         """Judge the file that is named, or else every installed package."""
         wanted = program(flags.against)
         options = Options(
             python=absolute(wanted, Path.cwd()) if isinstance(wanted, Path) else wanted,
-            origins={"python": Source("flag", "--against")},
+            origins={"python": SettingSource("flag", "--against")},
             started_in=Path.cwd(),
         )
-        target = Target(interpreter.find(quiet_runner(), options))
+        target = PackageChecker(interpreter.find(quiet_runner(), options))
         return cls(
-            target.python, target.judge_path(flags.file) if flags.file else target.judge_installed()
+            target.python, target.check_path(flags.file) if flags.file else target.check_installed()
         )
 
     @cached_property
@@ -50,7 +50,7 @@ class Outcome:
             return ["--cuda-version", str(cuda)]
         return []
 
-    def _fix(self, package: PackageVerdict) -> str:
+    def _fix(self, package: PackageResult) -> str:
         python = self.python
         if own := [fault.fix for _, fault in package.faults if fault.fix]:
             return own[0]

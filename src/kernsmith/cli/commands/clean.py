@@ -11,14 +11,14 @@ from pathlib import Path
 from kernsmith.artifacts.publish import ledger, store
 from kernsmith.artifacts.publish.ledger import Published
 from kernsmith.builds.running_program import live_programs
-from kernsmith.cli.commands.disk_use import Kept
+from kernsmith.cli.commands.disk_use import StoredFolder
 from kernsmith.core.errors import SettingError
 from kernsmith.core.runtime import storage
 from kernsmith.core.runtime.console import Console
 from kernsmith.core.settings import config
 from kernsmith.core.settings.options import Options
 from kernsmith.core.settings.projects import normal_name
-from kernsmith.core.settings.resolving import Request, resolve
+from kernsmith.core.settings.resolving import Invocation, resolve
 from kernsmith.recipes import OPTIONS_BY_NAME
 
 _DOWNLOADS = ("toolkits", "editable-toolkits", "sdists", "wheels", "header-index", "run")
@@ -46,7 +46,7 @@ def _has_ours(record: Path, root: Path) -> bool:
     return any(entry.root == str(root) for entry in ledger.read(record.parent).values())
 
 
-def _keep_in_mind(root: Path, entries: dict[str, Published]) -> None:
+def _move_ledger_entries(root: Path, entries: dict[str, Published]) -> None:
     """Move the record of some files, so that a later `clean` in their tree still finds them."""
     folder = storage.cached_work(root) / "kept"
     storage.claim(folder)
@@ -56,7 +56,7 @@ def _keep_in_mind(root: Path, entries: dict[str, Published]) -> None:
     ledger.write(folder, ledger.read(folder) | moved)
 
 
-def _places(root: Path, request: Request, *, with_downloads: bool) -> list[Path]:
+def _places(root: Path, request: Invocation, *, with_downloads: bool) -> list[Path]:
     """Return the folders under which this tree's work folders may lie."""
     places = [storage.cached_work(root), root / ".kernsmith", root / "build"]
     for name in OPTIONS_BY_NAME:
@@ -112,9 +112,9 @@ class _Cleaner:
                     self.remove(path)
                 else:
                     self.say(f"kept {path}: it changed after it was built")
-            self.remove(work, Kept.work_folder(work))
+            self.remove(work, StoredFolder.work_folder(work))
         for owner, entries in staying.items() if not self.is_dry else ():
-            _keep_in_mind(owner, entries)
+            _move_ledger_entries(owner, entries)
 
 
 def _refuse_if_in_use(folders: list[Path]) -> None:
@@ -127,7 +127,7 @@ def _refuse_if_in_use(folders: list[Path]) -> None:
 
 def main(flags: Namespace) -> None:
     """Remove this tree's work folders and artifacts, or those that are chosen from all trees."""
-    request = Request({"root": flags.root, "work_dir": flags.work_dir}, Path.cwd())
+    request = Invocation({"root": flags.root, "work_dir": flags.work_dir}, Path.cwd())
     root = request.root
     chooses = bool(flags.project) or flags.unused_days is not None
     if flags.unused_days is not None and not flags.unused_days >= 0:
@@ -146,9 +146,9 @@ def main(flags: Namespace) -> None:
         folders = [
             work
             for work in folders
-            if work.name != "kept" and Kept.work_folder(work).is_chosen(*choice)
+            if work.name != "kept" and StoredFolder.work_folder(work).is_chosen(*choice)
         ]
-        stored = [Kept(path, (normal_name(name),)) for path, name in store.local_entries()]
+        stored = [StoredFolder(path, (normal_name(name),)) for path, name in store.local_entries()]
         stored = [entry for entry in stored if entry.is_chosen(*choice)]
     cleaner = _Cleaner(root, folders, keeps_artifacts, flags.dry_run, Console().say)
     for work in folders:

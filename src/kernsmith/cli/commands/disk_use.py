@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.artifacts.publish import ledger
-from kernsmith.builds.wheels.foreign import NAME_FILE
+from kernsmith.builds.wheels.third_party import NAME_FILE
 from kernsmith.core.settings.projects import normal_name
 
 _SECONDS_A_DAY = 86400
 
 
 @dataclass(frozen=True)
-class Kept:
+class StoredFolder:
     """A work folder, or an entry of the local store."""
 
     path: Path
     names: tuple[str, ...]  # What its project may be called, the best first.
 
     @classmethod
-    def work_folder(cls, path: Path) -> "Kept":
+    def work_folder(cls, path: Path) -> "StoredFolder":
         """Describe a work folder of any release."""
         wheels = [Path(name).name for name in ledger.read(path) if name.endswith(".whl")]
         names = [path.name]

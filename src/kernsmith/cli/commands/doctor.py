@@ -10,8 +10,8 @@ from typing import Any
 from kernsmith.builds.build import Build
 from kernsmith.builds.caller import Caller
 from kernsmith.builds.context import opened, work_folder
-from kernsmith.builds.wheels import foreign, job
-from kernsmith.builds.wheels.options import ForeignOptions
+from kernsmith.builds.wheels import job, third_party
+from kernsmith.builds.wheels.options import ThirdPartyOptions
 from kernsmith.compile import jobs
 from kernsmith.core import limits
 from kernsmith.core.arch import Arch
@@ -21,21 +21,21 @@ from kernsmith.core.runtime.console import Console
 from kernsmith.core.runtime.report import Report
 from kernsmith.core.runtime.runner import DryRunner
 from kernsmith.core.settings.options import Options
-from kernsmith.core.settings.resolving import Request, resolve
+from kernsmith.core.settings.resolving import Invocation, resolve
 from kernsmith.recipes import OPTIONS_BY_NAME, RECIPES, Recipe
 from kernsmith.toolchain import cache, corex, host, rocm
 from kernsmith.toolchain.cuda import toolkits
 from kernsmith.toolchain.python import interpreter
 
 
-def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:
+def _verdict(recipe: Recipe, request: Invocation) -> dict[str, Any]:
     """Tell whether a build can run, from a dry run of all of it."""
     runner = DryRunner(Console(quiet=True), Report(recipe.name))
     try:
         options = resolve(recipe.name, recipe.options, request, OPTIONS_BY_NAME)
         with opened(runner, options, work_folder(recipe.name, options)) as context:
-            if isinstance(options, ForeignOptions):  # Any project will do, so none is named.
-                job.plan(context, options, foreign.default_archs()).prepare()
+            if isinstance(options, ThirdPartyOptions):  # Any project will do, so none is named.
+                job.plan(context, options, third_party.default_archs()).prepare()
             else:
                 recipe.run(Build(context, Caller()))
     except KernsmithError as error:
@@ -48,7 +48,7 @@ def _verdict(recipe: Recipe, request: Request) -> dict[str, Any]:
     }
 
 
-def _python(request: Request) -> dict[str, Any]:
+def _python(request: Invocation) -> dict[str, Any]:
     try:
         options = resolve("xllm_kernels", Options, request, OPTIONS_BY_NAME)
         python = interpreter.find(DryRunner(Console(quiet=True), Report("")), options)
@@ -58,7 +58,7 @@ def _python(request: Request) -> dict[str, Any]:
 
 
 def _facts(flags: Namespace) -> dict[str, Any]:
-    request = Request({"root": flags.root, "dry_run": True}, Path.cwd())
+    request = Invocation({"root": flags.root, "dry_run": True}, Path.cwd())
     named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     found = [toolkits.probe(Path(named, "bin/nvcc")) if named else None, *toolkits.installed()]
     by_home = {toolkit.home: toolkit for toolkit in found if toolkit}

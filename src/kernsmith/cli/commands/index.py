@@ -37,7 +37,7 @@ def main(flags: Namespace) -> None:
         say("The login in --base-url is left out of the pages: each user gives their own.")
     output.mkdir(parents=True, exist_ok=True)
     with storage.locked(output, lambda: say("Waiting for another `kernsmith index`...")):
-        manifest = index.Manifest.open(output)
+        manifest = index.IndexManifest.open(output)
         manifest.base_url = base_url or index_pages.public_url(manifest.base_url)
         for wheel in manifest.add(wheels):
             say(f"added {wheel.path}")

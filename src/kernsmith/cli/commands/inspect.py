@@ -13,7 +13,7 @@ from kernsmith.artifacts.binaries.binary import Binary
 from kernsmith.artifacts.binaries.elf import Elf, newest
 from kernsmith.artifacts.verify import gpu
 from kernsmith.cli.commands import kernels
-from kernsmith.cli.commands.against import Outcome
+from kernsmith.cli.commands.against import AgainstResult
 from kernsmith.core import arch
 from kernsmith.core.arch import Arch
 from kernsmith.core.errors import CheckError, SettingError
@@ -42,7 +42,7 @@ def main(flags: Namespace) -> None:
     """Describe the file, and fail if it doesn't meet --require-arch or --against."""
     if not flags.file and not flags.against:
         raise SettingError("nothing to inspect is named", "Name a file, or pass --against PYTHON.")
-    outcome = Outcome.judge(flags) if flags.against else None
+    outcome = AgainstResult.judge(flags) if flags.against else None
     facts = outcome.as_json() if outcome else {}
     inspection = None
     # A file that --against has refused may not even be a binary.

@@ -37,7 +37,7 @@ def main(words: Sequence[str], **layout: Any) -> int:
         raise SettingError("no command is named", "Write it after --, as in: kernsmith run -- make")
     inherited = _environment_at_start()
     options = resolving.resolve(
-        "run", RunOptions, resolving.Request(given, Path.cwd()), OPTIONS_BY_NAME
+        "run", RunOptions, resolving.Invocation(given, Path.cwd()), OPTIONS_BY_NAME
     )
     with redirect_stdout(sys.stderr):  # Standard output is the program's.
         variables = _prepare(options, command[0])

@@ -9,14 +9,19 @@ import os
 import re
 import sys
 
-from kernsmith.compile.launcher import logs, search_paths, spawn, survey
+from kernsmith.compile.launcher import input_scan, logs, search_paths, spawn
 from kernsmith.compile.launcher.command import HEADER, CompilerCommand
-from kernsmith.compile.launcher.compiler import Compile
-from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
+from kernsmith.compile.launcher.compiler import SourceCompile
+from kernsmith.compile.launcher.protocol import (
+    INSIDE,
+    JournalEntry,
+    LauncherFolder,
+    LauncherSettings,
+)
 from kernsmith.compile.launcher.step import Step
 from kernsmith.core import fingerprint
 from kernsmith.core.compilers import parse_depfile
-from kernsmith.core.fingerprint import Inputs, Memo, Remembered
+from kernsmith.core.fingerprint import Inputs, Memo, MemoEntry
 
 _STAMP = rb"kernsmith-fingerprint (\w+)(.*)\n"  # The compile's tags follow.
 _NOT_CACHED = 76  # The exit status of a miss that isn't to be compiled yet.
@@ -26,7 +31,7 @@ _KILLED = (137, 143)
 _NEARLY_FULL_BYTES = 16 << 20
 
 
-class Findings:
+class StepInputs:
     """What a step that has just run depended on."""
 
     def __init__(self, inputs: Inputs, stamp: str, edited: list[str]) -> None:
@@ -36,12 +41,12 @@ class Findings:
         self.is_stale_hit = False
 
     @classmethod
-    def of(cls, step: Step, started_ns: int) -> "Findings":
+    def of(cls, step: Step, started_ns: int) -> "StepInputs":
         """Survey a step that started at that time."""
         depfile = os.fsdecode(spawn.read(step.depfile))
         read = parse_depfile(depfile, is_escaped=step.command.compiles)
         folders = [*step.variables.values(), *step.search_path]
-        found = survey.survey_command(step.command, read, folders)
+        found = input_scan.scan_command(step.command, read, folders)
         certain = {*found.read, *found.shadowed}
         # A file that the command only names may be one that it writes, as a linker's map is.
         for path in fingerprint.changed_since(found.inputs.files.keys() - certain, started_ns):
@@ -55,18 +60,18 @@ def without_stamp(output: bytes) -> bytes:
     return re.sub(_STAMP, b"", output)
 
 
-def look_up(step: Step, settings: Settings, entry: JournalEntry) -> Findings | None:
+def look_up(step: Step, settings: LauncherSettings, entry: JournalEntry) -> StepInputs | None:
     """Take the object from ccache if it is there, but compile nothing."""
     if settings.cache_kind != "ccache" or os.environ.get("CCACHE_RECACHE"):
         return None
     started_ns = spawn.now()
     _through_ccache(step, settings, entry, "", {_LOOK_UP_ONLY: "1"}, started_ns)
-    return None if entry.status else _findings(step, entry, started_ns)
+    return None if entry.status else _inputs_of(step, entry, started_ns)
 
 
 def compile_source(
-    step: Step, settings: Settings, entry: JournalEntry, stop_file: str, *, recache: bool
-) -> Findings | None:
+    step: Step, settings: LauncherSettings, entry: JournalEntry, stop_file: str, *, recache: bool
+) -> StepInputs | None:
     """Compile, and return what the compile read. Return None if it fails."""
     started_ns = spawn.now()
     # A cache knows gcc's side files, but would hand back nvcc's object without them.
@@ -77,7 +82,7 @@ def compile_source(
     if cache == "ccache":
         _through_ccache(step, settings, entry, stop_file, env, started_ns)
     else:
-        compile = Compile(step, settings, step.log, stop_file)
+        compile = SourceCompile(step, settings, step.log, stop_file)
         if cache == "sccache":
             compile.prefix = [settings.cache_program]
             # Without its direct mode, sccache hashes what the preprocessor really reads.
@@ -87,7 +92,7 @@ def compile_source(
         entry.peak = compile.peak
         entry.tags = compile.tags
     if not entry.status:
-        return _findings(step, entry, started_ns)
+        return _inputs_of(step, entry, started_ns)
     if cache != "none" and entry.status not in _KILLED:
         _blame_the_cache(step, _listing_headers(step), settings, stop_file)
     return None
@@ -112,7 +117,9 @@ def _read_statistics(path: str) -> tuple[str, str]:
     return "ran", ["", *events][-1]
 
 
-def _blame_the_cache(step: Step, argv: list[str], settings: Settings, stop_file: str) -> None:
+def _blame_the_cache(
+    step: Step, argv: list[str], settings: LauncherSettings, stop_file: str
+) -> None:
     """Say so if a compile that failed with no error in its source works without the cache."""
     if logs.blames_the_source(step.log) or b"No space left" in logs.excerpt(step.log):
         return
@@ -126,7 +133,7 @@ def _blame_the_cache(step: Step, argv: list[str], settings: Settings, stop_file:
         print(f"error: {problem}; alone, it compiles", file=sys.stderr)
 
 
-def _full_cache_folder(step: Step, settings: Settings) -> str:
+def _full_cache_folder(step: Step, settings: LauncherSettings) -> str:
     """Return ccache's folder if it is full. ccache keeps a compile's errors there, so it loses them."""
     if settings.cache_kind != "ccache":
         return ""
@@ -139,22 +146,22 @@ def _full_cache_folder(step: Step, settings: Settings) -> str:
     return folder if disk.f_bavail * disk.f_frsize < _NEARLY_FULL_BYTES else ""
 
 
-def _findings(step: Step, entry: JournalEntry, started_ns: int) -> Findings:
-    from_miss = Remembered.read(f"{step.stem}.findings")
-    findings = (
-        Findings(from_miss.inputs, **from_miss.result)
+def _inputs_of(step: Step, entry: JournalEntry, started_ns: int) -> StepInputs:
+    from_miss = MemoEntry.read(f"{step.stem}.findings")
+    step_inputs = (
+        StepInputs(from_miss.inputs, **from_miss.result)
         if from_miss
-        else Findings.of(step, started_ns)
+        else StepInputs.of(step, started_ns)
     )
     stamp = re.search(_STAMP, logs.excerpt(step.log))
     if stamp:
         entry.tags = stamp[2].decode().split()
     if entry.how == "hit":
-        findings.is_stale_hit = not stamp or stamp[1].decode() != findings.stamp
-    return findings
+        step_inputs.is_stale_hit = not stamp or stamp[1].decode() != step_inputs.stamp
+    return step_inputs
 
 
-def _compiler_key(step: Step, settings: Settings) -> str:
+def _compiler_key(step: Step, settings: LauncherSettings) -> str:
     """Return all that shapes an object and is on no command line. Another checkout has the same."""
     searched = search_paths.portable(step.search_path, settings.cache_env["CCACHE_BASEDIR"])
     what = step.identity.partition(":")[0]
@@ -163,7 +170,7 @@ def _compiler_key(step: Step, settings: Settings) -> str:
 
 def _through_ccache(
     step: Step,
-    settings: Settings,
+    settings: LauncherSettings,
     entry: JournalEntry,
     stop_file: str,
     env: dict[str, str],
@@ -207,10 +214,10 @@ def on_miss(argv: list[str]) -> int:
     if os.environ.get(_LOOK_UP_ONLY):
         return _NOT_CACHED
     handover = fingerprint.load(os.environ[INSIDE])
-    folder = Folder.of_this_process(handover["folder"])
+    folder = LauncherFolder.of_this_process(handover["folder"])
     step = Step(folder, handover["identity"], CompilerCommand(handover["argv"]), os.getcwd())
     step.search_path = handover["search_path"]
-    compile = Compile(step, folder.read_settings(), f"{step.stem}.attempt")
+    compile = SourceCompile(step, folder.read_settings(), f"{step.stem}.attempt")
     start = next((at for at, word in enumerate(argv) if word == step.command.program), 0)
     compile.prefix = argv[:start]  # The user's own CCACHE_PREFIX, such as distcc.
     status = compile.run(argv[start:])
@@ -220,8 +227,8 @@ def on_miss(argv: list[str]) -> int:
     spawn.remove(compile.log)
     if status:
         return status
-    findings = Findings.of(step, handover["started_ns"])
+    step_inputs = StepInputs.of(step, handover["started_ns"])
     memo = Memo(f"{step.stem}.findings")
-    memo.remember(findings.inputs, stamp=findings.stamp, edited=findings.edited)
-    print("kernsmith-fingerprint", findings.stamp, *compile.tags, file=sys.stderr)
-    return _EDITED if findings.edited else 0
+    memo.remember(step_inputs.inputs, stamp=step_inputs.stamp, edited=step_inputs.edited)
+    print("kernsmith-fingerprint", step_inputs.stamp, *compile.tags, file=sys.stderr)
+    return _EDITED if step_inputs.edited else 0

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from kernsmith.compile.launcher import logs, preview, spawn
 from kernsmith.compile.launcher.command import OBJECT, CompilerCommand
-from kernsmith.compile.launcher.protocol import FULL, LEAN, Settings
+from kernsmith.compile.launcher.protocol import FULL, LEAN, LauncherSettings
 from kernsmith.compile.launcher.slots import Slots
 from kernsmith.compile.launcher.step import Step
 from kernsmith.core import fingerprint
@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 _ANY_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)', re.M)
 
 
-class Compile:
+class SourceCompile:
     """One source's compile, whose output goes to `log`. Only the last attempt's is left there."""
 
-    def __init__(self, step: Step, settings: Settings, log: str, stop_file: str = "") -> None:
+    def __init__(
+        self, step: Step, settings: LauncherSettings, log: str, stop_file: str = ""
+    ) -> None:
         self.step = step
         self.settings = settings
         self.log = log
@@ -80,8 +82,8 @@ class Compile:
                     return lean, status
         return None, self._spawn(argv)
 
-    def _spawn(self, argv: list[str], is_in_vain: Callable[[], bool] | None = None) -> int:
-        reasons = list(filter(None, [is_in_vain, spawn.once_there(self.stop_file)]))
+    def _spawn(self, argv: list[str], is_obsolete: Callable[[], bool] | None = None) -> int:
+        reasons = list(filter(None, [is_obsolete, spawn.once_there(self.stop_file)]))
 
         def must_stop() -> bool:
             return any(reason() for reason in reasons)

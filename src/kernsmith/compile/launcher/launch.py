@@ -14,14 +14,19 @@ from kernsmith.compile.launcher import (
     source_fixes,
     spawn,
 )
-from kernsmith.compile.launcher.caching import Findings
+from kernsmith.compile.launcher.caching import StepInputs
 from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, OTHER, CompilerCommand
-from kernsmith.compile.launcher.protocol import INSIDE, Folder, JournalEntry, Settings
+from kernsmith.compile.launcher.protocol import (
+    INSIDE,
+    JournalEntry,
+    LauncherFolder,
+    LauncherSettings,
+)
 from kernsmith.compile.launcher.rewrite import rewrite
 from kernsmith.compile.launcher.slots import Slots
 from kernsmith.compile.launcher.step import Step, StepResult
 from kernsmith.core import fingerprint
-from kernsmith.core.fingerprint import Remembered
+from kernsmith.core.fingerprint import MemoEntry
 
 
 def main(*arguments: str) -> int:
@@ -33,11 +38,11 @@ def main(*arguments: str) -> int:
     if arguments[0] == "--on-miss":
         return caching.on_miss(list(arguments[1:]))
     if arguments[0] == "--ninja":
-        from kernsmith.compile.launcher import ninja_front
+        from kernsmith.compile.launcher import ninja_wrapper
 
-        return ninja_front.main(*arguments[1:])
+        return ninja_wrapper.main(*arguments[1:])
     folder_path, identity, target, *argv = arguments
-    folder = Folder.of_this_process(folder_path)
+    folder = LauncherFolder.of_this_process(folder_path)
     settings = folder.read_settings()
     os.environ[INSIDE] = "1"
     # A compiler that is a script may call gcc by name, and must not get our wrapper for itself.
@@ -77,13 +82,13 @@ def main(*arguments: str) -> int:
     if entry.status and stop_file and (target or logs.missing_header(step.log)):
         spawn.write(stop_file, b"")
     folder.append_to_journal(entry)
-    if settings.tells_of_fixes and not entry.status:
+    if settings.announces_fixes and not entry.status:
         for name, sentence in source_fixes.sentences(entry.tags):
             print(f"kernsmith: workaround ({name}) for {step.name}: {sentence}", file=sys.stderr)
     return 1 if entry.how == protocol.CHECKED else entry.status
 
 
-def _execute(step: Step, settings: Settings, entry: JournalEntry, stop_file: str) -> None:
+def _execute(step: Step, settings: LauncherSettings, entry: JournalEntry, stop_file: str) -> None:
     """Bring the step's output up to date, and fill in the rest of its journal entry."""
     command = step.command
     if command.compiles:
@@ -115,16 +120,16 @@ def _guess_seconds(command: CompilerCommand) -> float:
     return 20 + size / 500 if command.is_cuda else 5 + size / 2000
 
 
-def _preview(step: Step, settings: Settings, entry: JournalEntry) -> None:
+def _preview(step: Step, settings: LauncherSettings, entry: JournalEntry) -> None:
     """Answer for an object that is neither kept nor in the cache. One from the cache is kept."""
     step.search_path = search_paths.of(step.command, step.folder.search_paths)
     if not step.keeps_object or _kept_result(step):
         return
     preview.admit(settings)
     os.makedirs(os.path.dirname(step.output), exist_ok=True)
-    findings = caching.look_up(step, settings, entry)
-    if findings and not findings.is_stale_hit and not findings.edited:
-        entry.status = _finish(step, findings, entry)
+    step_inputs = caching.look_up(step, settings, entry)
+    if step_inputs and not step_inputs.is_stale_hit and not step_inputs.edited:
+        entry.status = _finish(step, step_inputs, entry)
         step.folder.append_to_journal(entry)
     else:
         fault = logs.missing_header(step.log) if preview.preprocess(step, settings, entry) else None
@@ -132,7 +137,7 @@ def _preview(step: Step, settings: Settings, entry: JournalEntry) -> None:
     spawn.remove(step.output, step.depfile)
 
 
-def _kept_result(step: Step) -> Remembered | None:
+def _kept_result(step: Step) -> MemoEntry | None:
     """Return the memo of the last run, if its object is kept and running again would give the same."""
     remembered = step.memo.recall() if step.keeps_object else None
     if not remembered or not os.path.exists(step.kept_object):
@@ -154,27 +159,27 @@ def _restore(step: Step, entry: JournalEntry) -> bool:
     return True
 
 
-def _run(step: Step, settings: Settings, entry: JournalEntry, stop_file: str) -> None:
+def _run(step: Step, settings: LauncherSettings, entry: JournalEntry, stop_file: str) -> None:
     began = time.monotonic()
-    findings = None
+    step_inputs = None
     if not _is_stopped(stop_file):
-        findings = _attempt(step, settings, entry, stop_file, recache=False)
-    if findings and (findings.edited or findings.is_stale_hit):
-        findings = _attempt(step, settings, entry, stop_file, recache=True)
+        step_inputs = _attempt(step, settings, entry, stop_file, recache=False)
+    if step_inputs and (step_inputs.edited or step_inputs.is_stale_hit):
+        step_inputs = _attempt(step, settings, entry, stop_file, recache=True)
     entry.seconds = round(time.monotonic() - began, 3)
 
-    if not findings and _is_stopped(stop_file) and not logs.blames_the_source(step.log):
+    if not step_inputs and _is_stopped(stop_file) and not logs.blames_the_source(step.log):
         entry.status = 1
         entry.how = "stopped"
         return
     sys.stderr.buffer.write(caching.without_stamp(logs.excerpt(step.log)))
-    if not findings and step.command.compiles and "KERNSMITH_TRACE" in os.environ:
+    if not step_inputs and step.command.compiles and "KERNSMITH_TRACE" in os.environ:
         # A build may go on without this file. Only the tracer can tell what would mend it.
         listing = [*step.command.for_preprocessing(), "-M", "-MF", os.devnull]
         spawn.spawn(listing, protocol.TRACED, os.devnull)
-    if findings:
-        entry.edited = findings.edited
-        entry.status = _finish(step, findings, entry)
+    if step_inputs:
+        entry.edited = step_inputs.edited
+        entry.status = _finish(step, step_inputs, entry)
 
 
 def _is_stopped(stop_file: str) -> bool:
@@ -182,15 +187,15 @@ def _is_stopped(stop_file: str) -> bool:
 
 
 def _attempt(
-    step: Step, settings: Settings, entry: JournalEntry, stop_file: str, *, recache: bool
-) -> Findings | None:
+    step: Step, settings: LauncherSettings, entry: JournalEntry, stop_file: str, *, recache: bool
+) -> StepInputs | None:
     """Run the tool once, and return what it read. Return None if it fails."""
     spawn.remove(step.command.output, step.depfile)
     if step.command.compiles:
         return caching.compile_source(step, settings, entry, stop_file, recache=recache)
     started_ns = spawn.now()
     entry.status, entry.peak = _link(step)
-    return None if entry.status else Findings.of(step, started_ns)
+    return None if entry.status else StepInputs.of(step, started_ns)
 
 
 def _link(step: Step) -> tuple[int, int]:
@@ -204,7 +209,7 @@ def _link(step: Step) -> tuple[int, int]:
     return status, peak
 
 
-def _finish(step: Step, findings: Findings, entry: JournalEntry) -> int:
+def _finish(step: Step, step_inputs: StepInputs, entry: JournalEntry) -> int:
     """Give the output its name, remember how it was made, and return the exit status."""
     command = step.command
     written = fingerprint.signature(command.output)
@@ -213,11 +218,11 @@ def _finish(step: Step, findings: Findings, entry: JournalEntry) -> int:
         return 1
     os.replace(command.output, step.output)
     # A link that also compiles doesn't tell which headers it read.
-    if findings.edited or (command.mode == LINK and command.sources):
+    if step_inputs.edited or (command.mode == LINK and command.sources):
         return 0
     if step.keeps_object:
         spawn.write(step.kept_object, spawn.read(step.output))
     step.remember(
-        findings.inputs, spawn.read(step.depfile) if command.compiles else b"", entry.tags
+        step_inputs.inputs, spawn.read(step.depfile) if command.compiles else b"", entry.tags
     )
     return 0

@@ -27,7 +27,7 @@ _NEEDS_NVCC = ("-MMD", "-MP", "-v", "--verbose", "-optf", "-odir", "-dlto")
 _SECONDS_BETWEEN_ASKS = 0.1
 
 
-class Stage:
+class NvccStage:
     """One of the shell commands that nvcc would run."""
 
     def __init__(self, line: str, words: list[str], kind: str, stem: str) -> None:
@@ -61,7 +61,7 @@ class Script:
 
     def __init__(self) -> None:
         self.variables: dict[str, str] = {}
-        self.stages: list[Stage] = []
+        self.stages: list[NvccStage] = []
         self.warnings = ""  # nvcc's own.
 
 
@@ -87,19 +87,19 @@ def parse(text: str, folder: str) -> Script | None:
     return script if is_usual else None
 
 
-def _stage(line: str, stem: str) -> Stage | None:
+def _stage(line: str, stem: str) -> NvccStage | None:
     try:
         words = shlex.split(line)
     except ValueError:
         return None
     program = os.path.basename(words[0]) if words else ""
     if program in _DEVICE_TOOLS:
-        return Stage(line, words, program, stem)
+        return NvccStage(line, words, program, stem)
     if not re.search(r"cc|\+\+|clang", program) or program.startswith("nv") or "-o" not in words:
         return None
     if "-E" in words:
-        return Stage(line, words, _PREPROCESS, stem)
-    return Stage(line, words, _HOST, stem) if "-c" in words else None
+        return NvccStage(line, words, _PREPROCESS, stem)
+    return NvccStage(line, words, _HOST, stem) if "-c" in words else None
 
 
 def compile(
@@ -173,7 +173,7 @@ class _Run:
                         later.child.stop()
                 del self._stages[number + 1 :]
 
-    def _confirm(self, stage: Stage, child: spawn.Child) -> None:
+    def _confirm(self, stage: NvccStage, child: spawn.Child) -> None:
         """Let an early stage count if it has found the true id, and otherwise have it run again."""
         own = spawn.read(stage.own_id_file)
         if own == spawn.read(self._id_maker.value(_ID_FILE)):
@@ -189,7 +189,7 @@ class _Run:
         while self._spares and self._count_running() < self._threads + len(self._spares):
             self._spares.pop().release()
 
-    def _is_ready(self, stage: Stage) -> bool:
+    def _is_ready(self, stage: NvccStage) -> bool:
         earlier = self._stages[: self._stages.index(stage)]
         if stage.kind not in _LAST:
             earlier = [other for other in earlier if other.output and other.output in stage.words]
@@ -206,7 +206,7 @@ class _Run:
         self._next_ask = time.monotonic() + _SECONDS_BETWEEN_ASKS
         return False
 
-    def _start(self, stage: Stage) -> None:
+    def _start(self, stage: NvccStage) -> None:
         line = stage.line
         reads_id = _ID_FILE in stage.words and stage is not self._id_maker
         stage.is_early = reads_id and not self._id_maker.is_done

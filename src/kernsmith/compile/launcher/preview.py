@@ -4,14 +4,14 @@ import os
 
 from kernsmith.compile.launcher import source_fixes, spawn
 from kernsmith.compile.launcher.command import BATCH, LINK, OBJECT, CompilerCommand
-from kernsmith.compile.launcher.protocol import JournalEntry, Settings
+from kernsmith.compile.launcher.protocol import JournalEntry, LauncherSettings
 from kernsmith.compile.launcher.slots import Slots
 from kernsmith.compile.launcher.step import Step
 
 _LARGEST_PROBE_BYTES = 2048
 
 
-def is_projects_own(step: Step, settings: Settings) -> bool:
+def is_projects_own(step: Step, settings: LauncherSettings) -> bool:
     """Tell a compile of the project's sources from a probe, whose answer the build must get.
 
     A probe lies in a temporary folder, or is a few lines of C or C++ that the build has just written.
@@ -29,19 +29,19 @@ def is_projects_own(step: Step, settings: Settings) -> bool:
     return command.is_cuda or not is_new or status.st_size > _LARGEST_PROBE_BYTES
 
 
-def fixes_for(step: Step, settings: Settings, log: str) -> dict[str, list[str]]:
+def fixes_for(step: Step, settings: LauncherSettings, log: str) -> dict[str, list[str]]:
     """Return the fixes for a failed compile. A probe gets none, since it must get the true answer."""
     if not (settings.fixes_sources and is_projects_own(step, settings)):
         return {}
     return source_fixes.for_failure(log, has_torch=bool(settings.torch_standard))
 
 
-def admit(settings: Settings) -> None:
+def admit(settings: LauncherSettings) -> None:
     """Wait for a turn."""
     Slots(settings.preview_slots, settings.jobs, settings.memory).admit(0)
 
 
-def preprocess(step: Step, settings: Settings, entry: JournalEntry) -> int:
+def preprocess(step: Step, settings: LauncherSettings, entry: JournalEntry) -> int:
     """Return the preprocessor's exit status, and leave what it printed in the step's log.
 
     A source gets the fixes that its compile would, and the entry gets their tags.

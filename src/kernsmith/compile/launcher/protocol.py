@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from kernsmith.compile.launcher import spawn
 from kernsmith.core import fingerprint
 
-__all__ = ["record"]  # For mypy, which takes an import for private.
+__all__ = ["light_dataclass"]  # For mypy, which takes an import for private.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dataclasses import dataclass as record
+    from dataclasses import dataclass as light_dataclass
 else:
 
-    def record(cls: type) -> type:
+    def light_dataclass(cls: type) -> type:
         """Give a class a dataclass's keyword constructor, without that module's slow import."""
         cls.__init__ = lambda self, **fields: vars(self).update(fields)
         return cls
@@ -37,10 +37,10 @@ TOOLKIT_FOLDER = r"(?:/usr/local|/usr/lib|/opt)/cuda|(?:/[\w.+-]+){1,8}/cuda[-_/
 PREVIEW = "KERNSMITH_PREVIEW"
 PREVIEWED = "KERNSMITH_PREVIEWED"  # Set where that has been done for all that follows.
 # The time.monotonic() at which more compiles were started than may run at once.
-CROWD_STARTED = "KERNSMITH_CROWD_STARTED"
+BATCH_STARTED = "KERNSMITH_BATCH_STARTED"
 # Names a file. A compile that lacks a header makes it, and the others then stop.
 STOP_FILE = "KERNSMITH_STOP_FILE"
-NINJA_FRONT = "KERNSMITH_NINJA"  # The folder of the script in front of a backend's ninja.
+NINJA_WRAPPER = "KERNSMITH_NINJA"  # The folder of the script in front of a backend's ninja.
 PARTIAL = ".partial"  # An output with this ending loses it once it is whole.
 # The headers whose purpose is to include others. Only their includes are ever dropped.
 UMBRELLAS = (
@@ -50,8 +50,8 @@ UMBRELLAS = (
 )
 
 
-@record
-class WantedArch:
+@light_dataclass
+class RequestedArch:
     """One of the build's archs."""
 
     name: str  # Such as 90a.
@@ -60,14 +60,14 @@ class WantedArch:
     served_by: list[str]  # The name of each arch whose cubin runs on this GPU.
 
 
-@record
-class Settings:
+@light_dataclass
+class LauncherSettings:
     """What the launcher does to the commands of one build."""
 
     aliases: dict[str, str]  # Paths to spell another way, so that other Pythons hit the cache.
     cxx: str
     torch_standard: str  # The C++ standard that torch's headers need; empty without torch.
-    archs: list[WantedArch]  # In place of the project's own. Empty if those stay.
+    archs: list[RequestedArch]  # In place of the project's own. Empty if those stay.
     nvcc_flags: list[str]
     cache_kind: str
     cache_program: str
@@ -83,7 +83,7 @@ class Settings:
     lean_headers: bool = False
     python_flags: Sequence[str] = ()  # The CFLAGS that this Python gives each extension.
     fixes_sources: bool = False
-    tells_of_fixes: bool = False  # Nobody will read the journal.
+    announces_fixes: bool = False  # Nobody will read the journal.
     flags_first: Sequence[str] = ()  # Put before the project's own, in each compile of C++ or CUDA.
     flags_last: Sequence[str] = ()  # After them, in C too.
     c_flags: Sequence[str] = ()
@@ -105,7 +105,7 @@ class Settings:
         return f"{self.slots}/previews"
 
 
-@record
+@light_dataclass
 class JournalEntry:
     """One command that the launcher has finished."""
 
@@ -126,7 +126,7 @@ class JournalEntry:
     uncached: str = ""  # Why the cache refused it.
 
 
-class Folder:
+class LauncherFolder:
     """The launcher's folder in one work folder.
 
     Programs that run at once share its wrappers. Each then keeps all else in a `run` folder of its own.
@@ -140,11 +140,13 @@ class Folder:
         self.steps = f"{self.run}/steps"  # Each step's memo, log and kept object.
         self.failed = f"{self.run}/failed"  # A file for each target that has had an error.
         self.empty_umbrellas = f"{path}/empty-umbrellas"  # For previews.
-        self.twins = f"{self.run}/twins"  # This run's objects, by their preprocessed source.
+        self.shared_objects = (
+            f"{self.run}/twins"  # This run's objects, by their preprocessed source.
+        )
         self.search_paths = f"{self.run}/search-paths"  # The compilers' answers, for this run only.
 
     @classmethod
-    def of_this_process(cls, path: str) -> "Folder":
+    def of_this_process(cls, path: str) -> "LauncherFolder":
         """Return it with the run that this process belongs to, if that is still there.
 
         That may be a run of the launcher beside this one: CMake keeps the compilers of its first run.
@@ -153,16 +155,16 @@ class Folder:
         has_same_home = run.rsplit("/", 4)[0] == path.rsplit("/", 2)[0]
         return cls(path, run if has_same_home and os.path.isdir(run) else "")
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: LauncherSettings) -> None:
         """Set what the launcher does from now on."""
         archs = [vars(arch) for arch in settings.archs]
         fingerprint.save(self.settings, {**vars(settings), "archs": archs})
 
-    def read_settings(self) -> Settings:
+    def read_settings(self) -> LauncherSettings:
         """Read what `write_settings` wrote."""
         fields = fingerprint.load(self.settings)
-        fields["archs"] = [WantedArch(**arch) for arch in fields["archs"]]
-        return Settings(**fields)
+        fields["archs"] = [RequestedArch(**arch) for arch in fields["archs"]]
+        return LauncherSettings(**fields)
 
     def append_to_journal(self, entry: JournalEntry) -> None:
         """Add one line in one write, so that launchers which run together don't mix theirs."""

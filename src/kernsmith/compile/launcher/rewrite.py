@@ -5,14 +5,16 @@ import re
 from collections.abc import Sequence
 
 from kernsmith.compile.launcher.command import ARCH_OPTIONS, LINK, CompilerCommand, raise_standard
-from kernsmith.compile.launcher.protocol import TOOLKIT_FOLDER, Settings, WantedArch
+from kernsmith.compile.launcher.protocol import TOOLKIT_FOLDER, LauncherSettings, RequestedArch
 
 # -MMD leaves out system headers, and torch's and CUDA's count as such. ccache knows only the
 # short names of nvcc's options.
 _RESPELLED = {"-MMD": "-MD", "-MD": "-MD", "-MF": "-MF", "-o": "-o"}
 
 
-def rewrite(command: CompilerCommand, settings: Settings) -> tuple[CompilerCommand, list[str]]:
+def rewrite(
+    command: CompilerCommand, settings: LauncherSettings
+) -> tuple[CompilerCommand, list[str]]:
     """Return the new command, and a note on each change that shapes the result."""
     argv = _with_plain_python_flags(_respelled(command), settings.python_flags)
     if command.sources:
@@ -102,7 +104,7 @@ def _aliased(argv: list[str], aliases: dict[str, str]) -> list[str]:
 
 
 def set_archs(
-    command: CompilerCommand, wanted: Sequence[WantedArch]
+    command: CompilerCommand, wanted: Sequence[RequestedArch]
 ) -> tuple[list[str], list[str]]:
     """Replace nvcc's arch flags, so that it compiles for the wanted GPUs and no others."""
     flags = " ".join(command.values(*ARCH_OPTIONS))
@@ -137,7 +139,7 @@ def set_archs(
     return argv, []
 
 
-def _implied_ptx(command: CompilerCommand, wanted: Sequence[WantedArch]) -> list[str]:
+def _implied_ptx(command: CompilerCommand, wanted: Sequence[RequestedArch]) -> list[str]:
     """Return the plain PTX that a lone -arch=sm_90a also makes, if a wanted GPU relies on it."""
     if command.has("-code"):
         return []
@@ -149,7 +151,7 @@ def _implied_ptx(command: CompilerCommand, wanted: Sequence[WantedArch]) -> list
     return codes
 
 
-def _codes_for(arch: WantedArch, own: list[str]) -> list[str]:
+def _codes_for(arch: RequestedArch, own: list[str]) -> list[str]:
     """Return the images to make for one wanted arch, of a file that lists the archs `own`."""
     cubin = ptx = arch.name
     specific = [name for name in own if _has_suffix(name) and name in arch.served_by]

@@ -8,7 +8,7 @@ import os
 import time
 
 from kernsmith.compile.launcher import spawn
-from kernsmith.compile.launcher.protocol import CROWD_STARTED
+from kernsmith.compile.launcher.protocol import BATCH_STARTED
 
 _OWN = "KERNSMITH_TICKET"  # It reaches the part of the launcher that runs inside ccache.
 _RUNNING = "running"  # A ticket's name is this and its memory,
@@ -47,7 +47,7 @@ class Slots:
         with _Gate(self._folder):
             place = Ticket(self._folder, _WAITING, int(seconds * 1000))
         # Otherwise the first to arrive would take every place, and the longest might start last.
-        gathered = float(os.environ.get(CROWD_STARTED, "-inf")) + _SECONDS_TO_GATHER
+        gathered = float(os.environ.get(BATCH_STARTED, "-inf")) + _SECONDS_TO_GATHER
         time.sleep(max(0, gathered - time.monotonic()))
         while True:
             with _Gate(self._folder):

@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 
 from kernsmith.compile.launcher.command import OBJECT, CompilerCommand
-from kernsmith.compile.launcher.protocol import PARTIAL, Folder, record
+from kernsmith.compile.launcher.protocol import PARTIAL, LauncherFolder, light_dataclass
 from kernsmith.core import fingerprint
 from kernsmith.core.compilers import compiler_variables
-from kernsmith.core.fingerprint import Disk, Inputs, Memo
+from kernsmith.core.fingerprint import DiskSnapshot, Inputs, Memo
 
 
-@record
+@light_dataclass
 class StepResult:
     """What the memo of a step holds."""
 
@@ -28,7 +28,9 @@ class Step:
     it can go into the cache's key. The second tells two installations apart.
     """
 
-    def __init__(self, folder: Folder, identity: str, command: CompilerCommand, cwd: str) -> None:
+    def __init__(
+        self, folder: LauncherFolder, identity: str, command: CompilerCommand, cwd: str
+    ) -> None:
         self.folder = folder
         self.identity = identity
         self.command = command
@@ -55,7 +57,7 @@ class Step:
         """What tells its ticket from those of other builds, and names its source."""
         return f"{self.folder.path}/{os.path.basename(self.command.sources[0])}"
 
-    def is_done(self, disk: Disk) -> bool:
+    def is_done(self, disk: DiskSnapshot) -> bool:
         """Tell whether the output is there, and running the step again would give the same."""
         remembered = self.memo.recall(disk)
         if not remembered:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernsmith.core.errors import KernsmithError
-from kernsmith.core.runtime.evidence import Evidence
+from kernsmith.core.runtime.error_scanner import ErrorScanner
 from kernsmith.core.settings import config
 
 
@@ -36,7 +36,7 @@ _STOPPED_BY_SIGNAL = (129, 130, 137, 143)  # How a shell reports HUP, INT, KILL 
 _EXHAUSTION_HINTS = ("illed", "signal 9", "137", "memory", "No space", "quota")
 
 
-class Findings(Evidence):
+class Diagnosis(ErrorScanner):
     """A tool's error, and what is known of its cause."""
 
     def __init__(self, output: str = "") -> None:
@@ -63,20 +63,20 @@ class Findings(Evidence):
 class CommandError(KernsmithError):
     """A tool failed."""
 
-    def __init__(self, message: str, findings: Findings, status: int = 1) -> None:
-        cause = findings.cause()
-        evidence = findings.first_error or findings.tail.splitlines()[-8:]
+    def __init__(self, message: str, diagnosis: Diagnosis, status: int = 1) -> None:
+        cause = diagnosis.cause()
+        evidence = diagnosis.first_error or diagnosis.tail.splitlines()[-8:]
         super().__init__(
             message,
             cause.fix if cause else "Correct the error above and run again; finished work is kept.",
             cause=cause.text if cause else "",
             details="\n".join(line for line in evidence if line.strip()),
         )
-        self.findings = findings
+        self.diagnosis = diagnosis
         self.status = status
 
     @property
     def is_machines_fault(self) -> bool:
         """Whether the tool ran out of disk or memory, or was stopped by a signal."""
         was_signalled = self.status < 0 or self.status in _STOPPED_BY_SIGNAL
-        return bool(self.findings.exhausted) or was_signalled
+        return bool(self.diagnosis.exhausted) or was_signalled

@@ -85,7 +85,7 @@ class Gpu:
         versions = [self.driver, *_compat_drivers(toolkit)]
         driver = max(int(version.partition(".")[0]) for version in versions)
         if driver > max(DRIVER_FOR_CUDA.values()):
-            banner = process.ask(process.program("nvidia-smi")).out
+            banner = process.capture(process.program("nvidia-smi")).out
             if stated := re.search(r"CUDA[\w ]* Version *: (\d+\.\d+)", banner):
                 return Version.parse(stated[1])
         supported = [cuda for cuda, first in DRIVER_FOR_CUDA.items() if driver >= first]
@@ -118,7 +118,7 @@ def has_nvidia_driver() -> bool:
 def gpus() -> list[Gpu]:
     """Return the NVIDIA GPUs that CUDA_VISIBLE_DEVICES leaves visible."""
     query = "--query-gpu=index,uuid,compute_cap,driver_version,name"
-    listing = process.ask(process.program("nvidia-smi")[query, "--format=csv,noheader"]).out
+    listing = process.capture(process.program("nvidia-smi")[query, "--format=csv,noheader"]).out
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     present = parse_gpus(listing, None)
     chosen = parse_gpus(listing, visible)

@@ -33,7 +33,7 @@ _LONGEST_LINE = 1 << 20
 _starting = threading.Lock()
 
 
-class Answer(NamedTuple):
+class CommandResult(NamedTuple):
     """A tool's exit status, standard output and standard error."""
 
     status: int
@@ -116,7 +116,7 @@ def start(command: Command, mark: str = "", **popen: Any) -> Any:
     with _starting, local.env():  # plumbum's environment is a snapshot, shared by all threads.
         local.env.update({name: value for name, value in now.items() if earlier.get(name) != value})
         local.env.update({_MARK_NAME: mark} if mark else {})
-        if cache := storage.stand_in_cache():  # uv and ccache need one too.
+        if cache := storage.fallback_cache():  # uv and ccache need one too.
             local.env.update(XDG_CACHE_HOME=str(cache))
         for name in (*_DROPPED, *(earlier.keys() - now.keys())):
             local.env.pop(name, "")
@@ -127,21 +127,21 @@ def start(command: Command, mark: str = "", **popen: Any) -> Any:
             raise MachineError(problem, "Install it, and run again.") from None
 
 
-def ask(command: Command) -> Answer:
+def capture(command: Command) -> CommandResult:
     """Ask a tool a question that changes nothing. A missing tool answers with status 127."""
     try:
         process = start(command)
     except (MachineError, OSError) as error:
-        return Answer(127, "", str(error))
+        return CommandResult(127, "", str(error))
     out, err = process.communicate()
-    return Answer(process.returncode, os.fsdecode(out), os.fsdecode(err))
+    return CommandResult(process.returncode, os.fsdecode(out), os.fsdecode(err))
 
 
-def ask_tool(command: Command) -> Answer:
+def capture_once(command: Command) -> CommandResult:
     """Ask a compiler about itself. The builds of one command share the answer."""
     argv, env = describe(command)
     key = repr((argv, env, fingerprint.signature(argv[0])))  # It may just have been downloaded.
-    return threads.once(key, lambda: ask(command))
+    return threads.once(key, lambda: capture(command))
 
 
 def argv_of(command: Command) -> list[str]:

@@ -11,7 +11,7 @@ from kernsmith.core.runtime.redact import redacted
 
 
 @dataclass
-class Step:
+class StepReport:
     """One command of a build."""
 
     name: str
@@ -43,7 +43,7 @@ class Report:
     status: str = "failed"
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     toolchain: dict[str, Any] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[StepReport] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     cache: dict[str, Any] = field(default_factory=dict)
     headers: dict[str, int] = field(default_factory=dict)

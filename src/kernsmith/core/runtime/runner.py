@@ -16,9 +16,9 @@ from kernsmith.core.arch import NamedVersion
 from kernsmith.core.errors import KernsmithError, MachineError, SettingError
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.console import Console
-from kernsmith.core.runtime.diagnose import CommandError, Findings, out_of_memory
+from kernsmith.core.runtime.diagnose import CommandError, Diagnosis, out_of_memory
 from kernsmith.core.runtime.process import Command
-from kernsmith.core.runtime.report import Report, Step
+from kernsmith.core.runtime.report import Report, StepReport
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Watcher:
         """Return one line on what is going on now, for a terminal."""
         return ""
 
-    def explain(self, findings: Findings) -> None:
+    def explain(self, diagnosis: Diagnosis) -> None:
         """Add what it knows of which command inside the step made that fail."""
 
 
@@ -99,16 +99,16 @@ class Runner:
         """
         return action(*args, **kwargs)
 
-    def foresee(self, name: str, command: Command) -> None:
+    def show_planned(self, name: str, command: Command) -> None:
         """Tell of a command that another tool will run. Only a dry run has no better account."""
 
     def run(self, name: str, command: Command, watcher: Watcher | None = None) -> None:
         """Run one step, and raise a CommandError if it fails."""
-        findings = Findings()
+        diagnosis = Diagnosis()
         watcher = watcher or Watcher()
 
         def sink(text: str) -> None:
-            findings.feed(text)
+            diagnosis.feed(text)
             status = watcher.status() if self.console.live else ""
             self.console.tool_output(text + watcher.news(), hide=watcher.hide, status=status)
 
@@ -122,12 +122,12 @@ class Runner:
                 step.seconds = round(time.monotonic() - began, 3)
             sink("")
         if status in (-9, 137):
-            findings.exhausted = out_of_memory()
+            diagnosis.exhausted = out_of_memory()
         if status != 0:
-            watcher.explain(findings)
+            watcher.explain(diagnosis)
             tool = Path(step.argv[0]).name
             raise CommandError(
-                f"{name} failed: {tool} exited with status {status}", findings, status
+                f"{name} failed: {tool} exited with status {status}", diagnosis, status
             )
         step.status = "ok"
 
@@ -139,8 +139,8 @@ class Runner:
         )
         return helper
 
-    def _add_step(self, name: str, command: Command, show: Callable[[str], None]) -> Step:
-        step = Step(name, *process.describe(command))
+    def _add_step(self, name: str, command: Command, show: Callable[[str], None]) -> StepReport:
+        step = StepReport(name, *process.describe(command))
         self.report.steps.append(step)
         variables = (f"{name}={shlex.quote(str(value))}" for name, value in step.env.items())
         show(" ".join(["  $", *variables, shlex.join(step.argv)]))
@@ -222,14 +222,14 @@ class DryRunner(Runner):
         """Do nothing."""
         return None
 
-    def foresee(self, name: str, command: Command) -> None:
+    def show_planned(self, name: str, command: Command) -> None:
         """Print the command."""
         self._add_step(name, command, self.say)
 
     def run(self, name: str, command: Command, watcher: Watcher | None = None) -> None:
         """Print the command."""
         with self.stage(name):
-            self.foresee(name, command)
+            self.show_planned(name, command)
 
     def lock(self, folder: Path, holder: str) -> AbstractContextManager[int]:
         """Wait for nothing."""

@@ -23,11 +23,11 @@ def user_cache() -> Path:
     """Return the folder for downloads, and for work that belongs in no tree."""
     if chosen := os.environ.get("KERNSMITH_HOME"):
         return Path(chosen).absolute()
-    caches = os.environ.get("XDG_CACHE_HOME") or stand_in_cache() or Path.home() / ".cache"
+    caches = os.environ.get("XDG_CACHE_HOME") or fallback_cache() or Path.home() / ".cache"
     return Path(caches, "kernsmith")
 
 
-def stand_in_cache() -> Path | None:
+def fallback_cache() -> Path | None:
     """Return a cache folder for a user with no home to write in, as under `docker run -u`."""
     home = Path(os.path.expanduser("~"))
     has_home = home.is_absolute() and os.access(nearest_existing(home / ".cache"), os.W_OK)
@@ -151,7 +151,7 @@ def mark_complete(folder: Path) -> None:
     write_json(folder / COMPLETE, {"key": folder.name})
 
 
-def kept_for(folder: Path, *arguments: object) -> Path:
+def folder_for(folder: Path, *arguments: object) -> Path:
     """Return a folder that is emptied whenever the arguments change."""
     memo = Memo(folder / ".kernsmith-memo", *arguments)
     if not memo.recall():

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 _SECONDS_TO_STOP = 10  # A thread that waits for another command's lock can't be told to.
 _catching = threading.RLock()
 _stop_signals: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_signals", default=())
-_shared: ContextVar[dict[Hashable, "_Answer"] | None] = ContextVar("shared", default=None)
+_shared: ContextVar[dict[Hashable, "_CachedCall"] | None] = ContextVar("shared", default=None)
 
 
 class Pool(Generic[Key, Result]):
@@ -79,14 +79,14 @@ def check_stopped() -> None:
         raise KeyboardInterrupt
 
 
-class _Answer:
+class _CachedCall:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.values: list[Any] = []  # One, once it is known.
 
 
 @contextmanager
-def sharing_answers() -> Iterator[None]:
+def caching_calls() -> Iterator[None]:
     """Have `once` remember for the length of the block, in every task that it starts too."""
     token = _shared.set({})
     try:
@@ -96,11 +96,11 @@ def sharing_answers() -> Iterator[None]:
 
 
 def once(key: Hashable, ask: Callable[[], Result]) -> Result:
-    """Return what `ask` does. Under `sharing_answers`, it is called once for each key."""
+    """Return what `ask` does. Under `caching_calls`, it is called once for each key."""
     answers = _shared.get()
     if answers is None:
         return ask()
-    answer = answers.setdefault(key, _Answer())
+    answer = answers.setdefault(key, _CachedCall())
     with answer.lock:
         if not answer.values:
             answer.values.append(ask())

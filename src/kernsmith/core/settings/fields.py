@@ -15,7 +15,15 @@ from kernsmith.core.settings.options import Option, Options
 from kernsmith.core.settings.values import boolean
 
 _METAVARS: dict[type, str] = {int: "N", float: "X", Path: "PATH"}
-_TAKEN = {*dir(Options), "origins", "pyproject", "started_in", "indexes", "beside_target", "help"}
+_TAKEN = {
+    *dir(Options),
+    "origins",
+    "pyproject",
+    "started_in",
+    "indexes",
+    "target_is_complete",
+    "help",
+}
 
 
 def declared(options: type[Options]) -> dict[str, Option]:

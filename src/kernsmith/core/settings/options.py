@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Source(NamedTuple):
+class SettingSource(NamedTuple):
     """Where a setting came from, such as a flag or a variable."""
 
     kind: Literal["flag", "variable", "config", "detected", "default"]
@@ -25,20 +25,22 @@ class Source(NamedTuple):
         return self.label
 
 
-DEFAULT = Source("default", "default")
+DEFAULT = SettingSource("default", "default")
 
 
-def detected(how: str = "") -> Source:
+def detected(how: str = "") -> SettingSource:
     """Return the source of a setting that kernsmith worked out by itself."""
-    return Source("detected", f"detected: {how}" if how else "detected")
+    return SettingSource("detected", f"detected: {how}" if how else "detected")
 
 
-def variable(name: str) -> Source:
+def variable(name: str) -> SettingSource:
     """Return the source of a setting that an environment variable gave."""
-    return Source("variable", f"${name}")
+    return SettingSource("variable", f"${name}")
 
 
-def agreed(said: Mapping[Source, T], show: Callable[[T], str]) -> tuple[T, Source] | None:
+def agreed(
+    said: Mapping[SettingSource, T], show: Callable[[T], str]
+) -> tuple[T, SettingSource] | None:
     """Return the first of several settings of one thing, which must agree but for their PTX."""
     if not said:
         return None
@@ -184,12 +186,12 @@ class Options:
     dry_run: bool = switch("Print the settings and commands; change nothing", in_config=False)
     report: Path | None = option("FILE", "Write a JSON report, after a failure too", Path)
 
-    origins: Mapping[str, Source] = no_flag({})  # Where each option's value came from.
+    origins: Mapping[str, SettingSource] = no_flag({})  # Where each option's value came from.
     pyproject: Mapping[str, Any] = no_flag({})  # The table [tool.kernsmith].
     started_in: Path = no_flag(Path())
     indexes: "Indexes | None" = no_flag(None)  # In place of those that the settings name.
     # The target is the environment that the result is for, as it will be, with every dependency.
-    beside_target: bool = no_flag(default=False)
+    target_is_complete: bool = no_flag(default=False)
 
     def usual_work_folder(self) -> Path | None:
         """Return the work folder without --work-dir. None is one under .kernsmith/ in the root."""

@@ -19,7 +19,7 @@ PLACEHOLDERS = ("archs", "numbers")
 
 
 @dataclass(frozen=True)
-class ProjectFacts:
+class ProjectConfig:
     """What no rule can know of one project. docs/wheels.md describes the keys."""
 
     env: dict[str, str] = field(default_factory=dict)
@@ -40,9 +40,9 @@ class ProjectFacts:
         """The patches for any source of the project."""
         return [*self.patches, *(path for paths in self.sdist_patches.values() for path in paths)]
 
-    def over(self, weaker: "ProjectFacts") -> "ProjectFacts":
+    def over(self, weaker: "ProjectConfig") -> "ProjectConfig":
         """Combine two sets of facts. Lists add up, and otherwise these win."""
-        return ProjectFacts(
+        return ProjectConfig(
             env=weaker.env | self.env,
             requires=weaker.requires + self.requires,
             source=self.source or weaker.source,
@@ -64,7 +64,7 @@ def normal_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _read(value: object, where: str, base: Path) -> ProjectFacts:
+def _read(value: object, where: str, base: Path) -> ProjectConfig:
     table = config.table(value, where, _KEYS)
     env = config.table(table.get("env", {}), f"{where}.env")
     by_version = config.table(table.get("sdist-patches", {}), f"{where}.sdist-patches")
@@ -82,7 +82,7 @@ def _read(value: object, where: str, base: Path) -> ProjectFacts:
         return boolean(str(table[key])) if key in table else None
 
     with origin(f"[{where}] in pyproject.toml"):
-        return ProjectFacts(
+        return ProjectConfig(
             env={name: " ".join(config.strings(env, name, f"{where}.env")) for name in env},
             requires=strings("requires"),
             source=" ".join(strings("source")),
@@ -113,11 +113,11 @@ class ProjectTable:
             for name, table in config.table(users, "tool.kernsmith.projects").items()
         }
 
-    def facts(self, *names: str) -> ProjectFacts:
+    def config_for(self, *names: str) -> ProjectConfig:
         """Return the user's facts over ours, each under the first of these names that has any."""
         known = list(map(normal_name, names))
         users, ours = (
-            next((table[name] for name in known if name in table), ProjectFacts())
+            next((table[name] for name in known if name in table), ProjectConfig())
             for table in (self.users, self.ours)
         )
         return users.over(ours)
@@ -133,7 +133,7 @@ class ProjectTable:
                 warnings.append(
                     f"[tool.kernsmith.projects.{near}] doesn't apply: this project is named {name}"
                 )
-        for variable, value in self.facts(name).env.items():
+        for variable, value in self.config_for(name).env.items():
             for word in set(re.findall(r"(?<!\$)\{(\w+)\}", value)).difference(PLACEHOLDERS):
                 warnings.append(
                     f"{{{word}}} in {variable} of [tool.kernsmith.projects.{name}] stays as it is. "

@@ -12,7 +12,14 @@ from typing import Any, NamedTuple, TypeVar
 from kernsmith.core.errors import SettingError, origin, suggestion
 from kernsmith.core.settings import config
 from kernsmith.core.settings.fields import declared, required, restated_defaults, word_for
-from kernsmith.core.settings.options import DEFAULT, Option, Options, Source, dashed, variable
+from kernsmith.core.settings.options import (
+    DEFAULT,
+    Option,
+    Options,
+    SettingSource,
+    dashed,
+    variable,
+)
 from kernsmith.core.settings.values import absolute, words
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
@@ -43,7 +50,7 @@ def find_root(flag: str | Path | None, cwd: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Request:
+class Invocation:
     """What a front door was asked for."""
 
     flags: Mapping[str, Any]
@@ -59,16 +66,16 @@ class Request:
         return find_root(self.flags.get("root"), self.cwd)
 
 
-class Offer(NamedTuple):
+class RawValue(NamedTuple):
     """One value for a setting, before it is parsed."""
 
     raw: Any
-    source: Source
+    source: SettingSource
     base: Path  # Where its relative paths start.
 
 
 def resolve(
-    build: str, options: type[AnyOptions], request: Request, builds: Mapping[str, type[Options]]
+    build: str, options: type[AnyOptions], request: Invocation, builds: Mapping[str, type[Options]]
 ) -> AnyOptions:
     """Settle each option: a flag beats a variable, then comes pyproject.toml, then the default."""
     root = request.root
@@ -96,7 +103,7 @@ def derive(options: Options, wanted: type[AnyOptions], keywords: Mapping[str, An
     # A keyword gives way only to a flag that the user has typed.
     kept = [name for name in shared if name not in keywords or options.from_flag(name)]
     others = {name: spec for name, spec in specs.items() if name not in kept}
-    request = Request(from_keywords(wanted, keywords), Path.cwd())
+    request = Invocation(from_keywords(wanted, keywords), Path.cwd())
     values, origins = _settle("", others, request, {}, options.root)
     for name in kept:
         values[name] = getattr(options, name)
@@ -106,19 +113,19 @@ def derive(options: Options, wanted: type[AnyOptions], keywords: Mapping[str, An
 
 
 def _settle(
-    build: str, specs: Mapping[str, Option], request: Request, settings: config.Table, root: Path
-) -> tuple[dict[str, Any], dict[str, Source]]:
+    build: str, specs: Mapping[str, Option], request: Invocation, settings: config.Table, root: Path
+) -> tuple[dict[str, Any], dict[str, SettingSource]]:
     """Return the value of each option that is given anywhere, and where each one's came from."""
     values = {}
     origins = dict.fromkeys(specs, DEFAULT)
     for name, spec in specs.items():
-        if offer := next(_offers(build, name, spec, request, settings, root), None):
-            origins[name] = offer.source
-            values[name] = _parse(spec, offer)
+        if given := next(_raw_values(build, name, spec, request, settings, root), None):
+            origins[name] = given.source
+            values[name] = _parse(spec, given)
     return values, origins
 
 
-def report_path(build: str, request: Request) -> Path | None:
+def report_path(build: str, request: Invocation) -> Path | None:
     """Settle --report alone, so that a run with other wrong settings still replaces the report."""
     spec = declared(Options)["report"]
     root = request.cwd
@@ -127,23 +134,23 @@ def report_path(build: str, request: Request) -> Path | None:
         root = request.root
         settings = {dashed(key): value for key, value in config.load(root).items()}
     with suppress(SettingError, AttributeError):
-        for offer in _offers(build, "report", spec, request, settings, root):
-            return Path(_parse(spec, offer))
+        for given in _raw_values(build, "report", spec, request, settings, root):
+            return Path(_parse(spec, given))
     return None
 
 
-def _offers(
-    build: str, name: str, spec: Option, request: Request, settings: config.Table, root: Path
-) -> Iterator[Offer]:
+def _raw_values(
+    build: str, name: str, spec: Option, request: Invocation, settings: config.Table, root: Path
+) -> Iterator[RawValue]:
     """Yield each value that is given for one setting, the strongest first."""
     key = dashed(name)
     flag = request.flags.get(name)
     if flag not in (None, []):
         typed = f"--no-{key}" if flag is False else f"--{key}"
-        yield Offer(flag, Source("flag", typed), request.cwd)
+        yield RawValue(flag, SettingSource("flag", typed), request.cwd)
     for variable_name in spec.env:
         if os.environ.get(variable_name, "").strip() not in ("", *spec.env_unset):
-            yield Offer(os.environ[variable_name], variable(variable_name), request.cwd)
+            yield RawValue(os.environ[variable_name], variable(variable_name), request.cwd)
     tables = {f"tool.kernsmith.{build}": settings.get(dashed(build), {})}
     if name in declared(Options):  # Another key there may be a build's table, as `install` is.
         tables["tool.kernsmith"] = settings
@@ -154,9 +161,9 @@ def _offers(
         if spec.metavar or not isinstance(value, bool):
             items = config.strings(table, key, where)
             value = as_typed(spec, items if isinstance(value, list) else items[0])
-        yield Offer(value, Source("config", f"{key} in [{where}]"), root)
+        yield RawValue(value, SettingSource("config", f"{key} in [{where}]"), root)
     if request.defaults.get(name) is not None:
-        yield Offer(request.defaults[name], Source("config", f"the keyword {name}"), root)
+        yield RawValue(request.defaults[name], SettingSource("config", f"the keyword {name}"), root)
 
 
 def as_typed(spec: Option, value: Any) -> Any:
@@ -176,19 +183,19 @@ def from_keywords(options: type[Options], keywords: Mapping[str, Any]) -> dict[s
     return {name: as_typed(known[name], value) for name, value in keywords.items()}
 
 
-def _parse(spec: Option, offer: Offer) -> Any:
-    items = offer.raw if isinstance(offer.raw, list) else [str(offer.raw)]
-    with origin(offer.source):
+def _parse(spec: Option, given: RawValue) -> Any:
+    items = given.raw if isinstance(given.raw, list) else [str(given.raw)]
+    with origin(given.source):
         if len(items) != 1 and not spec.repeats:
             raise SettingError(f"{len(items)} values are given", "Give one.")
         if not "".join(items).strip() and spec.parse is not words and not spec.may_be_empty:
             raise SettingError("the value is empty", "Give a value, or leave the setting out.")
         if spec.is_list:
-            return tuple(_located(_parse_text(spec, item), offer.base) for item in items)
+            return tuple(_located(_parse_text(spec, item), given.base) for item in items)
         value = _parse_text(spec, " ".join(items))
-    if spec.env_negated and offer.source.kind == "variable":
+    if spec.env_negated and given.source.kind == "variable":
         return not value
-    return _located(value, offer.base)
+    return _located(value, given.base)
 
 
 def _parse_text(spec: Option, text: str) -> Any:

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 _PREVIEW = "KERNSMITH_PREVIEW"
 _PREVIEWED = "KERNSMITH_PREVIEWED"
-_CROWD_STARTED = "KERNSMITH_CROWD_STARTED"
+_BATCH_STARTED = "KERNSMITH_BATCH_STARTED"
 _PLAIN_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 _WRAPPERS = os.path.dirname(os.environ.get("CC", ""))  # Before setup.py can change it.
 
@@ -112,7 +112,7 @@ def _compile_ahead(command: Any, jobs: list[Job]) -> None:
     needed = [job for number, job in enumerate(jobs) if answers[number] == {b"needed"}]
     _compile(command, faulty)
     if len(needed) > 1:
-        os.environ[_CROWD_STARTED] = str(time.monotonic())
+        os.environ[_BATCH_STARTED] = str(time.monotonic())
     with _previewed():
         _compile(command, sorted(needed, key=_likely_cost, reverse=True))
 

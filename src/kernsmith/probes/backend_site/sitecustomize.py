@@ -37,7 +37,7 @@ def compile_extensions_together(build_ext: Any) -> None:
     build_ext.build_ext._build_extensions_serial = loop
 
 
-def lead_to_our_ninja(ninja: Any) -> None:
+def use_ninja_wrapper(ninja: Any) -> None:
     """Reach scikit-build too, which takes its ninja from this package and not from PATH."""
     ninja.BIN_DIR = os.environ["KERNSMITH_NINJA"]
 
@@ -46,7 +46,7 @@ def lead_to_our_ninja(ninja: Any) -> None:
 AFTER_IMPORT: dict[str, tuple[Callable[[Any], None], str]] = {
     "torch": (answer_for_the_builds_gpus, "KERNSMITH_HAS_TORCH"),
     "setuptools.command.build_ext": (compile_extensions_together, "KERNSMITH_EXTENSIONS"),
-    "ninja": (lead_to_our_ninja, "KERNSMITH_NINJA"),
+    "ninja": (use_ninja_wrapper, "KERNSMITH_NINJA"),
 }
 
 

@@ -42,7 +42,7 @@ def fetch_history(build: Build[CcclOptions], cccl: str | Path) -> Span | None:
     commits = []
     for side, name in span._asdict().items():
         # Only a local checkout can resolve a name such as HEAD~3.
-        own = isinstance(cccl, Path) and git.ask(
+        own = isinstance(cccl, Path) and git.query(
             cccl, "rev-parse", "--verify", f"{name}^{{commit}}"
         )
         with runner.stage(f"Fetch {name}"), runner.console.mode(spinner=False):
@@ -50,7 +50,7 @@ def fetch_history(build: Build[CcclOptions], cccl: str | Path) -> Span | None:
             runner.run("git update-ref", command["update-ref", f"refs/ends/{side}", commit])
         commits.append(commit)
     ends = Span(*commits)
-    merge_base = runner.do(git.ask, clone, "merge-base", *ends)
+    merge_base = runner.do(git.query, clone, "merge-base", *ends)
     if merge_base is None:
         return span
     if ends.good == ends.bad or merge_base != ends.good:
@@ -169,13 +169,13 @@ class Bisect:
     def _search(self, ends: Span, targets: list[str], results: dict[str, Any]) -> str:
         """Run git bisect. Only a commit's own fault skips it: any other error ends the search."""
         bisect = process.program("git")["-C", self.history, "bisect"].with_env(LC_ALL="C")
-        process.ask(bisect["reset"])
-        git.ask(self.history, "update-ref", "HEAD", ends.bad)  # git bisect needs one.
-        answer = process.ask(bisect["start", "--no-checkout", ends.bad, ends.good])
+        process.capture(bisect["reset"])
+        git.query(self.history, "update-ref", "HEAD", ends.bad)  # git bisect needs one.
+        answer = process.capture(bisect["start", "--no-checkout", ends.bad, ends.good])
         while not answer.status:
             if found := re.search(r"^(\w{40,}) is the first '?bad'? commit", answer.out, re.M):
                 return found[1]
-            commit = git.ask(self.history, "rev-parse", "BISECT_HEAD")
+            commit = git.query(self.history, "rev-parse", "BISECT_HEAD")
             try:
                 verdict = "bad" if self._failed_at(commit, targets) else "good"
                 self.runner.say(f"{self._title(commit)}: {verdict}")
@@ -183,7 +183,7 @@ class Bisect:
                 verdict = "skip"
                 results["skipped"][commit] = error.message
                 self.runner.say(f"{self._title(commit)}: skip {error.message}")
-            answer = process.ask(bisect[verdict, commit])
+            answer = process.capture(bisect[verdict, commit])
         candidates = results["candidates"] = re.findall(r"^\w{40,}$", answer.out, re.M)
         raise CheckError(
             f"the first commit that breaks PyTorch is one of {len(candidates)}, as some can't be tried",
@@ -192,4 +192,4 @@ class Bisect:
         )
 
     def _title(self, commit: str, name: str = "%h") -> str:
-        return git.ask(self.history, "log", "-1", f"--format={name} %s", commit)
+        return git.query(self.history, "log", "-1", f"--format={name} %s", commit)

@@ -135,9 +135,9 @@ def _fetch(
     if not isinstance(cccl, Path):
         return fetch_from(cccl)
     git.warn_if_refused(runner, cccl)
-    if not tag and git.ask(cccl, "status", "--porcelain", "--untracked-files=normal"):
+    if not tag and git.query(cccl, "status", "--porcelain", "--untracked-files=normal"):
         runner.warn(f"{cccl} has uncommitted changes, which this check leaves out")
-    origin = git.ask(cccl, "remote", "get-url", "origin")
+    origin = git.query(cccl, "remote", "get-url", "origin")
     if tag and origin and (origin.startswith(("/", ".", "file://")) or not offline):
         try:
             return fetch_from(cccl / origin if origin.startswith(("/", ".")) else origin)

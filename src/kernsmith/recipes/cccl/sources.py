@@ -61,7 +61,7 @@ def build_folder(build: Build[CcclOptions], pytorch: Path) -> tuple[NinjaFolder,
     arguments = cmake.combine(ours | launcher.cmake_defines(), build.options.cmake_args)
     tools = (environment.identity, environment.venv.path, compiler_variables())
     flags = [os.environ.get(f"{name}FLAGS") for name in ("C", "CXX", "CUDA", "LD")]
-    commit = git.ask(pytorch, "rev-parse", "HEAD")
+    commit = git.query(pytorch, "rev-parse", "HEAD")
     environment.runner.do(cmake.keep_folder, folder, tools, [arguments, flags, commit])
     return NinjaFolder(environment, folder, env, commit), arguments
 

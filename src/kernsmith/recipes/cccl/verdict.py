@@ -39,7 +39,7 @@ class NinjaFolder:
 
     def ask(self, *arguments: str) -> str:
         """Return what one of ninja's tools prints."""
-        if (answer := process.ask(self.ninja[arguments])).status:
+        if (answer := process.capture(self.ninja[arguments])).status:
             raise KernsmithError(
                 f"`ninja {' '.join(arguments)}` failed in {self.folder}",
                 "Check that PyTorch was configured with CUDA, and still has that target.",
@@ -73,7 +73,7 @@ class NinjaFolder:
         try:
             run_compilation(self.environment, job)
         except CommandError as error:
-            failed = error.findings.by_output
+            failed = error.diagnosis.by_output
             # Anything but compile errors in the targets themselves says nothing about CCCL.
             is_explained = bool(failed) and all(failed.values()) and failed.keys() <= set(targets)
             if error.is_machines_fault or not is_explained:

@@ -11,7 +11,7 @@ from kernsmith.artifacts.binaries import binary
 from kernsmith.artifacts.verify import checks
 from kernsmith.builds.build import Build
 from kernsmith.compile import jobs, previews
-from kernsmith.compile.launcher.protocol import Settings
+from kernsmith.compile.launcher.protocol import LauncherSettings
 from kernsmith.compile.launcher_setup import Launcher
 from kernsmith.compile.run import Compilation, run_compilation
 from kernsmith.core import arch
@@ -137,7 +137,7 @@ class Aot:
         if not self.options.dry_run:
             self.runner.outcome = "checked"
 
-    def _run(self, name: str, ninja: Command, settings: Settings) -> None:
+    def _run(self, name: str, ninja: Command, settings: LauncherSettings) -> None:
         job = Compilation(
             name=name,
             command=lambda count: ninja["-j", count],

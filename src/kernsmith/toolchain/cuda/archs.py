@@ -8,13 +8,20 @@ from kernsmith.core.arch import Arch, Version
 from kernsmith.core.errors import SettingError, origin
 from kernsmith.core.runtime import machine
 from kernsmith.core.runtime.runner import Runner
-from kernsmith.core.settings.options import DEFAULT, Options, Source, agreed, detected, variable
+from kernsmith.core.settings.options import (
+    DEFAULT,
+    Options,
+    SettingSource,
+    agreed,
+    detected,
+    variable,
+)
 from kernsmith.toolchain.cuda.toolkits import Toolkit
 from kernsmith.toolchain.python import interpreter
 from kernsmith.toolchain.python.interpreter import Python
 
 CMAKE_LISTS = ("CMAKE_CUDA_ARCHITECTURES", "TORCH_CUDA_ARCH_LIST")
-ArchDefault = Callable[[Runner, Toolkit, Python | None], tuple[list[Arch], Source]]
+ArchDefault = Callable[[Runner, Toolkit, Python | None], tuple[list[Arch], SettingSource]]
 Adjust = Callable[[list[Arch], Version], list[Arch]]  # Given the toolkit's version too.
 
 
@@ -25,7 +32,7 @@ def visible() -> list[Arch]:
 
 def visible_or_oldest(
     runner: Runner, toolkit: Toolkit, _: Python | None
-) -> tuple[list[Arch], Source]:
+) -> tuple[list[Arch], SettingSource]:
     """Return the visible GPUs' archs, or else the oldest arch with PTX, which runs on any."""
     if archs := visible():
         return archs, detected("the visible GPUs")
@@ -39,7 +46,7 @@ def visible_or_oldest(
 
 def visible_to_torch(
     runner: Runner, _: Toolkit, python: Python | None
-) -> tuple[list[Arch], Source]:
+) -> tuple[list[Arch], SettingSource]:
     """Return the archs of the GPUs that the Python's torch sees, or else the driver. None is an error."""
     if python and python.torch and machine.has_nvidia_driver():  # Importing torch takes seconds.
         capabilities = interpreter.ask(python.executable, "--gpus")["capabilities"]
@@ -71,7 +78,7 @@ class ArchPolicy:
     default: ArchDefault = visible_or_oldest
     adjust: Adjust | None = None
     # The lists in the user's CMake arguments, which are never adjusted.
-    stated: Mapping[Source, str] = field(default_factory=dict)
+    stated: Mapping[SettingSource, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,7 @@ class ArchChoice:
     """The archs of a build, and where they came from."""
 
     archs: list[Arch]
-    source: Source
+    source: SettingSource
     cmake_archs: list[Arch]  # The user's own list for CMake, if it is shorter than torch's.
 
 
@@ -106,7 +113,7 @@ def choose(
     return ArchChoice(archs, source, cmake_archs)
 
 
-def _take_shorter_cmake_list(lists: dict[Source, list[Arch]]) -> list[Arch]:
+def _take_shorter_cmake_list(lists: dict[SettingSource, list[Arch]]) -> list[Arch]:
     """Take CMake's list out of `lists` if it lies within torch's, which then covers the rest."""
     names = {source: {target.name for target in archs} for source, archs in lists.items()}
     for source, own in names.items():
@@ -115,7 +122,7 @@ def _take_shorter_cmake_list(lists: dict[Source, list[Arch]]) -> list[Arch]:
     return []
 
 
-def _parse(text: str, source: Source, toolkit: Toolkit) -> list[Arch]:
+def _parse(text: str, source: SettingSource, toolkit: Toolkit) -> list[Arch]:
     with origin(source):
         is_cmakes = "CMAKE_CUDA" in source.label or source == variable("CUDAARCHS")
         return arch.parse(text, toolkit.available, native=visible, cmake=is_cmakes)
@@ -138,7 +145,9 @@ def _check_driver(
         runner.warn(f"{problem}: the {gpu.name} gets only PTX, which needs {needed}")
 
 
-def require_at_least(archs: Sequence[Arch], source: Source, oldest: Arch, project: str) -> None:
+def require_at_least(
+    archs: Sequence[Arch], source: SettingSource, oldest: Arch, project: str
+) -> None:
     """Refuse an arch list that holds a GPU which is too old for a project."""
     for target in archs:
         if target.number < oldest.number:

@@ -9,7 +9,7 @@ from kernsmith.core.compilers import compiler_variables
 from kernsmith.core.errors import KernsmithError
 from kernsmith.core.fingerprint import Inputs, Memo
 from kernsmith.core.runtime import process, storage, threads
-from kernsmith.core.runtime.diagnose import CommandError, Findings
+from kernsmith.core.runtime.diagnose import CommandError, Diagnosis
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.toolchain.cuda.toolkits import Toolkit
 from kernsmith.toolchain.host import Compiler
@@ -37,8 +37,8 @@ def problem(runner: Runner, toolkit: Toolkit, cxx: Compiler) -> KernsmithError |
     output = threads.once((toolkit, cxx), lambda: _trial_compile(runner, toolkit, cxx))
     if not output:
         return None
-    findings = Findings(output)
-    error = CommandError(message, findings)
+    diagnosis = Diagnosis(output)
+    error = CommandError(message, diagnosis)
     return KernsmithError(f"{message}: {error.cause or error.details}".rstrip("."), error.fix)
 
 
@@ -53,7 +53,7 @@ def _trial_compile(runner: Runner, toolkit: Toolkit, cxx: Compiler) -> str:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "proof.cu").write_text(_SOURCE)
         nvcc = process.program(toolkit.nvcc)["-ccbin", cxx.path, "--compile", "proof.cu"]
-        answer = process.ask(nvcc.with_cwd(folder))
+        answer = process.capture(nvcc.with_cwd(folder))
     if answer.status:  # It isn't remembered: the cause may pass, as a full disk does.
         return f"{answer.out}{answer.err}exit status {answer.status}\n"
     with suppress(OSError):  # Without a cache folder, each build tries again.

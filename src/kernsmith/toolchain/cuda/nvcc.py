@@ -14,13 +14,13 @@ from kernsmith.core.runtime.process import Command
 from kernsmith.core.runtime.runner import Runner
 from kernsmith.core.settings.options import Options
 from kernsmith.toolchain import host
-from kernsmith.toolchain.base import Spell, Toolchain
+from kernsmith.toolchain.base import PathFormatter, Toolchain
 from kernsmith.toolchain.cuda import archs, download, host_check, overlay, toolkits
 from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.cuda.toolkits import Toolkit
 from kernsmith.toolchain.python import torch_choice
 from kernsmith.toolchain.python.interpreter import Python, Torch
-from kernsmith.toolchain.python.torch_choice import TorchDemand
+from kernsmith.toolchain.python.torch_choice import TorchConstraints
 from kernsmith.toolchain.tools.uv import Uv
 
 # nvcc passes paths to a shell in double quotes, and splits its own arguments at commas.
@@ -82,10 +82,10 @@ class Nvcc(Toolchain):
         return replace(self, archs=archs)
 
     def choose_torch(
-        self, runner: Runner, options: Options, python: Python, demand: TorchDemand
+        self, runner: Runner, options: Options, python: Python, constraints: TorchConstraints
     ) -> Torch | Version | None:
         """Return a torch for this toolkit's major version."""
-        return torch_choice.for_cuda(runner, options, python, self.toolkit.version, demand)
+        return torch_choice.for_cuda(runner, options, python, self.toolkit.version, constraints)
 
     def device_compiler(self, flags: Sequence[str] = (), *, for_torch: bool = False) -> Command:
         """Return nvcc with its host compiler and the archs."""
@@ -104,7 +104,7 @@ class Nvcc(Toolchain):
         """Refuse what nvcc's shell would misread. In an absolute path, that is only a backtick."""
         storage.check_path(path, "`" if is_absolute else UNSAFE, "nvcc")
 
-    def header_flags(self, spell: Spell, *, is_device: bool, for_torch: bool) -> list[str]:
+    def header_flags(self, spell: PathFormatter, *, is_device: bool, for_torch: bool) -> list[str]:
         """Return -isystem flags. nvcc needs them only beside torch's own folders."""
         folders = []
         if for_torch or not is_device:

@@ -91,16 +91,18 @@ def probe(nvcc: Path) -> Toolkit | None:
     if nvcc.resolve().name == "nvcc":  # Not through a link to ccache, which goes by its name.
         nvcc = nvcc.resolve()
     command = process.program(nvcc)
-    banner = re.search(r"release (\d+\.\d+), V(\S+)", process.ask_tool(command["--version"]).out)
+    banner = re.search(
+        r"release (\d+\.\d+), V(\S+)", process.capture_once(command["--version"]).out
+    )
     if not banner:
         return None
     home = nvcc.parent.parent
     if not nvcc.with_name("nvcc.profile").exists():  # A wrapper: ask where the real one lives.
-        steps = process.ask_tool(command["--dryrun", "-E", "-x", "cu", os.devnull]).err
+        steps = process.capture_once(command["--dryrun", "-E", "-x", "cu", os.devnull]).err
         if here := re.search(r"^#\$ _HERE_=(.+)$", steps, re.M):
             home = Path(here[1]).resolve().parent
     version = Version.parse(banner[1])
-    listed = re.findall(r"'sm_(\d+[af]?)'", process.ask_tool(command["--help"]).out)
+    listed = re.findall(r"'sm_(\d+[af]?)'", process.capture_once(command["--help"]).out)
     return Toolkit(home, nvcc, version, banner[2], frozenset(listed) or arch.available_in(version))
 
 

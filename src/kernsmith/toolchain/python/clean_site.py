@@ -40,7 +40,7 @@ def link_requirements(
         for text, need in parsed.items()
         if requirements.applies(need, python.full_version)
     }
-    selection = _Selection(python, sites, list(direct.values()))
+    selection = _VersionChooser(python, sites, list(direct.values()))
     packages = selection.settle()
     if folder:
         for package in packages.values():
@@ -50,11 +50,11 @@ def link_requirements(
 
 def closure(needs: Iterable[str], python: Python, sites: Sequence[Path]) -> list[str]:
     """Return the names of the packages in `sites` that these requirements come to."""
-    return list(_Selection(python, sites, list(map(requirements.parse, needs))).settle())
+    return list(_VersionChooser(python, sites, list(map(requirements.parse, needs))).settle())
 
 
 @dataclass
-class _Selection:
+class _VersionChooser:
     """The choice of one version of each package, where several sites have it."""
 
     python: Python

@@ -17,7 +17,7 @@ from kernsmith.toolchain.python.metadata import Metadata
 
 # In the .dist-info folder of what `install` has built. Unlike kernsmith.json, it is no part of the wheel.
 ORIGIN_FILE = "kernsmith-origin.json"
-STUB_FILE = "kernsmith-stub.json"  # Marks a wheel from probes/stand_in_site.
+STUB_FILE = "kernsmith-stub.json"  # Marks a wheel from probes/stub_backend.
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ def script(executable: Path, name: str) -> Command:
 
 def ask(executable: Path, question: str) -> dict[str, Any]:
     """Put one of describe_python.py's questions to a Python."""
-    result = process.ask(script(executable, "describe_python.py")[question])
+    result = process.capture(script(executable, "describe_python.py")[question])
     if (answer := parse_answer(result.out)) is None:
         _require_supported(executable)
         raise MachineError(
@@ -142,7 +142,7 @@ def ask(executable: Path, question: str) -> dict[str, Any]:
 
 
 def _require_supported(executable: Path) -> None:
-    banner = process.ask(process.program(executable)["--version"])
+    banner = process.capture(process.program(executable)["--version"])
     stated = re.search(r"Python (\d+\.\d+)", banner.out + banner.err)
     if stated and Version.parse(stated[1]) < _OLDEST:
         problem = f"{executable} is Python {stated[1]}, and kernsmith builds for {_OLDEST} or later"
@@ -169,7 +169,7 @@ def _locate(wanted: str | Path, cwd: Path) -> str | None:
         return shutil.which(str(wanted / "bin/python" if wanted.is_dir() else wanted))
     if re.fullmatch(r"3\.[\d.]+t?", wanted):
         question = Uv(cwd).command["python", "find", "--system", "--no-project", wanted]
-        return process.ask(question).out.rstrip("\n")
+        return process.capture(question).out.rstrip("\n")
     return shutil.which(wanted) or shutil.which(str(cwd / wanted / "bin/python"))
 
 
@@ -206,4 +206,4 @@ def abi_defines(runner: Runner, python: Python, torch: Torch, work: Path) -> lis
 def can_import(python: Python, module: str) -> bool:
     """Tell whether a Python has a top-level module, without running that module."""
     code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
-    return not process.ask(process.program(python.executable)["-I", "-c", code, module]).status
+    return not process.capture(process.program(python.executable)["-I", "-c", code, module]).status

@@ -39,7 +39,7 @@ def _lock(compile: Command, needs: Sequence[str]) -> list[LockedPackage] | None:
         command = compile[listing.as_uri(), "--quiet", "--output-file", lock]
         # An index that is down must not hold up a build that has all it needs.
         for attempt in (command.with_env(UV_HTTP_RETRIES="0"), command.with_env(UV_OFFLINE="1")):
-            if not process.ask(attempt).status:
+            if not process.capture(attempt).status:
                 return pylock.read(lock)
     return None
 

@@ -13,7 +13,7 @@ _OTHERWISE = "name another Python with --python, or another torch with --torch."
 
 
 @dataclass(frozen=True)
-class TorchDemand:
+class TorchConstraints:
     """What a build asks of its torch."""
 
     must_import: bool = False  # The result is bound for the chosen Python, and so for its torch.
@@ -22,18 +22,18 @@ class TorchDemand:
 
 
 def for_cuda(
-    runner: Runner, options: Options, python: Python, cuda: Version, demand: TorchDemand
+    runner: Runner, options: Options, python: Python, cuda: Version, constraints: TorchConstraints
 ) -> Torch | Version | None:
     """Return the Python's torch if it fits the toolkit, and otherwise a release that does."""
     own = python.torch
     if own and own.is_the_one(options.torch):
-        misfit = _misfit(own, cuda, demand.below)
+        misfit = _misfit(own, cuda, constraints.below)
         if not misfit:
             if own.cuda != cuda:
                 runner.warn(f"{own} and the CUDA {cuda} toolkit differ in their minor version")
             return own
         problem = f"{python} has {own}, {misfit.message}"
-        if demand.must_import or options.from_flag("python") or options.offline:
+        if constraints.must_import or options.from_flag("python") or options.offline:
             runner.missing(problem, misfit.fix)
             return own
         runner.warn(f"{problem}; building against another torch")
@@ -44,9 +44,9 @@ def for_cuda(
             "Name a Python that has it with --python.",
         )
     if options.torch:
-        _check_named(options, options.torch, python, cuda, demand.below)
+        _check_named(options, options.torch, python, cuda, constraints.below)
         return options.torch
-    return _newest_that_fits(runner, python, cuda, demand)
+    return _newest_that_fits(runner, python, cuda, constraints)
 
 
 def _check_named(
@@ -61,11 +61,11 @@ def _check_named(
 
 
 def _newest_that_fits(
-    runner: Runner, python: Python, cuda: Version, demand: TorchDemand
+    runner: Runner, python: Python, cuda: Version, constraints: TorchConstraints
 ) -> Version | None:
-    limit = f"<{demand.below}" if demand.below else ""
+    limit = f"<{constraints.below}" if constraints.below else ""
     torch = torch_releases.best(
-        cuda, python.version, ",".join(filter(None, [limit, demand.bounds]))
+        cuda, python.version, ",".join(filter(None, [limit, constraints.bounds]))
     )
     torch = torch or torch_releases.best(cuda, python.version, limit)
     if torch:

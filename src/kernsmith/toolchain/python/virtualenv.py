@@ -26,7 +26,7 @@ LEAVE_TORCH = ("--excludes", Path(__file__).with_name("leave-torch.txt").as_uri(
 
 
 @dataclass(frozen=True)
-class Contents:
+class VenvContents:
     """What a virtualenv is to hold."""
 
     needs: Sequence[str] = ()
@@ -99,7 +99,7 @@ class Venv:
         interpreter = self.base.executable if self.base else sys.executable
         runner.run("Create the virtualenv", create[interpreter, self.path])
 
-    def resolve(self, contents: Contents) -> dict[str, str]:
+    def resolve(self, contents: VenvContents) -> dict[str, str]:
         """Return the release of each package that it would hold, if it were made and filled today.
 
         What a user has put in it stays. If uv can't tell, the answer is what it holds now.
@@ -131,7 +131,7 @@ class Venv:
         found = {name: kept.get(name, found[name]) for name in found if name != "ninja"}
         return borrowed | found
 
-    def fill(self, runner: Runner, contents: Contents) -> list[str]:
+    def fill(self, runner: Runner, contents: VenvContents) -> list[str]:
         """Make it hold these contents in place of the last ones. Return the optional that fail."""
         torch = self.base.torch if self.base and contents.borrows_torch else None
         memo = Memo(
@@ -152,7 +152,7 @@ class Venv:
             runner.do(memo.remember, inputs, unmet=unmet)
         return unmet
 
-    def add(self, runner: Runner, contents: Contents) -> None:
+    def add(self, runner: Runner, contents: VenvContents) -> None:
         """Install more, beside what `fill` has put in, until the next change of that."""
         memo = Memo(self.path / ".kernsmith-more" / storage.digest(contents.needs), contents)
         if not memo.recall():
@@ -190,7 +190,7 @@ class Venv:
             uninstall = self.uv.command["pip", "uninstall", "--python", self.python]
             runner.run("Remove the earlier requirements", uninstall[names])
 
-    def _borrow(self, contents: Contents) -> None:
+    def _borrow(self, contents: VenvContents) -> None:
         """Make other Pythons' packages importable, after this one's own."""
         sites = list(contents.borrowed_sites)
         if contents.borrows_torch and self.base and self.base.torch:
@@ -201,7 +201,7 @@ class Venv:
             sites.insert(0, str(links))
         write_path_file(self.packages / "kernsmith-borrowed.pth", [] if self.is_base else sites)
 
-    def _install(self, runner: Runner, contents: Contents) -> list[str]:
+    def _install(self, runner: Runner, contents: VenvContents) -> list[str]:
         needs = sorted(set(contents.needs))
         optional = [*contents.pins, *contents.optional]
         if self.uv.offline:
@@ -270,11 +270,11 @@ def _version_of(venv: Path) -> Version | None:
 
 
 def _those_that_resolve(dry_install: Command, optional: list[str]) -> list[str]:
-    if not optional or not process.ask(dry_install[optional]).status:
+    if not optional or not process.capture(dry_install[optional]).status:
         return optional
     granted: list[str] = []
     for text in optional:
-        if not process.ask(dry_install[granted, text]).status:
+        if not process.capture(dry_install[granted, text]).status:
             granted.append(text)
     return granted
 

@@ -60,7 +60,7 @@ def keep_folder(folder: Path, tools: object, arguments: object) -> None:
     Other `tools` need a new folder. Other `arguments` only need a new cache, which would
     otherwise remember the dropped ones; ninja then rebuilds whatever command changed.
     """
-    configured = Memo(storage.kept_for(folder, tools) / "kernsmith-arguments.memo", arguments)
+    configured = Memo(storage.folder_for(folder, tools) / "kernsmith-arguments.memo", arguments)
     if not configured.recall():
         (folder / "CMakeCache.txt").unlink(missing_ok=True)
         configured.remember()

@@ -9,9 +9,9 @@ from kernsmith.core.runtime import process
 from kernsmith.core.runtime.runner import Runner
 
 
-def ask(folder: Path, *arguments: str) -> str:
+def query(folder: Path, *arguments: str) -> str:
     """Return git's answer about a checkout, or "" if it has none."""
-    answer = process.ask(process.program("git")["--no-optional-locks", "-C", folder, arguments])
+    answer = process.capture(process.program("git")["--no-optional-locks", "-C", folder, arguments])
     return answer.out.rstrip("\n") if answer.status == 0 else ""
 
 
@@ -22,12 +22,12 @@ def may_be_in_checkout(folder: Path) -> bool:
 
 def would_list(folder: Path, name: str) -> bool:
     """Tell whether a new file in a folder would show in `git status`."""
-    return may_be_in_checkout(folder) and not ask(folder, "check-ignore", "--", name)
+    return may_be_in_checkout(folder) and not query(folder, "check-ignore", "--", name)
 
 
 def warn_if_refused(runner: Runner, folder: Path) -> None:
     """Warn of another user's checkout, which would otherwise pass for a plain folder."""
-    answer = process.ask(process.program("git")["-C", folder, "rev-parse"])
+    answer = process.capture(process.program("git")["-C", folder, "rev-parse"])
     if "dubious ownership" in answer.err:
         runner.warn(
             f"git refuses {folder}, which another user owns, "
@@ -38,7 +38,7 @@ def warn_if_refused(runner: Runner, folder: Path) -> None:
 
 def missing_submodules(folder: Path) -> dict[str, str]:
     """Return the pinned commit of each submodule under `folder` that isn't checked out."""
-    index = ask(folder, "ls-files", "--stage", "-z")
+    index = query(folder, "ls-files", "--stage", "-z")
     links = re.findall(r"(?:^|\0)160000 (\w+) \d\t([^\0]+)", index)
     return {path: commit for commit, path in links if not any((folder / path).glob("*"))}
 
@@ -47,24 +47,24 @@ def declared_submodules(top: Path) -> dict[str, str]:
     """Return the path of each submodule in a tree's .gitmodules, with its section's name."""
     if not (top / ".gitmodules").is_file():
         return {}
-    listing = ask(top, "config", "--file=.gitmodules", "-z", "--get-regexp", r"\.path$")
+    listing = query(top, "config", "--file=.gitmodules", "-z", "--get-regexp", r"\.path$")
     entries = (entry.partition("\n") for entry in listing.split("\0") if entry)
     return {path: key.removesuffix(".path") for key, _, path in entries}
 
 
 def submodule_url(folder: Path, path: str) -> str | Path:
     """Return where a submodule is cloned from, with a relative URL resolved as git would."""
-    top = Path(ask(folder, "rev-parse", "--show-toplevel"))
-    section = declared_submodules(top).get(ask(folder, "rev-parse", "--show-prefix") + path)
+    top = Path(query(folder, "rev-parse", "--show-toplevel"))
+    section = declared_submodules(top).get(query(folder, "rev-parse", "--show-prefix") + path)
     if not section:
         raise MachineError(
             f"the submodule {folder / path} is empty and has no URL in .gitmodules",
             "Check it out yourself, or remove it from the index.",
         )
     key = f"{section}.url"
-    url = ask(top, "config", key) or ask(top, "config", "--file=.gitmodules", key)
+    url = query(top, "config", key) or query(top, "config", "--file=.gitmodules", key)
     if url.startswith(("./", "../")):
-        origin = ask(top, "config", "remote.origin.url") or str(top)
+        origin = query(top, "config", "remote.origin.url") or str(top)
         host, base = re.split(r"(?<=://)|(?<=:)(?!//)|^(?=/)", origin, maxsplit=1)
         url = host + posixpath.normpath(f"{base}/{url}")
     return Path(url) if url.startswith("/") else url

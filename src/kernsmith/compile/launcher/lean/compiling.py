@@ -83,8 +83,8 @@ class LeanCompile:
         if not self._headers:
             return None
         self._headers.write()
-        if twin := self._twin(self._headers):
-            return self._compile_once(compile, log, twin)
+        if shared_object := self._shared_object_path(self._headers):
+            return self._compile_once(compile, log, shared_object)
         return self._compile(compile)
 
     def _choose(self) -> str:
@@ -109,7 +109,7 @@ class LeanCompile:
         proof.passes()
         return status
 
-    def _twin(self, headers: LeanHeaders) -> str:
+    def _shared_object_path(self, headers: LeanHeaders) -> str:
         """Return the file that keeps this object for any compile in this run that would make it too.
 
         A project that builds a module for the CPU and one for the GPU compiles many files twice,
@@ -124,18 +124,18 @@ class LeanCompile:
         # Extensions that compile together each have a folder of their own.
         reads_cwd = headers.embeds_files or any(re.match("-g|-fprofile|@", word) for word in flags)
         key = fingerprint.digest(headers.code_digest(), flags, reads_cwd and self._step.cwd)
-        return f"{self._step.folder.twins}/{key}"
+        return f"{self._step.folder.shared_objects}/{key}"
 
-    def _compile_once(self, compile: RunCompiler, log: str, twin: str) -> int:
+    def _compile_once(self, compile: RunCompiler, log: str, shared_object: str) -> int:
         command = self._command
         depfile = self._step.depfile
-        with open(f"{twin}.lock", "w") as lock:
+        with open(f"{shared_object}.lock", "w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 self._slots.step_aside()
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            if made := fingerprint.load(twin):
+            if made := fingerprint.load(shared_object):
                 spawn.write(command.output, made["object"])
                 spawn.write(log, made["log"])
                 rule = format_depfile(command.value("-MT") or command.output, made["read"])
@@ -147,7 +147,7 @@ class LeanCompile:
                 assert self._headers
                 read = self._headers.without_shims(parse_depfile(os.fsdecode(spawn.read(depfile))))
                 made = {"object": spawn.read(command.output), "log": logs.excerpt(log)}
-                fingerprint.save(twin, {**made, "read": read})
+                fingerprint.save(shared_object, {**made, "read": read})
             return status
 
     def complete_depfile(self) -> bool:

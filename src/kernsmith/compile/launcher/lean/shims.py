@@ -164,7 +164,7 @@ def _difference(selection: Selection, lean: TranslationUnit, folder: str) -> str
     """Name a file whose code isn't the same with the lean umbrellas, or return ""."""
     shims = os.path.realpath(folder)
     for path in lean.files.keys() - selection.unit.files.keys():
-        if not path.startswith(shims) and not _has_twin(path, selection.unit):
+        if not path.startswith(shims) and not _has_identical_copy(path, selection.unit):
             return f"{path} would be read too"
     for file in selection.unit.files.values():
         if file not in selection.kept or not os.path.isfile(file.path):
@@ -175,7 +175,7 @@ def _difference(selection: Selection, lean: TranslationUnit, folder: str) -> str
     return ""
 
 
-def _has_twin(path: str, unit: TranslationUnit) -> bool:
+def _has_identical_copy(path: str, unit: TranslationUnit) -> bool:
     """Tell whether `#pragma once` has passed a header over for a copy of it, as gcc's does."""
     name = os.path.basename(path)
     namesakes = (other for other in unit.files if os.path.basename(other) == name)

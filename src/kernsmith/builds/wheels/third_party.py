@@ -5,7 +5,7 @@ from pathlib import Path
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import job
-from kernsmith.builds.wheels.options import ForeignOptions
+from kernsmith.builds.wheels.options import ThirdPartyOptions
 from kernsmith.core import arch
 from kernsmith.core.runtime import storage
 from kernsmith.sources import naming
@@ -30,13 +30,13 @@ def default_archs() -> ArchPolicy:
 
 
 def source_named(
-    context: BuildContext, options: ForeignOptions, plan: Plan, text: str, base: Path
+    context: BuildContext, options: ThirdPartyOptions, plan: Plan, text: str, base: Path
 ) -> Source:
     """Return the source that the text names or, for a requirement, that the table has for it."""
     version = plan.target_python.full_version
     uv = Uv.of(options)
     source = naming.parse(text, base, uv, version, job.own_files(context))
-    other = options.project_table.facts(source.name).source
+    other = options.project_table.config_for(source.name).source
     if other and isinstance(source, RequirementSource):
         context.runner.say(f"The table of projects has {other} as the source of {source.name}.")
         name = source.name

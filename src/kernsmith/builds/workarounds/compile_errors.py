@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernsmith.builds.workarounds import cuda_libraries, header_packages
-from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
+from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround
 from kernsmith.core.arch import Version
 
 _TOO_OLD_PYBIND11 = (
@@ -30,7 +30,7 @@ class _CudaLibrary(Workaround):
             for library in cuda_libraries.missing_in(failure.all_errors):
                 yield cls(library, failure.cuda)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         site = cuda_libraries.provide(setup.runner, setup.uv, self.cuda, self.library)
         setup.library_sites.append(site)
         setup.links_from_toolkit = True
@@ -50,7 +50,7 @@ class _DriverStub(Workaround):
         if re.search(r"cannot find -lcuda\b", failure.all_errors):
             yield cls()
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.links_from_toolkit = True
 
     def sentence(self) -> str:
@@ -71,7 +71,7 @@ class SuppliedHeaders(Workaround):
         for package in header_packages.missing_in(failure.error):
             yield cls(package, failure.target)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         """Download the package."""
         setup.supplied.append(header_packages.provide(setup.runner, setup.uv, self.package))
 
@@ -98,7 +98,7 @@ class _SharedTemplateStubs(Workaround):
         if is_hidden and failure.cuda and failure.cuda.major >= 13:
             yield cls()
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.nvcc_flags.append(self.flag)
 
     def sentence(self) -> str:
@@ -121,7 +121,7 @@ class OlderCccl(Workaround):
         if cuda and cuda.major in cuda_libraries.OLDER_CCCL and is_too_old_for_cccl(failure.error):
             yield cls(cuda)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         """Download it."""
         include = cuda_libraries.provide_older_cccl(setup.runner, setup.uv, self.cuda)
         setup.flags_first.append(f"-I{include}")
@@ -151,7 +151,7 @@ class _NewerPybind11(Workaround):
         if re.search(_TOO_OLD_PYBIND11, failure.error):
             yield cls(failure.torch.folder / "include" if failure.torch else None)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         include = (
             self.torchs_own or header_packages.provide(setup.runner, setup.uv, "pybind11").include
         )
@@ -176,7 +176,7 @@ class _OldNvtx(Workaround):
         if is_missed and failure.cuda:
             yield cls(failure.cuda)
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.library_sites += cuda_libraries.provide_old_nvtx(setup.runner, setup.uv, self.cuda)
         setup.links_from_toolkit = True
 
@@ -193,7 +193,7 @@ class _CommonVariables(Workaround):
         if re.search(r"\(\.bss\S*\): multiple definition of", failure.error):
             yield cls()
 
-    def apply(self, setup: Setup) -> None:
+    def apply(self, setup: AttemptSetup) -> None:
         setup.c_flags.append("-fcommon")
 
     def sentence(self) -> str:

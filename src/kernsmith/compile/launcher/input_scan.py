@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from kernsmith.compile.launcher import computed_includes
 from kernsmith.compile.launcher.command import CompilerCommand, read_response_file
 from kernsmith.core import fingerprint
-from kernsmith.core.fingerprint import Disk, Inputs
+from kernsmith.core.fingerprint import DiskSnapshot, Inputs
 
 _LIBRARY_FOLDERS = ["/usr/local/lib", f"/usr/lib/{os.uname().machine}-linux-gnu"]
 _LIBRARY_FOLDERS += ["/usr/lib64", "/usr/lib"]
@@ -21,20 +21,20 @@ _NAMES_NO_INPUT = ("-o", "-MF", "-MT", "-MQ", "-D", "-U", "-x", "-ccbin", "-genc
 _PATH_FLAG = r"^(@|-[ILBT]|-i(system|quote|dirafter|nclude|macros))"
 
 
-def survey_command(
+def scan_command(
     command: CompilerCommand, read: Sequence[str], more_words: Sequence[str]
-) -> "Survey":
+) -> "InputScan":
     """Survey a command that ran in this folder. `more_words` may name other search folders."""
     words = _words(command, more_words)
     named = _paths_in(words)
     cwd = os.getcwd()
     read = [os.path.join(cwd, path) for path in read]
     if command.compiles:
-        return Survey(read, named, defines=command.values("-D"))
+        return InputScan(read, named, defines=command.values("-D"))
     libraries = set()
     for name in (word[2:] for word in words if word.startswith("-l")):
         libraries |= {name[1:]} if name.startswith(":") else {f"lib{name}.so", f"lib{name}.a"}
-    return Survey(read, named + _LIBRARY_FOLDERS, libraries)
+    return InputScan(read, named + _LIBRARY_FOLDERS, libraries)
 
 
 def _words(command: CompilerCommand, more_words: Sequence[str]) -> list[str]:
@@ -61,7 +61,7 @@ def _pieces(words: Sequence[str], opened: set[str]) -> Iterator[str]:
                 yield from _pieces(read_response_file(path), opened)
 
 
-class Survey:
+class InputScan:
     """The inputs of a step that `read` some files by its own account, and `named` other paths.
 
     A link also gives the file names of the `libraries` that it looks for, and a compile its
@@ -79,7 +79,7 @@ class Survey:
         self.read = read
         self.shadowed: list[str] = []  # Files that have a sought name, but were not read.
         self._shadowed_places: set[tuple[int, str]] = set()
-        self._disk = Disk()
+        self._disk = DiskSnapshot()
         self._sought = set(libraries or ())
         self._sought_beside: dict[str, set[str]] = {}  # By the folder of an #include "name".
         self._unlisted = [path for path in named if not os.path.isdir(path)]

@@ -13,9 +13,9 @@ from kernsmith.artifacts.binaries.elf import is_torch_library
 from kernsmith.artifacts.binaries.wheelfile import Wheel
 from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify import faults, imports, loading
-from kernsmith.artifacts.verify.checks import Verdict
+from kernsmith.artifacts.verify.checks import CheckResult
 from kernsmith.artifacts.verify.imports import ImportResult
-from kernsmith.artifacts.verify.loading import Judgement, LoadPolicy
+from kernsmith.artifacts.verify.loading import LoadPolicy, LoadResult
 from kernsmith.artifacts.verify.python_code import module_name
 from kernsmith.core.errors import CheckError
 from kernsmith.core.runtime import machine, storage, threads
@@ -28,7 +28,7 @@ from kernsmith.toolchain.python import (
     torch_releases,
 )
 from kernsmith.toolchain.python.interpreter import Python
-from kernsmith.toolchain.python.virtualenv import Contents, Venv
+from kernsmith.toolchain.python.virtualenv import Venv, VenvContents
 from kernsmith.toolchain.tools.uv import Uv
 
 _SYSTEM_LIBRARY = re.compile(r"/(usr/)?lib(64)?/([\w-]+-linux-gnu/)?[^/]+")
@@ -37,7 +37,7 @@ STRAY_NAMES = re.compile(r"tests?|testing|examples?|benchmarks?|docs?|scripts|se
 
 
 @dataclass(frozen=True)
-class ImportTrial:
+class ImportCheck:
     """Wheels that are installed in a virtualenv of their own, with links to their dependencies."""
 
     environment: BuildEnvironment
@@ -51,7 +51,7 @@ class ImportTrial:
     @classmethod
     def set_up(
         cls, environment: BuildEnvironment, python: Python, wheels: Sequence[Wheel]
-    ) -> "ImportTrial":
+    ) -> "ImportCheck":
         """Install the wheels, and find or download what they require."""
         # A plain folder won't do: a package may ask sysconfig where its dependencies are.
         uv = Uv(environment.work, offline=True)
@@ -72,7 +72,7 @@ class ImportTrial:
 
         needs = [need for wheel in wheels for need in wheel.metadata.requires]
         sites = [site, *environment.sites, *environment.library_sites, *map(Path, python.sites)]
-        is_complete = environment.options.beside_target
+        is_complete = environment.options.target_is_complete
         if is_complete:
             sites[1:1] = map(Path, environment.target_sites)
         if python.torch and not python.torch.is_the_one(environment.options.torch):
@@ -100,9 +100,9 @@ class ImportTrial:
         """The folder that holds the wheels and their dependencies."""
         return self.venv.packages
 
-    def run(self, provided: Sequence[str]) -> Verdict:
+    def run(self, provided: Sequence[str]) -> CheckResult:
         """Check that every top-level name and native module imports, and every library resolves."""
-        verdict = Verdict(unchecked=[f"{need} can't be had here" for need in self.lacking])
+        verdict = CheckResult(unchecked=[f"{need} can't be had here" for need in self.lacking])
         for library in self.libraries:
             if problem := loading.wrong_init(library):
                 raise CheckError(
@@ -138,7 +138,7 @@ class ImportTrial:
         # Only a dependency's files are links.
         return sorted(name for name in tops if (self.site / name / "__init__.py").is_symlink())
 
-    def _top_level_names(self, verdict: Verdict) -> list[str]:
+    def _top_level_names(self, verdict: CheckResult) -> list[str]:
         names = set()
         for wheel in self.wheels:
             for path in map(binary.installed_name, wheel.files):
@@ -157,12 +157,16 @@ class ImportTrial:
         return {self.site.resolve(), *(entry.resolve().parent for entry in self.site.iterdir())}
 
     def _resolve_libraries(
-        self, process: loader.Loader, mapped: set[str], provided: Sequence[str], verdict: Verdict
+        self,
+        process: loader.Loader,
+        mapped: set[str],
+        provided: Sequence[str],
+        verdict: CheckResult,
     ) -> list[str]:
         """Resolve each library. Return the toolkit's that the wheels need and don't bring."""
         with_python = set(process.loaded.values())
         process.folders = ()
-        process.trusts_absolute_paths = self.environment.options.beside_target
+        process.trusts_absolute_paths = self.environment.options.target_is_complete
         # What the package loads by hand counts, unless the build machine lent it.
         own = {str(library.elf.path.resolve()) for library in self.libraries}
         for path in map(Path, sorted(filter(os.path.isfile, mapped))):
@@ -173,44 +177,44 @@ class ImportTrial:
         helpers = loading.helpers(self.libraries)
         from_toolkit = []
         for library in self.libraries:
-            judgement = policy.judge(library)
-            if judgement.faults and library.name in helpers:
+            load = policy.check(library)
+            if load.faults and library.name in helpers:
                 continue
-            brought = [elf for elf in judgement.gaps.loaded if elf not in with_python]
+            brought = [elf for elf in load.unresolved.loaded if elf not in with_python]
             lent = [
                 elf.soname
                 for elf in brought
                 if not self._is_installed_here(elf.path)
                 and not _SYSTEM_LIBRARY.fullmatch(str(elf.path))
             ]
-            lent += [name for name in judgement.gaps.libraries if re.match(faults.RUNTIME, name)]
+            lent += [name for name in load.unresolved.libraries if re.match(faults.RUNTIME, name)]
             lent = [name for name in lent if not loader.matching(*policy.provided)(name)]
-            self._require_loading(judgement, lent, verdict)
+            self._require_loading(load, lent, verdict)
             from_toolkit += lent
         if self.libraries:
             verdict.checks.append("symbols")
         verdict.consulted |= process.consulted
         return from_toolkit
 
-    def _require_loading(self, judgement: Judgement, lent: list[str], verdict: Verdict) -> None:
-        library = judgement.library
+    def _require_loading(self, load: LoadResult, lent: list[str], verdict: CheckResult) -> None:
+        library = load.library
         for name in lent if not self.lacking else ():
             verdict.warnings.append(
                 f"{library.name} needs {name}, which the wheel neither holds nor requires"
             )
-        missing = judgement.gaps.libraries
+        missing = load.unresolved.libraries
         own = {Path(other.name).name for other in self.libraries}
         may_be_lacking = bool(self.lacking) and own.isdisjoint(missing)
         needs_absent_torch = not self.python.torch and library.elf.calls_torch
         if (missing and (may_be_lacking or set(missing) <= set(lent))) or (
-            judgement.gaps and may_be_lacking and needs_absent_torch
+            load.unresolved and may_be_lacking and needs_absent_torch
         ):
             verdict.unchecked.append(f"the symbols of {library.name}")
         else:
-            judgement.require()
+            load.require()
 
     def _conclude(
-        self, name: str, result: ImportResult, provided: Sequence[str], verdict: Verdict
+        self, name: str, result: ImportResult, provided: Sequence[str], verdict: CheckResult
     ) -> None:
         if not result.error:
             verdict.checks.append(f"import {name}")
@@ -288,7 +292,7 @@ def _with_downloads(environment: BuildEnvironment, python: Python, needs: list[s
             needs = [*needs, f"torch=={release}.*"]
     venv = Venv.choose(environment.work / "dependencies", Uv.of(options), python)
     sites = python.sites if options.offline else ()
-    venv.fill(environment.runner, Contents((), needs, sites, leaves_torch=bool(python.torch)))
+    venv.fill(environment.runner, VenvContents((), needs, sites, leaves_torch=bool(python.torch)))
     torch = python.torch
     if not torch and not options.offline:
         torch = interpreter.describe(venv.python).torch

@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from kernsmith.compile.launcher import protocol
-from kernsmith.compile.launcher.protocol import Folder, Settings
+from kernsmith.compile.launcher.protocol import LauncherFolder, LauncherSettings
 
 _SHELL_OPERATORS = {"&&", "||", ";", "|", ">", "<"}
 
@@ -23,13 +23,13 @@ _SHELL_OPERATORS = {"&&", "||", ";", "|", ">", "<"}
 def main(folder: str, ninja: str, *arguments: str) -> int:
     """Take the launcher's folder, the real ninja and its arguments, and return an exit status."""
     # An older ninja from PyPI is a Python script, which this variable would lead back here.
-    os.environ.pop(protocol.NINJA_FRONT, None)
-    settings = Folder(folder).read_settings()
+    os.environ.pop(protocol.NINJA_WRAPPER, None)
+    settings = LauncherFolder(folder).read_settings()
     request = _plain_build(arguments)
     if request and settings.checks_only:
         arguments = (*arguments, "-k", "0")
     elif request and not os.environ.get(protocol.PREVIEWED):
-        graph = Graph(ninja, request.C, request.f)
+        graph = NinjaFile(ninja, request.C, request.f)
         compiles, other_commands = graph.commands(request.targets, settings)
         if os.environ.get(protocol.PREVIEW):  # The caller wants no more than the answers.
             graph.preview(compiles, settings, os.environ[protocol.PREVIEW])
@@ -38,7 +38,7 @@ def main(folder: str, ninja: str, *arguments: str) -> int:
         if len(compiles) <= settings.jobs and request.k is None:
             # No file waits for its turn, so each shows its own fault as soon as a preview would.
             # But ninja would then wait for the others to end.
-            os.environ[protocol.STOP_FILE] = f"{Folder(folder).failed}/ninja-{os.getpid()}"
+            os.environ[protocol.STOP_FILE] = f"{LauncherFolder(folder).failed}/ninja-{os.getpid()}"
         else:
             faulty = graph.faulty_objects(compiles, settings)
         if faulty:
@@ -48,7 +48,7 @@ def main(folder: str, ninja: str, *arguments: str) -> int:
         if not other_commands and len(compiles) > settings.jobs:
             # The launcher holds them to the budget, and lets the longest go first.
             arguments = (*arguments, "-j", str(4 * settings.jobs))
-            os.environ[protocol.CROWD_STARTED] = str(time.monotonic())
+            os.environ[protocol.BATCH_STARTED] = str(time.monotonic())
     os.execvp(ninja, [ninja, *arguments])
 
 
@@ -71,7 +71,7 @@ def _plain_build(arguments: tuple[str, ...]) -> argparse.Namespace | None:
     return request
 
 
-class Graph:
+class NinjaFile:
     """One ninja file."""
 
     def __init__(self, ninja: str, folder: str, file: str) -> None:
@@ -81,13 +81,15 @@ class Graph:
     def _ask(self, *tool: str) -> str:
         return os.fsdecode(subprocess.run([*self.ninja, "-t", *tool], capture_output=True).stdout)
 
-    def commands(self, targets: list[str], settings: Settings) -> tuple[list[list[str]], int]:
+    def commands(
+        self, targets: list[str], settings: LauncherSettings
+    ) -> tuple[list[list[str]], int]:
         """Return the compiles that the targets need, and the count of their other commands."""
         lines = self._ask("commands", *targets).splitlines()
         compiles = list(filter(None, (_lone_compile(line, settings) for line in lines)))
         return compiles, len(lines) - len(compiles)
 
-    def preview(self, compiles: list[list[str]], settings: Settings, answers: str) -> None:
+    def preview(self, compiles: list[list[str]], settings: LauncherSettings, answers: str) -> None:
         """Have the launcher preview these compiles, and answer in that file."""
         variables = os.environ | {protocol.PREVIEW: answers}
 
@@ -97,7 +99,7 @@ class Graph:
         with ThreadPoolExecutor(settings.jobs) as pool:
             list(pool.map(run, compiles))
 
-    def faulty_objects(self, compiles: list[list[str]], settings: Settings) -> list[str]:
+    def faulty_objects(self, compiles: list[list[str]], settings: LauncherSettings) -> list[str]:
         """Return the objects whose sources don't preprocess."""
         with tempfile.NamedTemporaryFile() as answers:
             self.preview(compiles, settings, answers.name)
@@ -114,7 +116,7 @@ class Graph:
         ]
 
 
-def _lone_compile(line: str, settings: Settings) -> list[str]:
+def _lone_compile(line: str, settings: LauncherSettings) -> list[str]:
     """Return the words of a command that only compiles, and does so through the launcher."""
     try:
         words = shlex.split(line)

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.reuse import variables
-from kernsmith.builds.reuse.places import SITE, TOOLKIT, TREE, Places
-from kernsmith.builds.reuse.record import Input, Kind, Record, word_digest
+from kernsmith.builds.reuse.portable_paths import SITE, TOOLKIT, TREE, PortablePaths
+from kernsmith.builds.reuse.record import Input, InputKind, InputRecord, word_digest
 from kernsmith.core import fingerprint
 from kernsmith.core.arch import Version
-from kernsmith.core.fingerprint import MISSING, Disk, Signature
+from kernsmith.core.fingerprint import MISSING, DiskSnapshot, Signature
 from kernsmith.core.runtime import storage
-from kernsmith.core.settings.projects import ProjectFacts, ProjectTable
+from kernsmith.core.settings.projects import ProjectConfig, ProjectTable
 from kernsmith.sources import git_data
-from kernsmith.toolchain.python.virtualenv import Contents
+from kernsmith.toolchain.python.virtualenv import VenvContents
 from kernsmith.toolchain.tools import git
 from kernsmith.toolchain.tools.uv import Uv
 
@@ -28,132 +28,140 @@ KnownFiles = dict[tuple[str, str], tuple[Signature, str]]
 PREFIXES_ON_PATH = "a CMake package beside a program on PATH"  # Where find_package also looks.
 
 _DESCRIPTIONS = {
-    Kind.VARIABLE: "${}",
-    Kind.TORCH: "torch",
-    Kind.COMPILERS: "a compiler",
-    Kind.TABLE: "[tool.kernsmith.projects.{}]",
-    Kind.PROCESSOR: "the processor",
-    Kind.PLACE: "the path of the {} folder, which the wheel holds,",
-    Kind.ON_PATH: "the program {}",
-    Kind.PROGRAM: "the program {}",
-    Kind.GIT_SETTING: "git's setting {}",
+    InputKind.VARIABLE: "${}",
+    InputKind.TORCH: "torch",
+    InputKind.COMPILERS: "a compiler",
+    InputKind.TABLE: "[tool.kernsmith.projects.{}]",
+    InputKind.PROCESSOR: "the processor",
+    InputKind.PLACE: "the path of the {} folder, which the wheel holds,",
+    InputKind.ON_PATH: "the program {}",
+    InputKind.PROGRAM: "the program {}",
+    InputKind.GIT_SETTING: "git's setting {}",
 }
 _OF_GIT = {"history": "git's commit, tag or status", "remotes": "git's list of remote branches"}
 
 
-class Answers:
+class InputReader:
     """Answers for the inputs of one record, under one plan. This may download the plan's tools."""
 
-    def __init__(self, plan: Plan, tree: str, record: Record, known: KnownFiles) -> None:
+    def __init__(self, plan: Plan, tree: str, record: InputRecord, known: KnownFiles) -> None:
         """`tree` is the top of the source. `known` spares reading a file again, and is added to."""
         if record.cuda and str(plan.toolchain.cuda) != record.cuda:
             cuda = Version.parse(record.cuda)
             # Otherwise the compilers will be found to differ.
-            if plan.allows_cuda(cuda, uses_torch=Input(Kind.TORCH) in record.answers):
+            if plan.allows_cuda(cuda, uses_torch=Input(InputKind.TORCH) in record.answers):
                 plan = plan.with_cuda(cuda, "as in the earlier build")
         self._plan = plan
         self._tools = plan.toolchain.provide(plan.runner, Uv.of(plan.options))
         self._record = record
         self._known = known
-        self._disk = Disk()
-        self.places = Places.of(tree, plan.target_python, self._tools)
+        self._disk = DiskSnapshot()
+        self.places = PortablePaths.of(tree, plan.target_python, self._tools)
         self._tree = Path(tree)
         # No cached_property: before Python 3.12, that has all threads take turns.
         self._releases: dict[str, str] | None = None
 
     def changes(self) -> Iterator[str]:
         """Name each input that isn't as the record has it, the quickest to tell first."""
-        for question, recorded in self._record.answers.items():
-            answer = self.to(question)
-            if answer != recorded and not _is_excused(question, answer):
-                yield self._describe(question, recorded, answer)
+        for input_, recorded in self._record.answers.items():
+            answer = self.value_of(input_)
+            if answer != recorded and not _is_excused(input_, answer):
+                yield self._describe(input_, recorded, answer)
 
-    def _describe(self, question: Input, recorded: str, answer: str) -> str:
-        subject = question.subject
-        match question.kind:
-            case Kind.VARIABLE_PREFIX:
+    def _describe(self, input_: Input, recorded: str, answer: str) -> str:
+        subject = input_.subject
+        match input_.kind:
+            case InputKind.VARIABLE_PREFIX:
                 differing = set(recorded.split()) ^ set(answer.split())
                 return f"${min(differing).partition('=')[0]}"
-            case Kind.REQUIREMENT:
+            case InputKind.REQUIREMENT:
                 versions = dict.fromkeys(text.partition(" ")[0] for text in (recorded, answer))
                 return f"the build requirement {subject} ({', now '.join(versions)})"
-            case Kind.GIT:
+            case InputKind.GIT:
                 return _OF_GIT[subject]
-            case Kind.LISTING | Kind.NAMES | Kind.CMAKE_SEARCH if subject != PREFIXES_ON_PATH:
+            case InputKind.LISTING | InputKind.NAMES | InputKind.CMAKE_SEARCH if (
+                subject != PREFIXES_ON_PATH
+            ):
                 return f"the folder {self.places.locate(subject) or subject}"
             case kind if kind in _DESCRIPTIONS:
                 return _DESCRIPTIONS[kind].format(subject.strip("{}"))
         return self.places.locate(subject) or subject
 
-    def to(self, question: Input) -> str:
+    def value_of(self, input_: Input) -> str:
         """Return a short text that changes whenever the input does."""
-        subject = question.subject
-        match question.kind:
-            case Kind.VARIABLE:
+        subject = input_.subject
+        match input_.kind:
+            case InputKind.VARIABLE:
                 return self._variable(subject)
-            case Kind.VARIABLE_PREFIX:
+            case InputKind.VARIABLE_PREFIX:
                 names = [name for name in sorted(os.environ) if name.startswith(subject)]
                 names = list(filter(variables.can_matter, names))
                 return " ".join(f"{name}={self._variable(name)}" for name in names)
-            case Kind.PLACE:
+            case InputKind.PLACE:
                 return fingerprint.digest(self.places.folders.get(subject))
-            case Kind.GIT_SETTING:
-                return fingerprint.digest(git.ask(self._tree, "config", "--get-all", subject))
-            case Kind.ON_PATH:
+            case InputKind.GIT_SETTING:
+                return fingerprint.digest(git.query(self._tree, "config", "--get-all", subject))
+            case InputKind.ON_PATH:
                 return "found" if shutil.which(subject) else MISSING
-            case Kind.PROGRAM:
-                return self._read(Kind.FILE, shutil.which(subject) or "", _content)
-            case Kind.REQUIREMENT:
+            case InputKind.PROGRAM:
+                return self._read(InputKind.FILE, shutil.which(subject) or "", _content)
+            case InputKind.REQUIREMENT:
                 if self._releases is None:
                     self._releases = self._resolve()
                 return self._releases.get(subject, MISSING)
-            case Kind.TORCH | Kind.COMPILERS | Kind.TABLE | Kind.PROCESSOR | Kind.GIT:
-                return fingerprint.digest(self._setting(question))
-        return self._on_disk(question, self.places.locate(subject))
+            case (
+                InputKind.TORCH
+                | InputKind.COMPILERS
+                | InputKind.TABLE
+                | InputKind.PROCESSOR
+                | InputKind.GIT
+            ):
+                return fingerprint.digest(self._setting(input_))
+        return self._on_disk(input_, self.places.locate(subject))
 
     def _variable(self, name: str) -> str:
         value = variables.value_of(name)
         return "" if value is None else fingerprint.digest(name, self.places.spell_in(value))
 
-    def _setting(self, question: Input) -> object:
+    def _setting(self, input_: Input) -> object:
         options = self._plan.options
         tools = self._tools
-        match question.kind:
-            case Kind.TORCH:
+        match input_.kind:
+            case InputKind.TORCH:
                 own = self._plan.target_python.torch
                 is_taken = own and own.is_the_one(options.torch)
                 return own.identity if own and is_taken else f"PyPI's {options.torch}"
-            case Kind.COMPILERS:
+            case InputKind.COMPILERS:
                 searched = [*tools.cc.search_path, *tools.cxx.search_path]
                 return tools.identity.partition(":")[0], list(map(self.places.spell, searched))
-            case Kind.TABLE:
+            case InputKind.TABLE:
                 table = ProjectTable(options.pyproject.get("projects", {}), options.root)
-                return described(table.facts(question.subject, *question.names))
-            case Kind.PROCESSOR:
+                return described(table.config_for(input_.subject, *input_.names))
+            case InputKind.PROCESSOR:
                 text = Path("/proc/cpuinfo").read_text()
                 return re.findall(r"^(?:model name|flags|Features).*", text, re.M)[:2]
-        ask = git_data.remotes if question.subject == "remotes" else git_data.history
+        ask = git_data.remotes if input_.subject == "remotes" else git_data.history
         return ask(self._tree)
 
-    def _on_disk(self, question: Input, path: str) -> str:
-        match question.kind:
-            case Kind.FILE:
-                return self._read(Kind.FILE, path, _content) + _link_target(path)
-            case Kind.LIBRARY:
-                return self._read(Kind.LIBRARY, path, _symbols) + _link_target(path)
-            case Kind.PRESENCE:
+    def _on_disk(self, input_: Input, path: str) -> str:
+        match input_.kind:
+            case InputKind.FILE:
+                return self._read(InputKind.FILE, path, _content) + _link_target(path)
+            case InputKind.LIBRARY:
+                return self._read(InputKind.LIBRARY, path, _symbols) + _link_target(path)
+            case InputKind.PRESENCE:
                 return _presence(path) + _link_target(path)
-            case Kind.SIZE:
+            case InputKind.SIZE:
                 return str(self._disk.signature(path)[:1])
-        folders = self._folders(question.subject)
-        if question.kind == Kind.CMAKE_SEARCH:
+        folders = self._folders(input_.subject)
+        if input_.kind == InputKind.CMAKE_SEARCH:
             names = {name for folder in folders for name in self._may_cmake_take(folder)}
         else:
             names = set().union(*map(self._disk.listing, folders)) - {".", "..", "__pycache__"}
-        if question.subject.startswith(TREE):
+        if input_.subject.startswith(TREE):
             names -= {".kernsmith", ".nox", "dist"}  # Where kernsmith itself writes.
-        if question.kind == Kind.NAMES:
-            names &= set(question.names)
+        if input_.kind == InputKind.NAMES:
+            names &= set(input_.names)
         return fingerprint.digest(sorted(names))
 
     def _folders(self, subject: str) -> Sequence[str]:
@@ -179,7 +187,7 @@ class Answers:
     def _cmake_words(self) -> set[str]:
         return set(self._record.cmake_words)
 
-    def _read(self, kind: Kind, path: str, digest_of: Callable[[Path], str]) -> str:
+    def _read(self, kind: InputKind, path: str, digest_of: Callable[[Path], str]) -> str:
         signature = self._disk.settled_signature(path)
         earlier, digest = self._known.get((kind.value, path), (None, ""))
         if signature and signature == earlier:
@@ -194,14 +202,16 @@ class Answers:
     def _resolve(self) -> dict[str, str]:
         record = self._record
         sites = self._plan.target_python.sites if record.borrows else ()
-        contents = Contents(record.needs, record.optional, sites, leaves_torch=record.leaves_torch)
+        contents = VenvContents(
+            record.needs, record.optional, sites, leaves_torch=record.leaves_torch
+        )
         contents = replace(contents, pins=self._plan.pins([*record.needs, *record.optional]))
         return self._plan.venv_for(contents).resolve(contents)
 
 
-def _is_excused(question: Input, answer: str) -> bool:
+def _is_excused(input_: Input, answer: str) -> bool:
     """Tell whether this machine can't answer: it has no index, or a smaller copy of the toolkit."""
-    may_lack_it = question.kind == Kind.REQUIREMENT or question.subject.startswith(TOOLKIT)
+    may_lack_it = input_.kind == InputKind.REQUIREMENT or input_.subject.startswith(TOOLKIT)
     return may_lack_it and answer == MISSING
 
 
@@ -230,8 +240,11 @@ def _symbols(path: Path) -> str:
     return fingerprint.digest(strings) if strings else _content(path)
 
 
-def described(facts: ProjectFacts) -> dict[str, object]:
+def described(project_config: ProjectConfig) -> dict[str, object]:
     """Return the facts with each patch's content in place of its path."""
-    paths = facts.all_patches
+    paths = project_config.all_patches
     contents = [_content(path) if path.is_file() else MISSING for path in paths]
-    return asdict(facts) | {"patches": contents, "sdist_patches": list(facts.sdist_patches)}
+    return asdict(project_config) | {
+        "patches": contents,
+        "sdist_patches": list(project_config.sdist_patches),
+    }

@@ -20,7 +20,7 @@ _FOREIGN_FOLDER_MARKS = {storage.MARKER, "pyvenv.cfg"}
 _MOST_LINKED_BYTES = 2 << 30
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """One file, folder or link. A folder has only its mode: what is left out changes its times."""
 
     mode: int
@@ -35,11 +35,11 @@ class _TooLargeError(Exception):
 
 
 @dataclass
-class Manifest:
+class TreeListing:
     """A tree, and whatever its links lead to outside it."""
 
     root: str  # A real path: no part of it is a link.
-    entries: dict[str, Entry] = field(default_factory=dict)  # By real path, parents first.
+    entries: dict[str, TreeEntry] = field(default_factory=dict)  # By real path, parents first.
     outside: list[str] = field(default_factory=list)  # The targets of links that leave the root.
     left_out: list[str] = field(default_factory=list)  # Those of them that are too large to copy.
     checkouts: list[str] = field(default_factory=list)  # The folders that have a .git.
@@ -47,32 +47,32 @@ class Manifest:
     @classmethod
     def scan(
         cls, root: str, is_skipped: Callable[[str], bool] = lambda _: False, *, follow: bool = True
-    ) -> "Manifest":
+    ) -> "TreeListing":
         """List `root`, without the paths that are skipped. `follow` adds what links lead to."""
-        manifest = cls(root)
-        manifest.entries.update(manifest._walk(root, is_skipped))
-        pending = manifest._links(manifest.entries) if follow else []
+        listing = cls(root)
+        listing.entries.update(listing._walk(root, is_skipped))
+        pending = listing._links(listing.entries) if follow else []
         for link in pending:
             target = os.path.realpath(link)
-            is_listed = target in manifest.entries or target in manifest.left_out
+            is_listed = target in listing.entries or target in listing.left_out
             if is_listed or is_within(root, target) or not os.path.exists(target):
                 continue
             try:
-                added = manifest._linked_entries(target)
+                added = listing._linked_entries(target)
             except _TooLargeError:
-                manifest.left_out.append(target)
+                listing.left_out.append(target)
                 continue
             if not is_within(target, root):
-                manifest.outside.append(target)
-            manifest.entries.update(added)
-            pending += manifest._links(added)
-        return manifest
+                listing.outside.append(target)
+            listing.entries.update(added)
+            pending += listing._links(added)
+        return listing
 
     @staticmethod
-    def _links(entries: dict[str, Entry]) -> list[str]:
+    def _links(entries: dict[str, TreeEntry]) -> list[str]:
         return [path for path, entry in entries.items() if entry.link]
 
-    def _linked_entries(self, target: str) -> dict[str, Entry]:
+    def _linked_entries(self, target: str) -> dict[str, TreeEntry]:
         entries = {target: _entry(target, os.stat(target))}
         size = entries[target].size
         if os.path.isdir(target):
@@ -85,7 +85,7 @@ class Manifest:
             raise _TooLargeError
         return entries
 
-    def _walk(self, top: str, is_skipped: Callable[[str], bool]) -> Iterator[tuple[str, Entry]]:
+    def _walk(self, top: str, is_skipped: Callable[[str], bool]) -> Iterator[tuple[str, TreeEntry]]:
         folders = [top]
         for folder in folders:
             try:
@@ -116,7 +116,7 @@ class Manifest:
 
     def recent_files(self) -> list[str]:
         """Return the files that a second edit could leave with the same time stamps."""
-        settled = fingerprint.Disk().settled_before_ns
+        settled = fingerprint.DiskSnapshot().settled_before_ns
         return [path for path, entry in self.entries.items() if entry.ctime_ns >= settled]
 
     def under(self, tops: Collection[str]) -> set[str]:
@@ -137,12 +137,12 @@ class Manifest:
         return fingerprint.digest(content, entry.mode & ~(stat.S_IWGRP | stat.S_ISGID))
 
 
-def _entry(path: str, status: os.stat_result) -> Entry:
+def _entry(path: str, status: os.stat_result) -> TreeEntry:
     if stat.S_ISDIR(status.st_mode):
-        return Entry(status.st_mode)
+        return TreeEntry(status.st_mode)
     if stat.S_ISLNK(status.st_mode):
-        return Entry(status.st_mode, link=os.readlink(path))
-    return Entry(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return TreeEntry(status.st_mode, link=os.readlink(path))
+    return TreeEntry(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernsmith.builds.targets.declarations import Target
-from kernsmith.builds.workarounds.after_failure import SuppliedHeaders
-from kernsmith.builds.workarounds.base import Failure, Setup, Workaround
-from kernsmith.builds.workarounds.header_packages import Supplied
+from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround
+from kernsmith.builds.workarounds.compile_errors import SuppliedHeaders
+from kernsmith.builds.workarounds.header_packages import SuppliedPackage
 from kernsmith.compile.graph import Graph
 from kernsmith.compile.launcher.logs import for_diagnosis
 from kernsmith.core.compilers import compiler_variables
@@ -16,7 +16,7 @@ from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.tools.uv import Uv
 
 
-class Supplies:
+class TargetWorkarounds:
     """The workarounds of one graph.
 
     Each is remembered with the inputs of the compiles that called for it. So it ends when they are
@@ -48,11 +48,11 @@ class Supplies:
         supplied = (each for each in self.in_force if isinstance(each, SuppliedHeaders))
         return [each for each in supplied if each.target == target]
 
-    def packages(self) -> dict[str, list[Supplied]]:
+    def packages(self) -> dict[str, list[SuppliedPackage]]:
         """Download the packages that are in force, and return them by the target's name."""
         packages = {}
         for name in self._memos:
-            setup = Setup(self._environment.runner, Uv.of(self._environment.options))
+            setup = AttemptSetup(self._environment.runner, Uv.of(self._environment.options))
             for workaround in self._of(name):
                 workaround.apply(setup)
             packages[name] = setup.supplied

@@ -37,7 +37,7 @@ _LINES_BETWEEN_RUNS = 40  # Errors that lie further apart are taken for those of
 _MOST_IN_A_RUN = 20
 
 
-class Evidence:
+class ErrorScanner:
     """Reads a tool's output as it streams by, in bounded memory, for the error that ended it.
 
     A build may print errors that it recovers from, as when it probes for a feature. So an error

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernsmith.sources.manifest import is_within
+from kernsmith.sources.tree_listing import is_within
 from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cuda.nvcc import Nvcc
 from kernsmith.toolchain.python.installed import packages_in
@@ -18,13 +18,13 @@ _SYSTEMS_OWN = ("", "/", "/usr", "/usr/local", "/usr/include")
 
 
 @dataclass(frozen=True)
-class Places:
+class PortablePaths:
     """The folders that lie elsewhere on each machine, as real paths. A name may have several."""
 
     folders: Mapping[str, Sequence[str]]
 
     @classmethod
-    def of(cls, tree: str, python: Python, tools: Toolchain) -> "Places":
+    def of(cls, tree: str, python: Python, tools: Toolchain) -> "PortablePaths":
         """Return those of a build of the source in `tree`."""
         torch_site = [python.torch.folder.resolve().parent] if python.torch else []
         infos = (package.info for package in packages_in(python.sites[:1]).values())

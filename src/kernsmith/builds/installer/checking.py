@@ -9,12 +9,12 @@ from kernsmith import __version__, probes
 from kernsmith.artifacts.binaries import contents, loader
 from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify.faults import Fault
-from kernsmith.artifacts.verify.import_trial import STRAY_NAMES
+from kernsmith.artifacts.verify.import_check import STRAY_NAMES
 from kernsmith.artifacts.verify.imports import ImportResult
-from kernsmith.artifacts.verify.packages import Target
+from kernsmith.artifacts.verify.packages import PackageChecker
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.stage import own_sites
-from kernsmith.builds.wheels.options import ForeignOptions
+from kernsmith.builds.wheels.options import ThirdPartyOptions
 from kernsmith.core import arch, fingerprint
 from kernsmith.core.errors import CheckError
 from kernsmith.core.fingerprint import Memo
@@ -35,10 +35,10 @@ def is_built_here(package: Installed) -> bool:
     return bool(package.origin or BuildRecord.of_installed(package))
 
 
-class Judge:
+class EnvironmentChecker:
     """The checks of one command."""
 
-    def __init__(self, context: BuildContext, options: ForeignOptions) -> None:
+    def __init__(self, context: BuildContext, options: ThirdPartyOptions) -> None:
         self._context = context
         self._runner = context.runner
         self._options = options
@@ -50,7 +50,7 @@ class Judge:
         names = [
             name for name in names if name != "torch" and not name.startswith(("nvidia-", "triton"))
         ]
-        verdicts = Target(python, self.gpus).judge_installed(names) if names else []
+        verdicts = PackageChecker(python, self.gpus).check_installed(names) if names else []
         faults = {normal_name(each.name): each.faults[0][1] for each in verdicts if each.faults}
         for name, fault in faults.items():
             if fault.fix:  # No other build of it would do better.
@@ -149,7 +149,7 @@ class Judge:
         self._memo(target).remember(names=sorted(names), files=files)
 
 
-def _gpus(options: ForeignOptions) -> list[machine.Gpu]:
+def _gpus(options: ThirdPartyOptions) -> list[machine.Gpu]:
     """Return the GPUs to run on: those of --arch, with the newest driver, or else those here."""
     asked = options.arch or ""
     if options.rocm or not re.search(r"\d", asked):
