@@ -82,6 +82,11 @@ def uncached_env():
     return clean_env(upstreams.CACHE / "benchmarks") | caches
 
 
+def _without_test_name(text):
+    """pytest names a test's folder after it, so a path in any error could hold the expected words."""
+    return re.sub(r"/test_\w+", "/TEST", text)
+
+
 @dataclass
 class Outcome:
     status: int
@@ -102,7 +107,7 @@ class Outcome:
         assert self.status == 1, self.text[-6000:]
         screen = self.err[self.err.index("error: ") :]
         for word in ("fix: ", *words):
-            assert str(word) in screen, screen
+            assert _without_test_name(str(word)) in _without_test_name(screen), screen
         return self
 
     @property

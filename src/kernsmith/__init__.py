@@ -1,6 +1,6 @@
 """Checked, incremental builds of GPU kernels, torch extensions and their wheels."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Build",
     "KernsmithError",

@@ -14,7 +14,7 @@ HALVES = [torch.float16, torch.bfloat16]
     ("experts", "top_k"),
     [(1, 1), (8, 2), (17, 17), (60, 4), (64, 32), (128, 9), (256, 8), (384, 8), (1024, 32)],
 )
-def test_routing(kernels, tokens, experts, top_k):
+def test_routing_agrees_with_the_reference(kernels, tokens, experts, top_k):
     logits = torch.randn(tokens, experts, device="cuda") * 3
     logits[::2] = logits[::2].round()  # Ties, among them 0 against -0.
     weights, ids = kernels.moe_topk_softmax(logits, top_k)
@@ -70,7 +70,7 @@ def test_routing_ids_stay_distinct_and_in_range(kernels, tokens, experts, top_k,
         (7, 8200, 3, 2056, 2),
     ],
 )
-def test_experts(kernels, shape, dtype):
+def test_experts_agree_with_the_reference(kernels, shape, dtype):
     inputs = reference.experts_inputs(*shape, dtype, skew=1.0)
     torch.full_like(inputs[0], float("nan"))  # The allocator hands this memory to the output.
     out = kernels.moe_experts(*inputs)
@@ -104,7 +104,7 @@ def check_rope(kernels, given, rows=slice(None)):
 @pytest.mark.parametrize("cache_dtype", [*HALVES, torch.float32])
 @pytest.mark.parametrize("interleaved", [False, True])
 @pytest.mark.parametrize("head_dim", [64, 128, 256])
-def test_rope(kernels, head_dim, interleaved, cache_dtype, dtype):
+def test_rope_agrees_with_the_reference(kernels, head_dim, interleaved, cache_dtype, dtype):
     for rotary in (head_dim, head_dim // 2, 48, 22, 2, 0):
         for tokens, heads in ((0, (4, 2, 2)), (1, (32, 8, 8)), (37, (7, 1, 3)), (5, (0, 3, 0))):
             shape = (tokens, heads, head_dim, rotary, interleaved, dtype, cache_dtype)
@@ -112,7 +112,7 @@ def test_rope(kernels, head_dim, interleaved, cache_dtype, dtype):
 
 
 @pytest.mark.parametrize("offset", [0, 1])
-def test_rope_on_a_slice_of_wider_rows(kernels, offset):
+def test_rope_on_a_slice_of_wider_rows_is_right(kernels, offset):
     given = reference.rope_inputs(9, (4, 2, 2), 64, 64, False, torch.float16, torch.float32)
     wide = torch.randn(9, 600, device="cuda", dtype=torch.float16)
     before = wide.clone()
@@ -128,7 +128,7 @@ def test_rope_leaves_a_token_whose_position_is_outside_the_cache(kernels):
     assert torch.equal(given["qkv"][1:3], before[1:3])
 
 
-def test_indices_past_two_to_the_31(kernels):
+def test_indices_past_two_to_the_31_are_right(kernels):
     tail = slice(-3, None)
     shape = (360_000, (32, 8, 8), 128, 128, False, torch.bfloat16, torch.float32)
     check_rope(kernels, reference.rope_inputs(*shape), tail)

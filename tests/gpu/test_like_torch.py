@@ -284,7 +284,7 @@ def test_the_factors_own_scratch_gives_way_to_batches_and_then_to_an_error(folde
 
 @pytest.mark.parametrize("size", [1 << 24, 1 << 18, 5000, 64])
 @pytest.mark.parametrize("wide_ids", [0, 1])
-def test_a_callers_scratch_of_any_size(folders, size, wide_ids):
+def test_a_callers_scratch_of_any_size_gives_the_result_or_an_error(folders, size, wide_ids):
     engine = Engine(folders["tuned"])
     *inputs, ids = reference.experts_inputs(777, 264, 9, 136, 3, torch.bfloat16)
     inputs.append(ids.long() if wide_ids else ids)

@@ -33,7 +33,7 @@ def judge(user, python):
     return run
 
 
-def test_a_library_of_the_wheels_own_with_no_runpath_to_it(judge, link):
+def test_a_library_of_the_wheels_own_with_no_runpath_to_it_wont_load(judge, link):
     files = {"lib/libfoo.so": link("libfoo.so", FOO), "_C.so": link("_C.so", CALLS_FOO, "-lfoo")}
     judge(files).fails("libfoo.so")
     preloading = judge(files, "import ctypes\nctypes.CDLL(LIBRARY)\nfrom . import _C").ok()
@@ -48,7 +48,7 @@ def test_a_runpath_does_not_reach_a_dependencys_dependency(judge, link):
     judge({**files, "_C.so": link("_C.so", CALLS_FOO, "-lfoo", runpath)}).fails("libdeep.so")
 
 
-def test_a_symbol_of_a_sibling_that_is_not_needed(judge, link):
+def test_a_symbol_of_a_sibling_that_is_not_linked_counts_as_missing(judge, link):
     judge({"libfoo.so": link("libfoo.so", FOO), "_C.so": link("_C.so", CALLS_FOO)}).fails("foo")
 
 
@@ -58,16 +58,16 @@ def test_a_sound_module_does_not_make_the_main_one_optional(judge, link):
     judge(files).fails("libfoo.so")
 
 
-def test_the_only_library_has_an_undefined_symbol(judge, link):
+def test_an_undefined_symbol_in_the_only_library_is_a_fault(judge, link):
     library = link("libonly.so", "int gone(void); int f(void) { return gone(); }")
     judge({"libonly.so": library}, "import ctypes").fails("gone")
 
 
-def test_a_git_lfs_pointer(judge):
+def test_a_git_lfs_pointer_is_named_as_no_library(judge):
     judge({"_C.so": "version https://git-lfs.example/spec/v1\n"}).fails("git-lfs")
 
 
-def test_a_static_runtime_of_cuda_13_under_an_old_driver(user, judge, toolkit):
+def test_a_static_runtime_of_cuda_13_under_an_old_driver_is_refused(user, judge, toolkit):
     write(user.cwd, {"k.cu": KERNEL})
     user.run(toolkit.nvcc, "-arch=sm_80", "-shared", "-Xcompiler=-fPIC", "k.cu", "-o=libk.so").ok()
     user.pretend_gpu("8.0", driver="535.54")
@@ -85,7 +85,7 @@ def test_an_editable_install_is_judged(user, tmp_path, link):
     user("inspect", f"--against={python}").fails("mine", "foo")
 
 
-def test_a_module_for_each_of_several_pythons(judge, link):
+def test_a_module_for_each_of_several_pythons_is_no_fault(judge, link):
     content = link("_C.so", module("_C"))
     files = {f"_C{SUFFIX}": content, "_C.cpython-38-x86_64-linux-gnu.so": content}
     assert "will load" in judge(files).ok().out
@@ -103,7 +103,9 @@ def test_the_advice_names_no_cuda_version_that_it_does_not_need(judge, link, tmp
     assert "--cuda-version" not in judge(files, against=python).fails("kernsmith wheel").err
 
 
-def test_a_module_that_takes_torchs_symbols_without_linking_it(judge, link, tmp_path):
+def test_a_module_that_takes_torchs_symbols_without_linking_it_is_listed_as_unchecked(
+    judge, link, tmp_path
+):
     python = python_with_torch(tmp_path / "venv", "2.16.0", "13.2")
     torch = next(tmp_path.glob("venv/lib/*/site-packages/torch"))
     (torch / f"_C{SUFFIX}").write_bytes(link("torch.so", FOO))

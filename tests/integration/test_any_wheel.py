@@ -97,7 +97,7 @@ def test_a_build_that_falls_back_to_the_cpu_fails_and_says_what_to_set(user):
     user("wheel", "old", "--arch=8.9").fails("was not compiled in this build")
 
 
-def test_sources_that_cannot_be_built(user):
+def test_sources_that_cannot_be_built_are_refused_before_any_step(user):
     write(project(user.cwd / "mine"), {"PKG-INFO": "Name: mine\n"})
     for path in (user.cwd / "mine").glob("*.cu"):
         path.unlink()
@@ -123,7 +123,9 @@ setup(name="serial", version="1.0",
 
 
 @pytest.mark.slow
-def test_a_torch_project_with_no_ninja_and_an_old_standard(user, tmp_path):
+def test_a_torch_project_with_no_ninja_and_an_old_standard_compiles_side_by_side_with_torchs_standard(
+    user, tmp_path
+):
     """Each CUDA file waits for the other to start, which only works if they compile at once."""
     calls = module(
         "serial",
@@ -211,7 +213,7 @@ def test_a_matrix_shares_its_compiles_and_its_index_serves_pip_and_uv(user, tmp_
 
 @pytest.mark.upstream
 @pytest.mark.parametrize("source", ["torch-linear-assignment==0.1.0", "causal-conv1d==1.7.0"])
-def test_real_projects(user, source):
+def test_real_projects_build_for_the_named_arch_with_no_warning(user, source):
     built = user("wheel", source, "--arch=8.9")
     assert only(built)[1] == ["sm_89"] and "+cu130torch2." in only(built)[0]
     assert [each for each in built.report["warnings"] if "minor version" not in each] == []

@@ -176,7 +176,7 @@ def test_installed_from_a_wheel_it_builds_in_an_empty_folder(user, tmp_path):
     assert engine.factors == {}
 
 
-def test_the_three_front_doors_plan_the_same_build(user, tree, tmp_path):
+def test_the_command_nox_and_invoke_plan_the_same_build(user, tree, tmp_path):
     flags = ["--nvcc", "--arch", "8.0", "--arch", "9.0a", "--no-pch", "--report", user.report]
     nox = nox_session("build_ex", tmp_path / "nox")
     doors = [

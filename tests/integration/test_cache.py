@@ -89,7 +89,9 @@ def test_our_libraries_are_the_same_from_any_folder_with_no_cache(user):
 
 
 @pytest.mark.parametrize("cache", ["ccache", pytest.param("sccache", marks=pytest.mark.slow)])
-def test_two_toolkits_that_differ_only_in_a_header(user, toolkit, tmp_path, cache, request):
+def test_two_toolkits_that_differ_only_in_a_header_share_no_cached_object(
+    user, toolkit, tmp_path, cache, request
+):
     if cache == "sccache":
         user.env["PATH"] = f"{request.getfixturevalue('sccache').parent}:{user.env['PATH']}"
     declare(user.cwd, {"a.cu": '#include <mark.h>\nextern "C" int entry() { return MARK; }\n'})

@@ -40,7 +40,7 @@ def test_a_full_width_semicolon_is_named(user, tree):
     user("build-ex", "--arch=8.0\uff1b9.0").fails("U+FF1B", "fullwidth semicolon")
 
 
-def test_a_libstdcxx_that_is_older_than_the_compiler(user):
+def test_a_libstdcxx_that_is_older_than_the_compiler_is_named(user):
     """The module is linked against a newer one, which its RUNPATH doesn't lead to."""
     newer = {"s.c": "void newest(void) {}", "s.map": "GLIBCXX_3.4.99 { newest; };"}
     link = ["-shared", "-Wl,-soname,libstdc++.so.6,--version-script=s.map", "-o", "newer.so"]
@@ -55,7 +55,7 @@ def test_a_libstdcxx_that_is_older_than_the_compiler(user):
 
 
 @pytest.mark.slow
-def test_an_extension_that_is_only_a_library_of_ops(user):
+def test_an_extension_that_is_only_a_library_of_ops_is_told_of_load_library(user):
     source = "#include <torch/csrc/stable/library.h>\n"
     source += 'STABLE_TORCH_LIBRARY(a, m) { m.def("f() -> ()"); }'
     declare(user.cwd, {"a.cpp": source}, kind="torch-extension")

@@ -307,7 +307,7 @@ MECHANISMS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mechanism", MECHANISMS)
-def test_it_fails_without_any_one_mechanism(user, tmp_path, mechanism):
+def test_the_comparison_fails_without_any_one_mechanism(user, tmp_path, mechanism):
     name, old, new = MECHANISMS[mechanism]
     file = shutil.copytree(REPO / "src", tmp_path / "src") / "kernsmith" / name
     assert old in file.read_text()

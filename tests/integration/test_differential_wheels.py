@@ -301,7 +301,7 @@ MECHANISMS = {
     "mechanism",
     [pytest.param(name, marks=[pytest.mark.slow] * bool(at)) for at, name in enumerate(MECHANISMS)],
 )
-def test_it_fails_without_any_one_mechanism(user, tmp_path, mechanism):
+def test_the_comparison_fails_without_any_one_mechanism(user, tmp_path, mechanism):
     (name, old, new), (backend, move) = MECHANISMS[mechanism]
     file = Path(shutil.copytree(REPO / "src", tmp_path / "src"), "kernsmith", name)
     assert old in file.read_text()

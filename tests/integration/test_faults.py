@@ -60,7 +60,7 @@ def test_a_compiler_that_ignores_signals_is_still_stopped(user, tree, wrap_nvcc,
 
 
 @pytest.mark.slow
-def test_twenty_kills_at_random_moments(user, tree):
+def test_twenty_kills_at_random_moments_each_leave_a_build_that_resumes(user, tree):
     out, header = tree / "ex_engine/build", tree / "ex_engine/include/ex_engine.h"
     clean = []
     for scale in (2, 3):
@@ -257,7 +257,7 @@ def test_someone_elses_folder_is_not_taken_for_work(user, tree):
     assert (tree / "w/build_ex/venv/precious").exists()
 
 
-def test_text_that_the_locale_cannot_hold(user):
+def test_text_that_the_locale_cannot_hold_is_an_error_with_a_fix(user):
     declare(user.cwd, {"a.c": "int a;\n"}, kind="c-library", more='defines = ["NAME=café"]')
     user("build", LC_ALL="C", PYTHONUTF8=0, PYTHONCOERCECLOCALE=0).fails("PYTHONUTF8=1")
     user("build", LC_ALL="C", PYTHONUTF8=1).ok()

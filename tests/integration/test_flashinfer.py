@@ -48,7 +48,7 @@ def test_toolkit_and_torch_are_settled_before_compiling(user, tmp_path):
 @pytest.mark.parametrize(
     ("word", "installs"), [("True", False), ("1", False), ("yes", False), ("false", True)]
 )
-def test_build_wheel_words(user, word, installs):
+def test_build_wheel_decides_whether_the_wheels_are_installed(user, word, installs):
     planned = plan(user, BUILD_WHEEL=word).ok()
     assert planned.setting("install") is installs
     assert (
@@ -74,7 +74,7 @@ def test_a_version_must_be_named(user):
     "version",
     ["0.7.8", *(pytest.param(v, marks=pytest.mark.upstream) for v in ("0.6.18.post1", "0.5.3"))],
 )
-def test_real_flashinfer(user, tmp_path, version):
+def test_real_flashinfer_builds_and_a_rerun_changes_nothing(user, tmp_path, version):
     user.env |= upstreams.flashinfer_env(tmp_path / "no-cubins")
     user.env |= {"CUDA_VERSION": "13.0", "KERNSMITH_CACHE": "ccache"}
     # The newest Python wheel holds 900 MB, and this test gains nothing from compressing it.
@@ -150,7 +150,7 @@ def test_a_source_tree_is_left_alone_and_empty_wheels_fail(user, tmp_path):
 
 
 @pytest.mark.upstream
-def test_real_0_3_1_with_cuda_12_8(user, tmp_path):
+def test_flashinfer_0_3_1_builds_with_cuda_12_8(user, tmp_path):
     user.env |= upstreams.flashinfer_env(tmp_path / "no-cubins")
     flags = ["--ref=v0.3.1", f"--repo={upstreams.flashinfer('0.3.1')}", f"--work-dir={tmp_path}/w"]
     built = user(

@@ -37,7 +37,7 @@ def archive(user, path, value, when=1_000_000_000):
 
 
 @pytest.mark.parametrize("cleans", [False, True])
-def test_a_header_that_shadows_another_or_is_asked_for(user, cleans):
+def test_a_header_that_shadows_another_or_is_asked_for_causes_a_compile(user, cleans):
     source = ENTRY.replace("V;", "V + W;").replace(
         "\n", '\n#if __has_include("w.h")\n#define W 10\n#else\n#define W 0\n#endif\n', 1
     )
@@ -72,7 +72,7 @@ def test_a_source_that_changes_during_its_compile_never_reaches_the_cache(user, 
 @pytest.mark.parametrize(
     "more", ['flags.link = ["lib/libpart.a"]', 'libraries = ["part"]\nlibrary-dirs = ["lib"]']
 )
-def test_archives_however_they_are_named(user, more):
+def test_a_changed_archive_is_linked_again_however_it_is_named(user, more):
     target(user, USES_PART, more)
     for value in (1, 2):
         archive(user, "lib/libpart.a", value, when=1_000_000_000 - value)
@@ -82,7 +82,7 @@ def test_archives_however_they_are_named(user, more):
 
 
 @pytest.mark.parametrize("flag", ["@it", "-Wl,--script=it", "-Wl,--version-script=it"])
-def test_a_file_that_a_link_reads(user, flag):
+def test_a_file_that_a_link_reads_causes_a_link_when_it_changes(user, flag):
     text = {
         "@it": "-Wl,--defsym=NAME=one",
         "-Wl,--script=it": "SECTIONS { NAME = one; } INSERT AFTER .text;",
@@ -103,7 +103,7 @@ def test_a_file_that_a_link_reads(user, flag):
         pytest.param("env/site-packages/torch/v.h", 1, [], id="older, in site-packages"),
     ],
 )
-def test_an_edit_that_no_time_stamp_shows(user, name, when, first):
+def test_an_edit_that_no_time_stamp_shows_is_compiled(user, name, when, first):
     more = 'includes = ["env/site-packages/torch"]\n'
     more += '[tool.kernsmith.targets.other]\nkind = "c-library"\nsources = ["b.c"]'
     files = {"env/site-packages/torch/v.h": "#define V 1", "b.c": "int b;"}
@@ -116,7 +116,7 @@ def test_an_edit_that_no_time_stamp_shows(user, name, when, first):
     assert built(user) == 2
 
 
-def test_a_link_to_system_headers_that_comes_to_lead_elsewhere(user):
+def test_a_link_to_system_headers_that_comes_to_lead_elsewhere_causes_a_compile(user):
     """gcc lists such a header by its real path, where that is shorter."""
     link = user.cwd / "a-long-name"
     more = f'flags.c = ["-isystem", "{link}"]'
@@ -128,7 +128,7 @@ def test_a_link_to_system_headers_that_comes_to_lead_elsewhere(user):
 
 
 @pytest.mark.parametrize(("name", "wanted"), [("C_INCLUDE_PATH", 21), ("LIBRARY_PATH", 12)])
-def test_the_variables_that_compilers_read(user, name, wanted):
+def test_the_variables_that_compilers_read_cause_a_compile_when_they_change(user, name, wanted):
     source = "#include <v.h>\n" + USES_PART.replace("return", "return V +")
     headers = {"x/v.h": "#define V 10", "y/v.h": "#define V 20"}
     target(user, source, 'libraries = ["part"]', **headers)

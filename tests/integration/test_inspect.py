@@ -33,7 +33,7 @@ def library(user):
     return build
 
 
-def test_what_it_holds_and_where_it_runs(user, library):
+def test_inspect_tells_what_a_file_holds_and_where_it_runs(user, library):
     path = library("8.0;9.0a")
     facts = json.loads(user("inspect", path, "--json").ok().out)
     assert (facts["cubin"], facts["ptx"], facts["cxx11_abi"]) == (["8.0", "9.0a"], [], True)
@@ -69,7 +69,7 @@ def cuobjdump(*arguments):
 
 
 @pytest.mark.slow
-def test_it_agrees_with_cuobjdump(library):
+def test_inspect_agrees_with_cuobjdump(library):
     path = library("7.5+PTX;9.0a+PTX;10.0f;12.0;12.1a")
     dump = cuobjdump("--dump-ptx", "--dump-elf", path)
     listed = re.findall(r"Fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)", dump)
@@ -79,7 +79,7 @@ def test_it_agrees_with_cuobjdump(library):
 
 @pytest.mark.parametrize("name", ["cufft", "cusparse", "cublas"])
 @pytest.mark.slow
-def test_it_agrees_with_cuobjdump_on_nvidias_libraries(name, tmp_path):
+def test_inspect_agrees_with_cuobjdump_on_nvidias_libraries(name, tmp_path):
     """torch's wheel brings them."""
     path = dumped = next(Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/lib/lib{name}.so.*"))
     if name == "cufft":  # It keeps its kernels as data, which cuobjdump reads only when cut out.
@@ -108,7 +108,7 @@ def test_ptx_names_the_driver_that_it_needs(user, toolkit_of):
 
 
 @pytest.mark.slow
-def test_images_that_nvcc_has_concatenated(user, toolkit_of):
+def test_images_that_nvcc_has_concatenated_are_each_read(user, toolkit_of):
     (user.cwd / "a.cu").write_text("__global__ void k(int* x) { *x = 1; }")
     archs = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in ("80", "90a", "120")]
     user.run(toolkit_of("13.5").nvcc, "--concat", *archs, "-c", "a.cu").ok()

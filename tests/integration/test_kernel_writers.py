@@ -64,7 +64,7 @@ def test_the_figures_are_those_of_ptxas(user, toolkit_of, version, packing):
 @pytest.mark.slow
 @pytest.mark.parametrize("version", ["12.8", "13.0"])
 @pytest.mark.parametrize("packing", ["--no-compress", "-Xfatbin=-compress-all"])
-def test_so_are_those_of_our_own_kernels(user, toolkit_of, version, packing):
+def test_the_figures_of_our_own_kernels_are_those_of_ptxas(user, toolkit_of, version, packing):
     includes = [f"-I{folder}" for folder in REPO.glob("*/include")]
     for source in REPO.glob("ex_engine/csrc/factor_*.cu"):
         assert_as_ptxas_says(user, toolkit_of(version).nvcc, source, packing, *includes)

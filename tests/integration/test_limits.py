@@ -117,7 +117,7 @@ def test_an_sdist_that_is_cut_short_leaves_nothing(user, tmp_path):
     assert not list(tmp_path.glob("kernsmith-home/sdists/*/"))
 
 
-def test_an_sdist_whose_folders_are_nested_too_deeply(user, tmp_path):
+def test_an_sdist_whose_folders_are_nested_too_deeply_is_refused(user, tmp_path):
     with tarfile.open(tmp_path / "deep-1.0.tar.gz", "w:gz") as tar:
         tar.add(__file__, "d/" * 1500 + "k.cu")
     capped(user, "wheel", tmp_path / "deep-1.0.tar.gz", "--arch=8.9").fails("nested too deeply")
@@ -142,18 +142,18 @@ def chain(key, length):
     ],
     ids=["arrays", "tables", "depends", "extends"],
 )
-def test_settings_that_are_nested_too_deeply(user, text):
+def test_settings_that_are_nested_too_deeply_are_refused(user, text):
     write(user.cwd, {"pyproject.toml": text, "a.c": "int a;"})
     capped(user, "build", "--dry-run").fails("nested too deeply", f"{limits.NESTING} levels")
 
 
-def test_requirements_files_that_are_nested_too_deeply(user, tmp_path):
+def test_requirements_files_that_are_nested_too_deeply_are_refused(user, tmp_path):
     write(user.cwd, {f"{number}.txt": f"-r {number + 1}.txt\n" for number in range(1200)})
     python = virtualenv(tmp_path / "venv")
     capped(user, "install", "-r", "0.txt", f"--python={python}").fails("nested too deeply")
 
 
-def test_forty_targets_that_each_extend_the_two_before(user):
+def test_forty_targets_that_each_extend_the_two_before_build_within_the_caps(user):
     tables = ""
     for number in range(40):
         parents = json.dumps([f"t{other}" for other in range(max(0, number - 2), number)])

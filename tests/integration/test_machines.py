@@ -53,7 +53,7 @@ def test_cudaarchs_means_what_it_does_to_cmake(user, kernel):
     }
 
 
-def test_two_kinds_of_gpu_in_an_unknown_order(user, kernel):
+def test_two_kinds_of_gpu_in_an_unknown_order_are_both_built_for(user, kernel):
     rows = "0, GPU-a, 8.0, 580.65, Old\n1, GPU-b, 8.9, 580.65, New"
     user.put_on_path("nvidia-smi", f"echo '{rows}'")
     planned = user("build-ex", "--dry-run", CUDA_VISIBLE_DEVICES=0).ok()
@@ -62,12 +62,14 @@ def test_two_kinds_of_gpu_in_an_unknown_order(user, kernel):
     assert "sm_80" in planned.ok().out and "sm_89" not in planned.out
 
 
-def test_a_c_library_that_is_too_new_for_the_toolkit(user, kernel, toolkit, tmp_path):
+def test_a_c_library_that_is_too_new_for_the_toolkit_is_refused_before_any_step(
+    user, kernel, toolkit, tmp_path
+):
     declaration = 'extern "C" double rsqrt(double) noexcept(true);'  # As in glibc 2.43.
     headers = write(tmp_path / "glibc", {"math.h": f"#include_next <math.h>\n{declaration}\n"})
     (headers / "cmath").write_text(f"#include_next <cmath>\n{declaration}\n")
     user.env["CXX"] = script(tmp_path / "g++", f'exec g++ -I{headers} "$@"')
-    refused = user("build-ex", f"--cuda-home={toolkit.home}").fails("glibc")
+    refused = user("build-ex", f"--cuda-home={toolkit.home}").fails("glibc is too new")
     assert refused.report["steps"] == []
 
 
@@ -102,7 +104,7 @@ def test_on_the_newest_glibc_a_toolkit_that_works_is_downloaded(user, kernel, tm
 
 
 @needs("clang++-16")
-def test_clang_as_the_host_compiler(user, kernel):
+def test_clang_can_be_the_host_compiler(user, kernel):
     assert "clang" in user("build-ex", CXX="clang++-16").ok().report["toolchain"]["cxx"]
 
 
@@ -121,10 +123,11 @@ def test_an_old_ccache_is_named(user, kernel):
 
 def test_a_targets_own_arch_is_checked_first(user):
     declare(user.cwd, {"a.cu": KERNEL}, more='flags.nvcc = ["-gencode=arch=compute_70,code=sm_70"]')
-    assert user("build-ex").fails("70").compiled == []
+    refused = user("build-ex").fails("can't compile for 7.0", "[tool.kernsmith.targets.one]")
+    assert refused.report["steps"] == []
 
 
-def test_a_project_that_pins_uv_and_an_inherited_backend(user):
+def test_a_project_that_pins_uv_and_an_inherited_backend_dont_stop_a_build(user):
     declare(
         user.cwd, {"a.c": "int a;"}, kind="c-library", more='[tool.uv]\nrequired-version = "==0.1"'
     )
@@ -139,13 +142,13 @@ def test_pips_mirror_reaches_uv(monkeypatch):
     assert "127.0.0.1:9/mirror" in command.with_env(UV_HTTP_RETRIES="0").run(retcode=None)[2]
 
 
-def test_no_home_and_a_root_that_is_not_utf8(user):
+def test_clean_works_with_no_home_and_a_root_that_is_not_utf8(user):
     root = declare(user.cwd / os.fsdecode(b"caf\xe9"), {"a.c": "int a;"}, kind="c-library")
     user("clean", cwd=root, HOME=None, KERNSMITH_HOME=None).ok()
 
 
 @needs("unshare")
-def test_a_user_id_with_no_account(user, tmp_path):
+def test_a_user_id_with_no_account_can_build_and_clean(user, tmp_path):
     stranger = ["unshare", "--user", "--map-user=54321"]
     if user.run(*stranger, "true").status:
         pytest.skip("this machine allows no user namespaces")
@@ -158,7 +161,7 @@ def test_a_user_id_with_no_account(user, tmp_path):
 
 
 @pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no /dev/shm")
-def test_a_work_folder_in_shared_memory(user):
+def test_a_work_folder_in_shared_memory_builds(user):
     declare(user.cwd, {"a.c": "int a;"}, kind="c-library")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         assert user("build-ex", f"--work-dir={folder}", "--offline").ok().compiled == ["a.c"]
@@ -181,14 +184,14 @@ def test_a_system_python_takes_a_wheel_only_if_a_variable_allows_it(user, tmp_pa
     write(user.cwd, cmake_project("gpu_library(gpu 80)"))
     flags = ["--arch=8.0", "--install", f"--python={python}"]
     assert wheel_of(user, *flags).fails("the OS manages its packages").report["steps"] == []
-    assert (
-        "the OS manages" not in wheel_of(user, *flags, "--dry-run", UV_BREAK_SYSTEM_PACKAGES=1).err
-    )
+    assert "the OS manages" in wheel_of(user, *flags, "--dry-run").ok().err
+    allowed = wheel_of(user, *flags, "--dry-run", UV_BREAK_SYSTEM_PACKAGES=1).ok()
+    assert "the OS manages" not in allowed.err
     wheel_of(user, *flags, PIP_BREAK_SYSTEM_PACKAGES=1).ok()
     assert str(tmp_path / "usr") in user.run(python, "-Ic", "import small; print(small)").ok().out
 
 
-def test_an_index_whose_torch_is_another_build(user, tmp_path):
+def test_an_index_whose_torch_is_another_build_is_refused(user, tmp_path):
     info = "torch-2.14.99.dist-info"
     with zipfile.ZipFile(tmp_path / "torch-2.14.99-py3-none-any.whl", "w") as wheel:
         wheel.writestr("torch/__init__.py", "")
@@ -204,11 +207,11 @@ def test_an_index_whose_torch_is_another_build(user, tmp_path):
 @pytest.mark.slow
 def test_a_free_threaded_python_is_refused_by_name(user, tree):
     python = upstreams.conda("python-freethreading=3.13") / "python"
-    user("kernels-wheel", f"--python={python}").fails("free-threaded")
+    user("kernels-wheel", f"--python={python}").fails("is a free-threaded build")
 
 
 @pytest.mark.slow
-def test_a_version_from_git_tags(user, tmp_path):
+def test_a_version_from_git_tags_survives_the_copy(user, tmp_path):
     files = cmake_project("gpu_library(gpu 80)")
     dynamic = "[tool.setuptools_scm]\n[tool.scikit-build.metadata.version]\n"
     dynamic += 'provider = "scikit_build_core.metadata.setuptools_scm"\n'

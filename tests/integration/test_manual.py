@@ -11,7 +11,7 @@ from upstreams import UV
 
 @pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_tutorial(user, tmp_path, origin):
+def test_the_tutorial_runs_as_it_is_written(user, tmp_path, origin):
     source = f"git+{REPO.as_uri()}"
     if origin == "wheel":
         user.run(UV, "build", "--out-dir", tmp_path / "dist", REPO).ok()
@@ -24,7 +24,7 @@ def test_the_tutorial(user, tmp_path, origin):
         assert (user.cwd / f"site/cu130-torch{torch}/twice/index.html").is_file()
 
 
-def test_the_example_of_a_session_that_runs_commands(user):
+def test_the_example_of_a_session_that_runs_commands_builds(user):
     shutil.copytree(REPO / "examples/commands", user.cwd, dirs_exist_ok=True)
     built = user.run(
         sys.executable, "-m", "nox", "-s", "attention", "--", f"--report={user.report}"
@@ -33,6 +33,6 @@ def test_the_example_of_a_session_that_runs_commands(user):
 
 
 @pytest.mark.slow
-def test_the_example_with_a_setup_py(user):
+def test_the_example_with_a_setup_py_builds(user):
     shutil.copytree(REPO / "examples/setup-py", user.cwd, dirs_exist_ok=True)
     assert list(user("wheel", ".", "--arch=8.9").ok().archs.values()) == [["sm_89"]]

@@ -13,13 +13,13 @@ def build(user, *flags, **env):
     return user("wheel", "mine", "--arch=8.9", *flags, **env)
 
 
-def test_two_defines_in_one_string(user):
+def test_two_defines_in_one_string_are_refused(user):
     source = "int entry(void) { return A + B; }"
     declare(user.cwd, {"a.c": source}, kind="c-library", more='defines = "A B"')
     user("build-ex").fails("defines", "A B")
 
 
-def test_a_requirement_that_is_none(user):
+def test_a_malformed_requirement_is_refused(user):
     setup_project(user.cwd / "mine")
     write(user.cwd, {"pyproject.toml": '[tool.kernsmith.projects.mine]\nrequires = ["six=1.16"]'})
     build(user, "--offline").fails("'six=1.16' is not a requirement")
@@ -32,7 +32,7 @@ def test_a_variable_may_name_a_cuda_source(user):
 
 
 @slow
-def test_a_pyproject_in_utf_16(user):
+def test_a_pyproject_in_utf_16_builds(user):
     setup_project(user.cwd / "mine")
     (user.cwd / "pyproject.toml").write_text('[tool.kernsmith]\narch = "8.0"', encoding="utf-16")
     assert list(user("wheel", "mine").ok().archs.values()) == [["sm_80"]]
@@ -42,7 +42,7 @@ def test_a_pyproject_in_utf_16(user):
 @pytest.mark.parametrize(
     ("table", "words"), [("mien]", "projects.mien"), ('mine]\nenv = { A = "{arch}" }', "{archs}")]
 )
-def test_a_misspelling_in_the_table_of_projects(user, table, words):
+def test_a_misspelling_in_the_table_of_projects_gets_a_warning(user, table, words):
     setup_project(user.cwd / "mine", {"k.cu": "#error far enough"})
     write(user.cwd, {"pyproject.toml": f"[tool.kernsmith.projects.{table}"})
     assert any(words in warning for warning in build(user).fails().report["warnings"])
@@ -55,7 +55,7 @@ def test_an_exception_in_setup_py_leads_the_summary(user):
     assert error["details"].endswith("in <module>\nLookupError: my own words")
 
 
-def test_a_missing_tmpdir(user):
+def test_a_missing_tmpdir_is_named(user):
     declare(user.cwd, {"k.cu": KERNEL})
     user("build-ex", TMPDIR=user.cwd / "absent").fails("TMPDIR")
 
@@ -80,7 +80,7 @@ def test_a_full_folder_is_named_and_ccache_is_not_blamed(user, full_folder, vari
 
 
 @slow
-def test_cmake_builds_a_library_and_does_not_install_it(user):
+def test_a_library_that_cmake_does_not_install_is_named_with_the_fix(user):
     files = cmake_project("gpu_library(gpu 80)")
     files["CMakeLists.txt"] = files["CMakeLists.txt"].replace("install(", "# install(")
     write(user.cwd / "mine", files)

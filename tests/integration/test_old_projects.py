@@ -70,7 +70,7 @@ TORCH_1_BINDING = """
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", [["--check"], []])
-def test_names_from_torch_1(user, check):
+def test_names_from_torch_1_get_their_workaround(user, check):
     setup = """
         from setuptools import setup
         from torch.utils.cpp_extension import BuildExtension, CUDAExtension
@@ -82,7 +82,7 @@ def test_names_from_torch_1(user, check):
     assert "torch-1-names" in built.report["workarounds"]
 
 
-def test_at_check_alone(user):
+def test_at_check_alone_gets_the_workaround_for_torch_1(user):
     source = '#include <c10/util/Exception.h>\nvoid f(int x) { AT_CHECK(x, "no ", x); }\n'
     code = "import torch\noutput(f'$CXX -std=c++20 -I{torch.__path__[0]}/include -c old.cpp', check=True)"
     setup_project(user.cwd / "mine", {"old.cpp": source}, before=code)
@@ -103,7 +103,7 @@ def vendored(body):
 @pytest.mark.parametrize(
     "body", ["", pytest.param("cmake_policy(SET CMP0026 OLD)", marks=pytest.mark.slow)]
 )
-def test_an_old_minimum_under_a_setup_py_that_runs_cmake(user, body):
+def test_an_old_minimum_under_a_setup_py_that_runs_cmake_builds(user, body):
     c_project(user.cwd / "mine", RUNS_CMAKE, vendored(f"{body}\nset(VALUE 5)"))
     built = user(*WHEEL).ok()
     assert "older-cmake" in built.report["workarounds"]
@@ -129,7 +129,7 @@ def cython_project(folder, source):
 
 
 @pytest.mark.slow
-def test_a_pyx_for_an_older_cython(user, tmp_path):
+def test_a_pyx_for_an_older_cython_gets_that_cython(user, tmp_path):
     cython_project(user.cwd / "mine", "def f(x):\n    return isinstance(x, long)\n")
     command = [*WHEEL, f"--python={virtualenv(tmp_path / 'venv')}"]
     if sys.version_info < (3, 13):
@@ -173,7 +173,7 @@ setup(name="mine", version="1", ext_modules=[Extension("mine", ["m.c"], extra_ob
     return write(folder, {"setup.py": setup, "m.c": module("mine"), **files})
 
 
-def test_a_makefile_that_names_its_authors_toolkit(user):
+def test_a_makefile_that_names_its_authors_toolkit_gets_ours(user):
     tree = make_project(user.cwd / "mine", "/usr/local/cuda-9.2")
     user(*WHEEL, "--no-workarounds").fails("/usr/local/cuda-9.2/bin/nvcc", "CUDA_HOME")
     built = user(*WHEEL).ok()
@@ -185,7 +185,7 @@ def test_a_makefile_that_names_its_authors_toolkit(user):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", [[], ["--check"]])
-def test_a_project_that_builds_for_the_cpu_without_its_authors_toolkit(user, check):
+def test_a_project_that_builds_for_the_cpu_without_its_authors_toolkit_gets_ours(user, check):
     folder = "/home/someone/cuda-10.1"
     make_project(
         user.cwd / "mine", folder, f"os.path.isdir('{folder}') and subprocess.run(['make'])"
@@ -217,7 +217,7 @@ def test_what_a_builds_pip_installs_is_gone_in_the_next_build(user):
 
 
 @pytest.mark.slow
-def test_a_vendored_pybind11_that_is_older_than_the_python(user):
+def test_a_vendored_pybind11_that_is_older_than_the_python_is_replaced(user):
     old = upstreams.sdist("pybind11", "2.6.2") / "pybind11/include"
     source = '#include <pybind11/pybind11.h>\nPYBIND11_MODULE(mine, m) { m.attr("a") = 1; }\n'
     setup = f"""
@@ -229,7 +229,7 @@ def test_a_vendored_pybind11_that_is_older_than_the_python(user):
 
 
 @pytest.mark.slow
-def test_nvtoolsext(user):
+def test_nvtoolsext_is_supplied_by_nvtx_3(user):
     source = '#include <nvToolsExt.h>\nvoid mark() { nvtxRangePushA("a"); }\n' + KERNEL
     setup_project(user.cwd / "mine", {"k.cu": source}, libraries=["nvToolsExt"])
     assert "old-nvtx" in user(*WHEEL).ok().report["workarounds"]
@@ -272,7 +272,7 @@ def test_a_wheel_requires_the_well_known_packages_that_it_imports_undeclared(use
 
 
 @pytest.mark.slow
-def test_whole_answers_about_the_gpu(user):
+def test_torch_and_nvidia_smi_answer_for_the_builds_archs(user):
     before = """
 import torch
 card = torch.cuda.get_device_properties(0)
@@ -357,7 +357,7 @@ def test_a_named_torch_gets_the_toolkit_that_fits_it(user, toolkit, tmp_path):
         ),
     ],
 )
-def test_c_and_cxx_for_an_older_compiler(user, name, before, files):
+def test_c_and_cxx_for_an_older_compiler_get_their_flags(user, name, before, files):
     c_project(user.cwd / "mine", before, files)
     built = user(*WHEEL).ok()
     assert name in built.report["workarounds"] and value_in(user, built.wheel) == 3
@@ -404,7 +404,7 @@ def test_flags_that_name_another_toolkit_get_this_builds_first(user, toolkit_of)
 
 
 @pytest.mark.slow
-def test_findcuda_with_an_old_arch_and_nvtoolsext(user):
+def test_findcuda_with_an_old_arch_and_nvtoolsext_builds_for_the_named_arch(user):
     lists = """
         cmake_minimum_required(VERSION 2.8)
         project(old)

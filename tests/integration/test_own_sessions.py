@@ -39,7 +39,7 @@ def attention(c):
 
 
 @pytest.mark.parametrize("door", [["nox", "-s"], ["invoke"]])
-def test_a_session_of_ones_own(user, door):
+def test_a_session_of_ones_own_plans_builds_and_is_cleaned(user, door):
     write(user.cwd, PROJECT)
 
     def attention(*flags):
@@ -87,7 +87,7 @@ def test_a_session_keeps_its_python_and_its_packages(user, tmp_path):
     assert user.run("nox").ok().out.endswith(f"\n{minor}\n")
 
 
-def test_install_only_and_force_python(user, tmp_path):
+def test_install_only_and_force_python_prepare_and_build_nothing(user, tmp_path):
     python, minor = other_python()
     write(user.cwd, cmake_project("gpu_library(gpu 80)"))
     *nox, _ = nox_session("kernels_wheel", tmp_path / "envs")
@@ -108,7 +108,7 @@ def test_a_c_library_needs_no_cuda(user):
 
 
 @pytest.mark.parametrize("rebuilds", [True, False])
-def test_a_tree_that_the_first_release_built(user, tree, rebuilds):
+def test_a_tree_that_the_first_release_built_can_still_be_cleaned(user, tree, rebuilds):
     before = snapshot(tree)
     user.run(sys.executable, "-m", "kernsmith", "build-ex", PYTHONPATH=release("1e3a3d2")).ok()
     assert (tree / ".kernsmith/build_ex/inputs.json").exists()

@@ -39,7 +39,7 @@ def test_the_table_agrees_with_the_real_nvcc(toolkit):
     assert arch.available_in(toolkit.version) == toolkit.available
 
 
-def test_two_toolkits_named_at_once(user, tree, toolkit):
+def test_of_two_named_toolkits_a_flags_wins(user, tree, toolkit):
     named = ["build-ex", f"--cuda-home={toolkit.home}"]
     refused(user(*named, "--cuda-version=12.8"), "is CUDA 13.0", "--cuda-version asks for 12.8")
     assert user(*named, "--dry-run", CUDA_VERSION="12.4.1").ok().setting("cuda_version") == "13.0"
@@ -50,7 +50,7 @@ def test_a_toolkit_that_cannot_be_had_says_what_to_install(user, tree, tmp_path)
     user("build-ex", "--cuda-version=13.99").fails("can't be had", "Install CUDA 13.99")
 
 
-def test_a_gcc_that_is_too_new(user, tree, toolkit):
+def test_a_gcc_that_is_too_new_gives_way_to_one_that_fits(user, tree, toolkit):
     real = shutil.which("g++")
     too_new = user.put_on_path("g++", f'exec {real} -U__GNUC__ -D__GNUC__=16 "$@"')
     refused(user("build-ex", CXX=too_new), "gcc 15 at most", "is gcc 16", "$CXX")
@@ -65,7 +65,7 @@ def test_compilers_that_conda_injects_are_ignored(user, tree, tmp_path):
     assert "Ignoring CXX" in planned.out and "conda" not in planned.setting("cxx").split("/")[-1]
 
 
-def test_toolkit_against_torch(user, tmp_path):
+def test_the_toolkit_is_checked_against_torch(user, tmp_path):
     python = python_with_torch(tmp_path / "old", "2.1.2+cu121", "12.1")
     refused(user("xllm-kernels", f"--python={python}"), "CUDA 12.1", "toolkit is CUDA 13.0")
     refused(
@@ -85,7 +85,7 @@ def test_toolkit_against_torch(user, tmp_path):
     assert "minor version" in user("xllm-kernels", f"--python={python}", "--dry-run").ok().err
 
 
-def test_toolkit_against_driver(user, tree):
+def test_the_toolkit_is_checked_against_the_driver(user, tree):
     user.pretend_gpu("8.0", driver="535.104.05")
     refused(user("build-ex"), "driver 535.104.05", "CUDA 13.0")
     assert "won't run on this machine" in user("build-ex", "--arch=9.0", "--dry-run").ok().err
@@ -100,7 +100,7 @@ def test_nvcc_threads_count_against_the_budget(user):
     assert user("build-ex", "--arch=80,90", "--jobs=1").ok().compiled == []
 
 
-def test_a_standard_that_torch_refuses(user):
+def test_a_standard_that_torch_refuses_fails_before_any_compile(user):
     declare(user.cwd, {"a.cpp": ""}, kind="torch-extension", more='flags.cxx = ["-std=c++14"]')
     assert user("xllm-kernels").fails("C++ standard below").compiled == []
 

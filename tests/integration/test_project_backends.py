@@ -37,7 +37,7 @@ def codes(outcome):
 
 
 @pytest.mark.parametrize("backend", ["meson-python mesonpy", "hatchling hatchling.build"])
-def test_meson_and_hatchling(user, toolkit, backend):
+def test_meson_and_hatchling_build_for_the_named_arch(user, toolkit, backend):
     package, entry = backend.split()
     config = f'[build-system]\nrequires = ["{package}"]\nbuild-backend = "{entry}"\n'
     config += '[project]\nname = "mine"\nversion = "1"\n[tool.hatch.build.hooks.custom]\n'
@@ -47,7 +47,7 @@ def test_meson_and_hatchling(user, toolkit, backend):
     assert codes(build(user)) == ["sm_89"]
 
 
-def test_scikit_build_core(user):
+def test_scikit_build_core_builds_for_the_named_arch(user):
     write(user.cwd / "mine", cmake_project("gpu_library(gpu 80)"))
     assert codes(build(user)) == ["sm_89"]
 
@@ -69,7 +69,7 @@ setup(name="mine", version="1", ext_modules=[extension])
 
 
 @needs("hipcc")
-def test_a_setup_py_project_for_rocm(user):
+def test_a_setup_py_project_for_rocm_builds_with_hipcc(user):
     kernel = "#include <hip/hip_runtime.h>\n" + KERNEL
     write(user.cwd / "mine", {"setup.py": ROCM_SETUP, "k.hip": kernel, "m.c": module("_C")})
     built = build(user, "--rocm", PYTORCH_ROCM_ARCH="gfx90a")

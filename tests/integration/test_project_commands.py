@@ -43,7 +43,7 @@ def test_a_header_is_watched_however_the_output_is_named(user, tmp_path, command
 
 
 @slow
-def test_two_probes_that_differ_only_on_stdin(user):
+def test_two_probes_that_differ_only_on_stdin_each_get_their_own_answer(user):
     probe = "output('$CC -xc -c - -o probe.o 2>&1', input=text).returncode"
     setup_project(
         user.cwd / "mine", before=f"note('probes', [{probe} for text in ('int x;', '?')])"
@@ -52,13 +52,13 @@ def test_two_probes_that_differ_only_on_stdin(user):
 
 
 @slow
-def test_ptx_alone_though_two_archs_are_asked_for(user):
+def test_a_step_that_makes_ptx_alone_works_with_two_archs(user):
     setup_project(user.cwd / "mine", before="output('nvcc -ptx k.cu -o k.ptx', check=True)")
     assert codes(build(user, "8.0,8.9")) == ["sm_80", "sm_89"]
 
 
 @slow
-def test_a_question_about_the_version_and_a_program_that_the_build_runs(user):
+def test_a_question_about_the_version_and_a_program_that_the_build_runs_get_real_results(user):
     code = "note('version', output('nvcc .c -Xcompiler -dumpversion 2>/dev/null').stdout)\n"
     code += "note('made', output('$CXX -c gen.cpp && $CXX gen.o -o gen && ./gen').stdout)"
     files = {"gen.cpp": '#include <cstdio>\nint main() { std::puts("made"); }\n'}
@@ -101,7 +101,7 @@ def test_pytorch_nvcc_leads_to_the_launcher(user, toolkit):
     "afterwards",
     ["os.remove('made.h')", pytest.param("open('made.h', 'w').write('#error')", marks=slow)],
 )
-def test_a_header_that_the_build_makes_and_then_spoils(user, afterwards):
+def test_a_header_that_the_build_makes_and_then_spoils_is_compiled_once(user, afterwards):
     code = f"open('made.h', 'w').close()\nimport atexit\natexit.register(lambda: {afterwards})"
     setup_project(user.cwd / "mine", {"k.cu": f'#include "made.h"\n{KERNEL}'}, before=code)
     built = build(user)
@@ -113,7 +113,7 @@ ASKS_TORCH = "from torch.utils.cpp_extension import _get_cuda_arch_flags\n_get_c
 
 
 @slow
-def test_a_family_arch_with_torchs_builder(user):
+def test_a_family_arch_with_torchs_builder_keeps_its_suffix(user):
     setup_project(user.cwd / "mine", before=ASKS_TORCH)
     assert codes(user("wheel", "mine", "--arch=12.0f", f"--python={sys.executable}")) == ["sm_120f"]
 

@@ -71,7 +71,7 @@ class AsksForLogin(http.server.SimpleHTTPRequestHandler):
 
 @slow
 @pytest.mark.parametrize("place", ["netrc", "variables", "uv.toml"])
-def test_an_index_that_needs_a_login(user, place):
+def test_an_index_that_needs_a_login_gets_it_and_nothing_shows_it(user, place):
     publish(user.cwd / "private")
     handler = functools.partial(AsksForLogin, directory=user.cwd / "private")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -113,7 +113,7 @@ def test_with_no_sdist_at_all_the_repository_is_named(user):
     "form", ["mine @ git+{url}", "mine @ {url}", "ksdemo[a-b]", "ksdemo; python_version > '3'"]
 )
 @slow
-def test_each_form_of_requirement(user, form):
+def test_each_form_of_requirement_reaches_its_source(user, form):
     tree = setup_project(user.cwd / "tree/mine", before="raise ValueError('index 1.0 ran')")
     upstreams.commit(tree)
     build(user, form.format(url=tree.as_uri()), UV_INDEX=publish(user.cwd / "index")).fails(

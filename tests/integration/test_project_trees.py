@@ -111,7 +111,7 @@ def test_poetry_leaves_out_what_git_ignores(user):
 
 
 @slow
-def test_a_short_hash_with_setuptools_scm(user):
+def test_a_short_hash_with_setuptools_scm_gets_the_tags_version(user):
     config = '[build-system]\nrequires = ["setuptools", "setuptools-scm"]\n[tool.setuptools_scm]\n'
     tree = setup_project(
         user.cwd / "mine", {"pyproject.toml": config}, before="del more['version']"

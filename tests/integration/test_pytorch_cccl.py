@@ -27,7 +27,7 @@ def names(targets):
 
 
 @pytest.mark.slow
-def test_the_full_flow(user, tmp_path):
+def test_pytorchs_targets_are_compiled_with_the_candidate_and_failures_are_blamed(user, tmp_path):
     origin = fake_pytorch.cccl(tmp_path / "origin")
     root = user.cwd / "not-cccl[1]"
     git(tmp_path, "clone", "-q", "--depth=1", origin.as_uri(), root)
@@ -104,7 +104,7 @@ def test_an_infix_cannot_leave_the_build_folder(user, infix):
     assert list(user.cwd.iterdir()) == []
 
 
-def test_a_folder_that_is_not_cccl(user):
+def test_a_folder_that_is_not_cccl_is_refused(user):
     user("pytorch-cccl").fails("neither ci/install_cccl.sh nor cub/version.cuh", "--cccl")
 
 
@@ -134,7 +134,7 @@ def test_the_source_toolkit_never_changes(toolkit, tmp_path, include):
 
 
 @needs("micromamba")
-def test_cuda_12s_header_layout(toolkit_of, tmp_path):
+def test_cuda_12s_header_layout_takes_the_candidate_too(toolkit_of, tmp_path):
     old = toolkit_of("12.8")
     overlay.assemble(old, tmp_path)
     cccl_candidate.overlay(upstreams.cccl_headers("13.2.86"), 12, tmp_path)
@@ -163,11 +163,12 @@ def test_a_bisect_names_the_commit_and_skips_those_that_do_not_install(user, tmp
     for fault in ("echo 'cp: No space left on device'", "kill -TERM $$"):
         stopped = user("pytorch-cccl", *flags, cwd=root, FAULT=fault).fails("Install CCCL")
         assert not stopped.report["results"].get("bisect", {}).get("skipped")
-        assert "bisect skip" not in stopped.out
+        assert ": skip " not in stopped.out
     found = user("pytorch-cccl", *flags, cwd=root).ok()
     result = found.report["results"]["bisect"]
     assert result["commit"] == commits[20] and "broken" in result["error"]
     assert result["skipped"] and set(result["skipped"]) <= set(commits[14:16])
+    assert found.out.count(": skip ") == len(result["skipped"])
     assert result["reproduce"] in found.out and "plain.cu" not in found.compiled
     again = user("pytorch-cccl", *flags, cwd=root).ok()
     assert again.report["results"]["bisect"]["commit"] == commits[20] and again.compiled == []

@@ -46,7 +46,7 @@ def shared(user, tmp_path):
     user.env["KERNSMITH_STORE"] = tmp_path / "store"
 
 
-def test_a_header_that_a_one_step_nvcc_reads(user, tmp_path):
+def test_a_header_that_a_one_step_nvcc_reads_is_an_input(user, tmp_path):
     nvcc = "$CUDA_HOME/bin/nvcc -shared -Xcompiler=-fPIC k.cu -o mine/libk.so"
     kernel = '#include <outside.h>\nextern "C" int entry() { return VALUE; }\n' + KERNEL
     before = f"'bdist_wheel' in __import__('sys').argv and output('{nvcc} -I{tmp_path}/include')"
@@ -61,7 +61,9 @@ def test_a_header_that_a_one_step_nvcc_reads(user, tmp_path):
     ("folder", "flags"), [("prefix/include", []), ("my-packages/x", ["--store=none"])]
 )
 @pytest.mark.slow
-def test_a_header_in_the_compilers_prefix_or_beside_packages(user, tmp_path, folder, flags):
+def test_a_header_in_the_compilers_prefix_or_beside_packages_is_an_input(
+    user, tmp_path, folder, flags
+):
     for name in ("gcc", "g++"):
         script(tmp_path / "prefix/bin" / name, f'exec {shutil.which(name)} "$@"')
     user.env |= {"CXX": tmp_path / "prefix/bin/g++", "CPATH": tmp_path / folder}
@@ -74,7 +76,7 @@ def test_a_header_in_the_compilers_prefix_or_beside_packages(user, tmp_path, fol
 
 @needs("make")
 @pytest.mark.slow
-def test_a_variable_that_a_makefile_reads_and_another_cc(user, tmp_path):
+def test_a_variable_that_a_makefile_reads_and_another_cc_cause_a_build(user, tmp_path):
     makefile = "all:\n\t@echo -DVALUE=$(LEVEL)+MORE\n"
     more = {"Makefile": makefile, "value.h": "#ifndef MORE\n#define MORE 0\n#endif\n"}
     c_project(user.cwd / "mine", "flags.append(output('make'))", more)
@@ -84,7 +86,7 @@ def test_a_variable_that_a_makefile_reads_and_another_cc(user, tmp_path):
     rebuilt(user, 12, "a compiler", LEVEL=2, CC=other)
 
 
-def test_a_new_release_of_a_build_requirement(user, tmp_path):
+def test_a_new_release_of_a_build_requirement_causes_a_build(user, tmp_path):
     user.env["UV_FIND_LINKS"] = tmp_path / "links"
     system = {"pyproject.toml": '[build-system]\nrequires = ["setuptools", "ks_tool"]\n'}
     c_project(user.cwd / "mine", "from ks_tool import flags", system)
@@ -96,7 +98,7 @@ def test_a_new_release_of_a_build_requirement(user, tmp_path):
 
 @needs("pkg-config")
 @pytest.mark.slow
-def test_a_package_that_pkg_config_comes_to_find(user, tmp_path):
+def test_a_package_that_pkg_config_comes_to_find_causes_a_build(user, tmp_path):
     user.env["PKG_CONFIG_PATH"] = tmp_path
     c_project(user.cwd / "mine", "flags += output('pkg-config --cflags ks_package').split()")
     build(user)
@@ -117,7 +119,7 @@ def test_a_package_that_pkg_config_comes_to_find(user, tmp_path):
         ("include(CheckIncludeFile)\ncheck_include_file(ksthing.h FOUND)", "include/ksthing.h"),
     ],
 )
-def test_what_cmake_comes_to_find(user, tmp_path, search, file):
+def test_what_cmake_comes_to_find_causes_a_build(user, tmp_path, search, file):
     prefix = write(tmp_path / "prefix", {"lib/cmake/other/x": "", "include/other.h": ""})
     user.env |= {"CMAKE_PREFIX_PATH": prefix, "CPATH": prefix / "include"}
     cmake = f"gpu_library(gpu 80)\n{search}\nif(FOUND)\nadd_definitions(-DMORE=2)\nendif()\nlibrary(a a.c)"
@@ -131,7 +133,7 @@ def test_what_cmake_comes_to_find(user, tmp_path, search, file):
 
 
 @pytest.mark.slow
-def test_a_header_that_a_failed_probe_lacked(user, tmp_path):
+def test_a_header_that_a_failed_probe_lacked_causes_a_build_when_it_appears(user, tmp_path):
     user.env["CPATH"] = tmp_path
     probe = "flags += ['-DVALUE=2'] * bool(output('$CC -c probe.c && echo yes'))"
     c_project(user.cwd / "mine", probe, {"probe.c": "#include <ksthing.h>\n"})
@@ -153,7 +155,7 @@ def test_a_header_that_a_failed_probe_lacked(user, tmp_path):
         """output('python -I -c "import os; print(os.getenv(\\\\"MINE_VALUE\\\\", 0))"')""",
     ],
 )
-def test_each_way_to_read_a_variable(user, reading):
+def test_each_way_to_read_a_variable_makes_it_an_input(user, reading):
     c_project(
         user.cwd / "mine",
         f"flags.append('-DVALUE=%s' % ({reading}))",
@@ -165,7 +167,7 @@ def test_each_way_to_read_a_variable(user, reading):
 
 
 @pytest.mark.slow
-def test_a_program_on_path_that_is_run_with_no_environment(user, tmp_path):
+def test_a_program_on_path_that_is_run_with_no_environment_is_an_input(user, tmp_path):
     tool = user.put_on_path("ks-tool", f"/bin/cat {tmp_path}/value")
     write(tmp_path, {"value": "1"})
     c_project(
@@ -276,7 +278,7 @@ def test_a_large_ignored_file_is_copied_only_if_the_build_reads_it(user):
         "#define TEXT(x) #x\n#define HAS(x) __has_include(TEXT(x))\n#if HAS(optional.h)",
     ],
 )
-def test_a_header_that_a_macro_has_named(user, asking):
+def test_a_header_that_a_macro_has_named_causes_a_compile_when_it_appears(user, asking):
     code = f"{asking}\nint entry(void) {{ return 2; }}\n#else\nint entry(void) {{ return 1; }}\n#endif\n"
     declare(
         user.cwd,
@@ -300,7 +302,7 @@ def test_a_skipped_target_that_has_an_old_library_is_named(user):
     assert str(user.cwd / "build/hopper.so") in warning and "stale" in warning
 
 
-def test_a_rebuilt_local_wheel_that_a_target_requires(user, tmp_path):
+def test_a_rebuilt_local_wheel_that_a_target_requires_is_installed_again(user, tmp_path):
     def wheel(value):
         return pure_wheel(tmp_path, "ks_dep", files={"ks_dep/dep.h": f"#define VALUE {value}"})
 
@@ -351,7 +353,7 @@ READINGS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", READINGS)
-def test_each_way_to_read_a_file(user, tmp_path, name):
+def test_each_way_to_read_a_file_makes_it_an_input(user, tmp_path, name):
     reading, change = READINGS[name]
     outside = user.env["OUT"] = tmp_path / "outside"
     before = f"OUT = os.environ['OUT']\nflags.append('-DVALUE=%s' % {reading})"

@@ -43,7 +43,7 @@ def repo(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["branch", "tag", "hash", "short hash"])
-def test_any_kind_of_ref(runner, work, repo, kind):
+def test_any_kind_of_ref_is_checked_out(runner, work, repo, kind):
     tagged = git(repo, "rev-parse", "v1")
     ref = {"branch": "main", "tag": "v1", "hash": tagged, "short hash": tagged[:9]}[kind]
     assert check_out(runner, "it", repo, ref, work) == git(repo, "rev-parse", ref)

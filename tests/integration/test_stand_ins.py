@@ -44,6 +44,6 @@ def test_a_link_outside_any_tree_builds_the_current_one(user, scripts, tree, tmp
     ("stand_in", "word"),
     [("ex-engine-build.sh", "auto"), ("ex-engine-build.sh", ""), ("build_xllm_kernels.sh", "")],
 )
-def test_the_scripts_words_for_their_defaults(user, scripts, stand_in, word):
+def test_the_scripts_words_for_their_defaults_are_accepted(user, scripts, stand_in, word):
     planned = user.run(scripts / stand_in, word, "--dry-run", f"--report={user.report}").ok()
     assert planned.setting("output_dir") == str(user.cwd / "ex_engine/build")

@@ -8,7 +8,7 @@ from support import REPO, append, declare, our_sources, write
 
 
 @pytest.mark.slow
-def test_the_example_of_four_kinds(user, tmp_path):
+def test_the_example_of_four_kinds_builds_and_relinks_only_what_changed(user, tmp_path):
     root = shutil.copytree(REPO / "examples/targets", user.cwd / "targets")
     built = user("build", "--arch=8.0", cwd=root).ok()
     assert built.archs == {"libscale.so": [], "libkernels.so": ["sm_80"], "ops.so": [], "demo": []}
@@ -97,7 +97,7 @@ def test_a_dependent_of_a_failed_target_is_not_published(user):
     assert user("build").fails("doesn't export gone", "depends on one").archs == {}
 
 
-def test_a_long_link_line(user):
+def test_a_long_link_line_links_and_is_then_left_alone(user):
     flags = ", ".join(f'"-Wl,--defsym=symbol_number_{n:06}={n}"' for n in range(4000))
     declare(
         user.cwd,

@@ -118,7 +118,7 @@ def test_xllm_builds_and_imports_with_no_gpu(user):
 
 
 @pytest.mark.slow
-def test_an_ordinary_torch_extension(user):
+def test_an_ordinary_torch_extension_builds_and_runs(user):
     binding = """
         #include <torch/extension.h>
         #include <ATen/cuda/CUDAContext.h>

@@ -36,7 +36,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_a_patch_as_an_editor_has_saved_it(user, form):
+def test_a_patch_as_an_editor_has_saved_it_applies(user, form):
     setup_project(user.cwd / "mine", {"k.cu": "oops\n"})
     (user.cwd / "fix.patch").write_bytes(SAVED[form])
     user("wheel", "mine", "--arch=8.9", "--patch=fix.patch", "--check").ok()
@@ -66,7 +66,7 @@ def test_the_tables_patch_for_an_editable_project_is_refused(user, tmp_path):
 
 
 @pytest.mark.parametrize("ref", ["", "@v1"])
-def test_a_repository_in_a_folder_with_an_at_sign(user, tmp_path, ref):
+def test_a_repository_in_a_folder_with_an_at_sign_is_fetched(user, tmp_path, ref):
     tree = setup_project(tmp_path / "job@2/tiny")
     commit(tree, "v1")
     user("wheel", f"git+file://{tree}{ref}", "--arch=8.9", "--check").ok()

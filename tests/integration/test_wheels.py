@@ -82,7 +82,7 @@ def torch_seeing(capability):
 @pytest.mark.parametrize(
     ("capability", "arch"), [((9, 0), "9.0a"), ((12, 0), "12.0a"), ((8, 9), "8.9")]
 )
-def test_detection_through_a_noisy_torch(plan, user, tmp_path, capability, arch):
+def test_the_gpu_is_detected_through_a_noisy_torch(plan, user, tmp_path, capability, arch):
     user.pretend_gpu("7.5")  # The driver lists more than torch may use.
     python = python_with_torch(tmp_path / "venv", "2.11.0", "13.0", torch_seeing(capability))
     assert plan(f"--python={python}").ok().setting("arch") == arch
@@ -105,7 +105,7 @@ def test_one_list_drives_everything(plan, user):
     clash.fails("$TORCH_CUDA_ARCH_LIST says 9.0a", "$CMAKE_ARGS says 8.0")
 
 
-def test_fastvideos_blackwell_kernels_and_its_release_settings(plan):
+def test_fastvideo_gets_blackwells_suffix_and_keeps_its_release_settings(plan):
     assert plan("--arch=10.0").ok().setting("arch") == "10.0a"
     release = plan(
         TORCH_CUDA_ARCH_LIST="9.0a;12.0a",
@@ -130,7 +130,7 @@ def test_the_users_define_wins(plan, form):
 
 
 @pytest.mark.parametrize("env", [{"CMAKE_ARGS": "-DGPU_BACKEND=ROCM"}, {"GPU_BACKEND": "ROCM"}])
-def test_rocm_by_variable_with_one_list_for_all(plan, env):
+def test_rocm_can_be_chosen_by_variable_with_one_list_for_all(plan, env):
     planned = plan(PYTORCH_ROCM_ARCH="gfx942, gfx90a:xnack+", **env).ok()
     chosen, names = defines(planned), "gfx90a:xnack+;gfx942"
     assert chosen["GPU_BACKEND"] == "ROCM" and "CMAKE_CUDA_ARCHITECTURES" not in chosen
@@ -138,7 +138,7 @@ def test_rocm_by_variable_with_one_list_for_all(plan, env):
     assert planned.step("Build the wheel")["env"]["PYTORCH_ROCM_ARCH"] == names
 
 
-def test_rocm_mistakes(plan, user):
+def test_rocm_mistakes_are_refused_before_any_step(plan, user):
     plan("--rocm", "--cmake-args", "-DGPU_BACKEND=CUDA").fails("--rocm says ROCM", "says CUDA")
     user.put_on_path("rocm_agent_enumerator", "echo gfx000")
     assert user("kernels-wheel", "--rocm").fails("PYTORCH_ROCM_ARCH").report["steps"] == []
@@ -217,7 +217,7 @@ except ValueError as error:
 
 @needs("ccache")
 @pytest.mark.slow
-def test_our_wheel_for_every_release_arch(user):
+def test_our_wheel_for_every_release_arch_is_abi3_and_its_ops_load(user):
     outcomes = []
     for folder in (user.cwd / "a", user.cwd / "b"):
         shutil.copytree(REPO / "kernels", folder / "kernels")
@@ -236,13 +236,13 @@ def test_our_wheel_for_every_release_arch(user):
 
 @needs("hipcc")
 @pytest.mark.slow
-def test_our_wheel_for_rocm(user):
+def test_our_wheel_for_rocm_holds_the_named_arch(user):
     built = user("kernels-wheel", "--rocm", PYTORCH_ROCM_ARCH="gfx90a").ok()
     assert list(built.archs.values()) == [["gfx90a"]]
 
 
 @pytest.mark.upstream
-def test_real_fastvideo_0_2_6(user, tmp_path):
+def test_real_fastvideo_0_2_6_builds_with_thunderkittens(user, tmp_path):
     python = virtualenv(tmp_path / "target", "torch", "numpy")
     flags = [f"--repo={upstreams.fastvideo()}", "--ref=v0.2.6", "--arch=9.0a", f"--python={python}"]
     built = user("fastvideo-kernel", *flags).ok()
@@ -257,7 +257,7 @@ def test_real_fastvideo_0_2_6(user, tmp_path):
 
 @pytest.mark.upstream
 @pytest.mark.parametrize("cell", ["cuda12.8-torch2.8", "cuda13.0-torch2.14"])
-def test_matrix_cells(user, tmp_path, cell):
+def test_matrix_cells_each_build_with_their_own_versions(user, tmp_path, cell):
     name = f"xllm_kernels-{cell}-python3.11"
     session = nox_session(f"matrix({name})", tmp_path / "nox")
     flags = [f"--output-dir={tmp_path}/out", f"--work-dir={tmp_path}/w", f"--report={user.report}"]

@@ -105,7 +105,7 @@ DISPATCH = """
 
 
 @pytest.mark.slow
-def test_an_old_dispatch_macro(user):
+def test_an_old_dispatch_macro_builds_only_with_its_workaround(user):
     code = "import torch\nassert torch.cuda.get_device_capability() == (8, 9)\n"
     code += "output(f'$CXX -std=c++20 -I{torch.__path__[0]}/include -c old.cpp', check=True)"
     setup_project(user.cwd / "mine", {"old.cpp": DISPATCH}, before=code)
@@ -116,7 +116,7 @@ def test_an_old_dispatch_macro(user):
 
 
 @pytest.mark.slow
-def test_a_cap_on_setuptools_that_torch_contradicts(user, tmp_path):
+def test_a_cap_on_setuptools_that_torch_contradicts_is_dropped(user, tmp_path):
     system = '[build-system]\nrequires = ["setuptools<70", "torch"]\n'
     setup_project(user.cwd / "mine", {"pyproject.toml": system})
     python = virtualenv(tmp_path / "venv")

@@ -18,7 +18,7 @@ def own_home(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_HOME", raising=False)
 
 
-def test_the_public_names():
+def test_the_public_names_are_the_documented_ones():
     assert kernsmith.__all__ == [
         "Build", "KernsmithError", "Options", "Report", "TargetOptions",
         "build", "building", "matrix_sessions", "option", "switch", "task",

@@ -1,15 +1,17 @@
 """What kernsmith chooses from its tables and the machine's size."""
 
 import json
+from pathlib import Path
 
 import pytest
 from support import write
 
 from kernsmith.core import arch
-from kernsmith.core.arch import Version
+from kernsmith.core.arch import NamedVersion, Version
 from kernsmith.core.limits import GIB
 from kernsmith.core.runtime import machine
 from kernsmith.toolchain.python import torch_releases
+from kernsmith.toolchain.python.interpreter import Torch
 
 
 @pytest.mark.parametrize(
@@ -22,7 +24,7 @@ from kernsmith.toolchain.python import torch_releases
         ("13.0", "3.11", "2.12", "2.11"),
     ],
 )
-def test_the_torch_that_fits(cuda, python, below, torch):
+def test_the_torch_that_fits_the_toolkit_and_the_python_is_chosen(cuda, python, below, torch):
     limit = f"<{below}" if below else ""
     assert str(torch_releases.best(Version.parse(cuda), Version.parse(python), limit)) == torch
 
@@ -55,7 +57,7 @@ def test_cgroup_limits_beat_the_hosts_size(tmp_path, listing, limits):
     assert machine.Resources(188, 16 * GIB).compilers(4) == 4
 
 
-def test_the_arch_command(user):
+def test_the_arch_command_spells_a_list_and_refuses_a_dropped_arch(user):
     assert user("arch", "sm_90a,80", "--format=nvcc").ok().out.split() == [
         "--generate-code=arch=compute_80,code=sm_80",
         "--generate-code=arch=compute_90a,code=sm_90a",
@@ -100,3 +102,9 @@ def test_a_declared_extension_gets_the_toolkit_that_suits_the_named_torch(user):
     planned = user("build", "--arch=8.0", "--torch=2.9.0", "--dry-run").ok()
     assert planned.report["toolchain"]["version"].startswith("12.")
     assert planned.setting("torch") == "2.9.0" and "torch==2.9.0.*" in planned.text
+
+
+@pytest.mark.parametrize(("named", "is_own"), [("2.9", True), ("2.9.1", True), ("2.9.0", False)])
+def test_an_installed_torch_serves_only_for_its_own_patch_release(named, is_own):
+    torch = Torch(Path(), "2.9.1+cu128", None, None, None, "17")
+    assert torch.is_the_one(NamedVersion.parse(named)) == is_own

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernsmith.builds.targets.command_flags import SortedFlags
-from kernsmith.builds.targets.declarations import LinkFlag
+from kernsmith.builds.targets.target import LinkFlag
 from kernsmith.core import arch
 from kernsmith.core.errors import SettingError
 

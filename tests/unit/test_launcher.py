@@ -41,7 +41,7 @@ def test_any_spelling_of_archs_gives_way_and_the_rest_stays(parts):
         ("cc --version", command.OTHER, ""),
     ],
 )
-def test_the_mode_and_the_output_of_a_command(line, mode, output):
+def test_the_mode_and_the_output_of_a_command_are_recognised(line, mode, output):
     parsed = CompilerCommand(line.split())
     assert (parsed.mode, parsed.output) == (mode, output)
 

@@ -2,25 +2,19 @@
 
 import json
 import sys
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import write
 
-from kernsmith.artifacts.publish import store_files
-from kernsmith.artifacts.publish.store_files import StoreUrl, parse_place
 from kernsmith.cli.matrix_cells import Matrix
-from kernsmith.core.arch import NamedVersion
 from kernsmith.core.errors import SettingError
-from kernsmith.toolchain.python.interpreter import Torch
 
 
 def cells_of(root, table):
     write(root, {"pyproject.toml": f"[tool.kernsmith.matrix]\n{table}"})
-    return {cell.name: cell for cell in Matrix(root).cells()}
+    return {cell.name: cell for cell in Matrix(root).cells}
 
 
 def test_a_build_is_multiplied_only_by_the_axes_that_it_uses(tmp_path):
@@ -81,17 +75,6 @@ def test_each_cell_has_a_plain_name_of_its_own(tmp_path_factory, refs):
     assert all(set("/ +;").isdisjoint(name) for name in cells)
 
 
-@given(st.sampled_from(["", "http://", "https://me:hidden@", "s3:/", "x://"]), st.text("a/:@?[%1"))
-def test_a_stores_url_is_read_or_refused_and_never_shows_its_login(start, rest):
-    try:
-        place = parse_place(start + rest)
-    except SettingError as error:
-        assert "hidden" not in error.message
-    else:
-        assert isinstance(place, StoreUrl) == bool(start) or ":/" in rest
-        assert "hidden" not in str(place)
-
-
 NOXFILE = """
     from dataclasses import dataclass
     import nox, kernsmith
@@ -130,15 +113,6 @@ def test_nox_runs_ones_own_session_for_each_cell_and_keeps_the_longer_names(user
     assert (user.cwd / "dist/build_ex-torch2.8/report.json").exists()
 
 
-@pytest.mark.parametrize(("named", "is_own"), [("2.9", True), ("2.9.1", True), ("2.9.0", False)])
-def test_an_installed_torch_serves_only_for_its_own_patch_release(named, is_own):
-    torch = Torch(Path(), "2.9.1+cu128", None, None, None, "17")
-    assert torch.is_the_one(NamedVersion.parse(named)) == is_own
-
-
-def test_a_download_that_trickles_is_given_up(monkeypatch):
-    seconds = iter(range(0, 1000, 2))
-    monkeypatch.setattr(store_files, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
-    assert len(store_files.gather([b"x" * 100_000] * 50)) == 5_000_000
-    with pytest.raises(store_files.StoreError, match="too slowly"):
-        store_files.gather([b"x"] * 50)
+def test_a_token_in_a_stores_url_is_no_part_of_a_cells_name(tmp_path):
+    table = 'builds = ["wheel"]\nstore = ["https://localhost/wheels?t=hunter2hunter2"]'
+    assert list(cells_of(tmp_path, table)) == ["wheel-storehttps_localhost_wheels"]

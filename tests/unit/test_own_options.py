@@ -102,7 +102,7 @@ def test_any_value_comes_through_as_it_was_typed(text, sizes):
     assert (options.ref, options.sizes) == (text, tuple(sizes))
 
 
-def test_they_are_flags_under_nox_and_invoke(user):
+def test_own_options_are_flags_under_nox_and_invoke(user):
     shared = """
         from __future__ import annotations
         from dataclasses import dataclass

@@ -40,7 +40,7 @@ NAMES = st.from_regex(r"[A-Z][A-Z_]{0,8}", fullmatch=True)
     ["8.0,9.0a", ";8.0;;9.0a;", " '8.0'  \"9.0A\" ", "80 90a", "SM_80, sm_90a",
      "compute_80;compute_90a", "90a-real;80-real", "[8.0, 9.0a]", "8.0\r\n9.0a 8.0"],
 )  # fmt: skip
-def test_a_list_as_people_type_it(typed):
+def test_a_list_as_people_type_it_is_read(typed):
     assert arch.parse(typed) == [Arch(80), Arch(90, "a")]
 
 
@@ -52,11 +52,11 @@ def test_a_list_as_people_type_it(typed):
         ("flashinfer", "8.0 9.0a 12.0"),
     ],
 )
-def test_spellings(consumer, spelled):
+def test_a_list_is_spelled_for_each_tool(consumer, spelled):
     assert arch.spell(arch.parse("12.0 + ptx, 9.0a, 80"), consumer) == spelled
 
 
-def test_names_and_groups():
+def test_names_and_groups_expand_to_their_archs():
     in_13 = arch.available_in(Version(13, 0))
     assert arch.spell(arch.parse("Ampere;Hopper")) == "8.0;8.6+PTX;9.0+PTX"
     assert arch.spell(arch.parse("all-major", in_13)) == "7.5;8.0;9.0;10.0;11.0;12.0+PTX"
@@ -76,7 +76,7 @@ def test_bad_lists_are_refused(text):
      ("9.0a+PTX", 100, False), ("10.0a", 103, False), ("10.0f", 103, True),
      ("10.0f+PTX", 120, False), ("10.0f", 101, False), ("10.0+PTX", 90, False)],
 )  # fmt: skip
-def test_compatibility_rules(code, gpu, runs):
+def test_each_kind_of_code_runs_on_the_gpus_that_nvidia_says(code, gpu, runs):
     assert arch.parse(code)[0].runs_on(gpu) is runs
 
 
@@ -107,14 +107,14 @@ def test_versions_are_numbers(major, minor, patch):
 
 @seeded
 @given(st.lists(st.tuples(NAMES, st.text(), st.sampled_from(["-D{}=", "-D{}:STRING=", "-D {}="]))))
-def test_cmake_defines_in_any_form(settings_given):
+def test_cmake_defines_in_any_form_are_read(settings_given):
     line = " ".join(form.format(name) + shlex.quote(value) for name, value, form in settings_given)
     assert cmake.defines(values.words(line)) == {name: value for name, value, _ in settings_given}
 
 
 @seeded
 @given(st.dictionaries(NAMES, st.text("ab =:/[]#")))
-def test_cmake_cache(tmp_path_factory, entries):
+def test_a_cmake_cache_reads_back(tmp_path_factory, entries):
     folder = tmp_path_factory.getbasetemp()
     lines = (f"//About {name}:BOOL=x\n{name}:PATH={value}\n" for name, value in entries.items())
     (folder / "CMakeCache.txt").write_text("".join(lines))
@@ -123,7 +123,7 @@ def test_cmake_cache(tmp_path_factory, entries):
 
 @seeded
 @given(st.lists(st.from_regex(r"[a-z]{1,6}(>=\d)?", fullmatch=True)))
-def test_requirement_files(tmp_path_factory, needs):
+def test_a_requirements_file_reads_back_with_those_it_includes(tmp_path_factory, needs):
     folder = tmp_path_factory.getbasetemp()
     (folder / "inner.txt").write_text("".join(f" {need}  # why\r\n\n" for need in needs))
     (folder / "outer.txt").write_text("# a comment\n--pre\n-r inner.txt\n")
@@ -157,7 +157,7 @@ def test_a_damaged_fat_binary_ends_the_walk(position, value):
 
 @seeded
 @given(st.lists(st.integers(50, 129), max_size=4), st.sets(st.integers(0, 3)), st.text("ab \n,."))
-def test_gpu_listing(capabilities, visible, noise):
+def test_only_the_visible_gpus_of_a_listing_count(capabilities, visible, noise):
     rows = (f"{i}, GPU-x, {c // 10}.{c % 10}, 580.1, A, B\n" for i, c in enumerate(capabilities))
     found = machine.parse_gpus(f"{noise}\n{''.join(rows)}", ",".join(map(str, visible)))
     assert [gpu.capability for gpu in found] == [
@@ -222,7 +222,7 @@ def test_commands_come_back_out_of_a_ninja_file(tmp_path_factory, argv):
 
 @seeded
 @given(st.lists(st.text("a/.$# é", min_size=1).map("/{}.h".format)))
-def test_dependency_files(paths):
+def test_a_compilers_and_a_linkers_depfile_read_back(paths):
     escaped = [path.replace("$", "$$").replace(" ", "\\ ").replace("#", "\\#") for path in paths]
     assert parse_depfile("a:b.o : " + " \\\n ".join(escaped) + "\n\nphony.h:\n") == paths
     assert (
@@ -279,7 +279,7 @@ REFS = st.from_regex(r"\w(\w|[./-]\w){0,8}", fullmatch=True)
 
 @seeded
 @given(REFS, REFS, st.sampled_from(["https://h/a.git", "ssh://git@h/a", "git@h:a", "file:///a"]))
-def test_ranges_and_git_sources(good, bad, url):
+def test_ranges_and_git_sources_read_back(good, bad, url):
     assert Span.parse(f"{good}..{bad}") == (good, bad)
     assert GitSource.parse(f"git+{url}@{good}#subdirectory={bad}") == GitSource(url, good, bad)
 

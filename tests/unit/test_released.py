@@ -54,7 +54,7 @@ def is_in_order(wanted, actual):
 
 
 @pytest.mark.parametrize("command", INTERFACE["help"])
-def test_each_commands_flags_and_variables(tmp_path, command):
+def test_each_command_keeps_its_released_flags_and_variables(tmp_path, command):
     text = run(tmp_path, "kernsmith", command, "--help")
     assert set(INTERFACE["help"][command]) <= set(re.findall(r"--[a-z-]+|\b[A-Z]+_?[A-Z_]+", text))
 
@@ -99,7 +99,7 @@ def test_the_released_sessions_and_tasks_still_run(tmp_path, tool):
     assert json.loads((tmp_path / "r.json").read_text())["status"] == "planned"
 
 
-def test_the_documented_names():
+def test_the_released_api_keeps_its_names_and_parameters():
     import kernsmith
     from kernsmith import ex
 

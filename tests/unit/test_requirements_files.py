@@ -39,7 +39,7 @@ def test_no_text_stops_the_reading_before_uv_has_its_say(tmp_path_factory, text)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_each_option_that_matters(tmp_path, monkeypatch, encoding):
+def test_the_options_of_a_file_and_of_those_it_includes_are_read(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("HOST", "127.0.0.1")
     text = "-i http://${HOST}/simple\r\n--pre\r\n-r more/r.txt\r\ntiny==1.0+cu130  # ours\r\n"
     write(tmp_path, {"more/r.txt": "--prefer-binary\n-f wheels\n-r ../r.txt", "more/wheels/x": ""})

@@ -94,7 +94,7 @@ def test_a_key_names_what_differs():
         (["clone URL", f"checkout {'a' * 40}"], {"history"}, True),
     ],
 )
-def test_what_git_is_asked(commands, subjects, is_known):
+def test_what_git_is_asked_decides_the_inputs(commands, subjects, is_known):
     programs = [Program("/bin/git", "/tree", ["git", *command.split()]) for command in commands]
     inputs, unknown = git_use.inputs_of(programs, ["/tree"])
     assert ({each.subject for each in inputs}, not unknown) == (subjects, is_known)

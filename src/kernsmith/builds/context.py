@@ -24,7 +24,7 @@ _CLOCK_TICK_NS = 10**7  # A file's time stamp lags by up to this.
 
 @dataclass(frozen=True)
 class BuildContext:
-    """A build whose work folder is locked. `Build` is its public face."""
+    """What the steps of one running build share. Its work folder is locked. Users get a `Build` instead."""
 
     runner: Runner
     options: Options
@@ -34,7 +34,6 @@ class BuildContext:
 
     @property
     def work(self) -> Path:
-        """The work folder."""
         return self.workspace.folder
 
     @property
@@ -44,7 +43,6 @@ class BuildContext:
 
     @property
     def report(self) -> Report:
-        """The report so far."""
         return self.runner.report
 
     def plan(self, needs: Needs) -> Plan:

@@ -1,4 +1,4 @@
-"""Run a build from its request to its report, for every front door."""
+"""Run a build from its request to its report, whether the command, nox or invoke starts it."""
 
 import signal
 import sys

@@ -40,7 +40,7 @@ class PreparedOnly(Exception):
 
 @dataclass(frozen=True)
 class Workspace:
-    """Where one build works."""
+    """The folders of one build."""
 
     folder: Path  # kernsmith's own, and locked for this build. A dry run doesn't make it.
     output_dir: Path
@@ -51,11 +51,13 @@ class Workspace:
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
-    """What a build asks of the machine."""
+    """What a build asks of the machine. `make_plan` checks that, and chooses the tools to match."""
 
+    # Chooses the compilers. It is called again if the plan changes to another CUDA.
     toolchain: Callable[[Options, Python | None], Toolchain]
     disk_gib: float = 0.05  # The least that a first build takes.
-    python: bool | Python = True  # The one to use, if the caller has found it already.
+    uses_python: bool = True
+    python: Python | None = None  # The one to use, if the caller has found it already.
     torch: bool = False
     torch_in_place: bool = False  # It needs only torch's headers and libraries, where they lie.
     install: bool = False
@@ -320,8 +322,8 @@ def make_plan(runner: Runner, options: Options, workspace: Workspace, needs: Nee
     _check_disk(runner, workspace.folder, needs.disk_gib)
     _check_writable(runner, workspace.output_dir)
     _check_temporary_folder()
-    python = needs.python or None
-    if python is True:
+    python = needs.python
+    if needs.uses_python and not python:
         python = interpreter.find(runner, options)
     if python and needs.install:
         installing.check_installable(runner, python)

@@ -32,7 +32,7 @@ _WHY_NOT = {
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RunOptions(Options):
-    """Those of `kernsmith run`."""
+    """The options of `kernsmith run`."""
 
     command_name = "run"
     unsafe_characters = UNSAFE_FOR_BACKENDS

@@ -7,10 +7,10 @@ from typing import Any
 from kernsmith.artifacts.verify.checks import Check
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.targets import builder, declarations, recording
-from kernsmith.builds.targets.declarations import KINDS, TargetDeclaration
 from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.builds.targets.target import KINDS, TargetDeclaration
 from kernsmith.builds.workarounds import header_packages
-from kernsmith.core.errors import SettingError, suggestion
+from kernsmith.core.errors import SettingError, require_known
 from kernsmith.core.runtime.process import Command
 from kernsmith.core.settings import resolving
 from kernsmith.toolchain.cuda.archs import ArchPolicy
@@ -51,8 +51,7 @@ class RecordedTargets:
 
     def record_declared(self, kinds: Collection[str]) -> None:
         """Record the targets of pyproject.toml. Those of `kinds`, or all, are built by default."""
-        for kind in set(kinds).difference(KINDS):
-            raise SettingError(f"there is no kind of target {kind!r}", suggestion(kind, KINDS))
+        require_known("there is no kind of target", kinds, KINDS)
         tables = self._context.options.pyproject.get("targets", {})
         self._add(declarations.from_pyproject(tables, kinds or KINDS))
 

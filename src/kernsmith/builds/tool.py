@@ -29,7 +29,6 @@ class Tool(BaseCommand):
 
     @property
     def machine(self) -> Any:
-        """This machine."""
         return local
 
     def formulate(self, level: int = 0, args: Sequence[Any] = ()) -> list[str]:
@@ -40,7 +39,6 @@ class Tool(BaseCommand):
         return list(found.formulate(level, args))
 
     def popen(self, args: Any = (), **kwargs: Any) -> Any:
-        """Start it."""
         return self._found.popen(args, **kwargs)
 
     def _get_encoding(self) -> Any:

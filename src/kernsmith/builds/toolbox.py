@@ -37,7 +37,12 @@ class _Requirements:
 
 
 class Toolbox:
-    """The compilers, the Python and the torch for one build's commands."""
+    """The compilers, the Python and the torch behind `Build.nvcc`, `Build.run` and their kin.
+
+    A session never says beforehand what it needs, so each choice waits until a step depends on it. A
+    `Plan` is such a choice, and downloads nothing. A `BuildEnvironment` is a plan whose tools are
+    there.
+    """
 
     def __init__(self, context: BuildContext) -> None:
         self._whole = context
@@ -61,9 +66,8 @@ class Toolbox:
         options = self._options
         self.arch_policy = policy
         self._wants = "nvcc"
-        if isinstance(
-            options, WheelOptions
-        ):  # These may also ask for ROCm, or tell CMake of archs.
+        if isinstance(options, WheelOptions):
+            # These may also ask for ROCm, or tell CMake of archs.
             from kernsmith.builds.wheels import job
 
             self._gpu_plan = job.plan(self._context, options, policy, with_torch=torch)

@@ -16,7 +16,7 @@ from kernsmith.builds.wheels.options import (
     WheelOptions,
 )
 from kernsmith.builds.wheels.spec import WheelSpec
-from kernsmith.core.errors import SettingError, suggestion
+from kernsmith.core.errors import require_known
 from kernsmith.core.runtime import storage
 from kernsmith.core.settings import resolving
 from kernsmith.core.settings.values import absolute
@@ -55,8 +55,7 @@ class MadeWheel:
 
 def build_wheel(whole: BuildContext, toolbox: Toolbox, request: WheelRequest) -> MadeWheel:
     """Build, check and publish a project's wheel, unless the last one is still right."""
-    for name in request.keywords.keys() - _KEYWORDS:
-        raise SettingError(f"wheel() has no keyword {name!r}", suggestion(name, _KEYWORDS))
+    require_known("wheel() has no keyword", request.keywords, _KEYWORDS)
     kind = WheelOptions if request.as_is else ThirdPartyOptions
     options = resolving.derive(whole.options, kind, request.keywords)
     named = request.source.name if isinstance(request.source, Source) else str(request.source)

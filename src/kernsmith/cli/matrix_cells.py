@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +111,8 @@ class Matrix:
         table = _with_usual_keys(self._settings.get("matrix", {}), WHERE)
         self._sessions = list(config.strings(table, "sessions", WHERE))
         builds = [_ready_made(name) for name in config.strings(table, "builds", WHERE)]
-        for name in set(builds) & set(self._sessions):
-            raise SettingError(f"[{WHERE}] has {name} as a build and as a session", "Keep one.")
+        if both := sorted(set(builds) & set(self._sessions)):
+            raise SettingError(f"[{WHERE}] has {both[0]} as a build and as a session", "Keep one.")
         self._axes: dict[str, list[Value]] = {"build": [*builds, *self._sessions]}
         if "build" in table:
             raise SettingError(f"[{WHERE}] has a key 'build'", "Write builds, or sessions.")
@@ -159,8 +160,9 @@ class Matrix:
     def _options_of_builds(self) -> set[str]:
         return {key for build in self._builds for key in config_keys(RECIPES[build].options)}
 
+    @cached_property
     def cells(self) -> list[Cell]:
-        """Return every cell, the impossible ones too."""
+        """Every cell, the impossible ones too."""
         distinct: dict[str, Cell] = {}
         for cell in self._combinations():
             used = self._without_unused(cell)
@@ -294,6 +296,7 @@ def _name(cell: Cell, *, in_full: bool) -> str:
             parts.append(f"{key}{_minor_release(value)}")
         else:
             text = redact(value if isinstance(value, str) else " ".join(value))
+            text = re.sub(r"(://[^?\s]*)\?\S*", r"\1", text)  # A URL's query may be a token.
             parts.append(key + re.sub(r"[^A-Za-z0-9.]+", "_", text))
     return re.sub(r"[^\w.-]", "_", "-".join(parts))[:_LONGEST_NAME]
 
@@ -314,7 +317,7 @@ def _named(cells: list[Cell]) -> list[Cell]:
 
 def possible_cells(matrix: Matrix, root: Path) -> list[Cell]:
     """Return the cells that can be built. Raises SettingError if there is none."""
-    every = matrix.cells()
+    every = matrix.cells
     possible = [cell for cell in every if not cell.conflict]
     if not possible:
         raise SettingError(

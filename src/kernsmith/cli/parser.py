@@ -78,7 +78,8 @@ EXAMPLES = {
 
 
 def _layout(command: str) -> dict[str, Any]:
-    lines = [" ".join(filter(None, ["  kernsmith", command, words])) for words in EXAMPLES[command]]
+    examples = EXAMPLES.get(command, [""])
+    lines = [" ".join(filter(None, ["  kernsmith", command, words])) for words in examples]
     return {
         "epilog": "\n".join(["examples:", *lines]),
         "formatter_class": argparse.RawDescriptionHelpFormatter,

@@ -83,9 +83,8 @@ class _FlagsTask(Task[Any]):
                 arguments.append(_argument(name, names, kind=kind, help=text))
                 continue
             arguments.append(_switch(name, text))
-            if (
-                spec.in_config
-            ):  # invoke can't tell a typed value from a default, so "off" is a flag.
+            if spec.in_config:
+                # invoke can't tell a typed value from a default, so "off" is a flag.
                 arguments.append(_switch(f"no_{name}", f"Turn --{dashed(name)} off"))
         # invoke has no optional positional, so the task gets exactly as many as were typed.
         collection = sys._getframe(1).f_locals.get("self")  # invoke tells a task of no others.

@@ -15,19 +15,19 @@ class FailedCommands:
     def __init__(self, journal: Sequence[JournalEntry]) -> None:
         self.unrecovered: list[JournalEntry] = []  # The project's own, which never went through.
         self.recovered: list[JournalEntry] = []  # Probes, and those that worked at another try.
-        made = {_subject(entry) for entry in journal if not entry.status}
+        made = {_retry_key(entry) for entry in journal if not entry.status}
         own_objects = {os.path.basename(entry.output) for entry in journal if entry.is_own}
         for entry in journal:
             if not entry.status or entry.how == "stopped":
                 continue
             links_own = not own_objects.isdisjoint(map(os.path.basename, entry.argv))
             is_own = entry.is_own or (entry.verb == "link" and links_own)
-            is_unrecovered = is_own and _subject(entry) not in made
+            is_unrecovered = is_own and _retry_key(entry) not in made
             (self.unrecovered if is_unrecovered else self.recovered).append(entry)
 
     @property
     def outputs(self) -> list[str]:
-        """What each has printed."""
+        """What each failed command has printed, a probe's too."""
         return [output_of(entry) for entry in (*self.unrecovered, *self.recovered)]
 
     def swallowed(self) -> CommandError | None:
@@ -37,13 +37,13 @@ class FailedCommands:
         entry = self.unrecovered[0]
         diagnosis = Diagnosis()
         diagnosis.blame(output_of(entry))
-        name = Path([*entry.sources, entry.output][0]).name
+        name = Path(entry.subject).name
         return CommandError(
             f"{name} doesn't {entry.verb}, and the build went on without it", diagnosis
         )
 
 
-def _subject(entry: JournalEntry) -> tuple[str, ...]:
+def _retry_key(entry: JournalEntry) -> tuple[str, ...]:
     """Return what is the same for two tries at one thing, with any flags and in any build folder."""
     sources = tuple(os.path.normpath(os.path.join(entry.cwd, path)) for path in entry.sources)
     return sources or (os.path.basename(entry.output),)

@@ -28,19 +28,21 @@ _MAIN = Path(protocol.__file__).with_name("__main__.py")
 
 @dataclass(frozen=True)
 class Launcher:
-    """The launcher of one build."""
+    """kernsmith's side of the launcher, which itself runs as a process in front of each compiler.
+
+    A build takes `settings`, changes them, and hands them to `configure`. It then runs a command with
+    the variables from `wrap_compilers`, and reads what happened from `journal`.
+    """
 
     environment: BuildEnvironment
     run: Path | None = None  # As for `protocol.LauncherFolder`.
 
     @property
     def path(self) -> Path:
-        """Its folder."""
         return self.environment.work / "launcher"
 
     @cached_property
     def folder(self) -> protocol.LauncherFolder:
-        """The files in its folder."""
         return protocol.LauncherFolder(self.path, self.run or "")
 
     def command(self, identity: str = "", target: str = "") -> Command:
@@ -164,7 +166,10 @@ class Launcher:
         )
 
     def configure(self, settings: LauncherSettings) -> None:
-        """Get the launcher's folder ready for a run with these settings."""
+        """Get the launcher's folder ready for a run, and write the settings there.
+
+        This fills in `settings.header_index`, whose folder a dry run mustn't make.
+        """
         for name in (self.folder.failed, self.folder.search_paths, self.folder.shared_objects):
             storage.emptied(Path(name))
         for name in (self.folder.steps, settings.compile_slots, settings.preview_slots):
@@ -186,7 +191,6 @@ class Launcher:
         return folder / f"torch-{storage.digest(torch.identity)}"
 
     def clear_journal(self) -> None:
-        """Start a new journal."""
         storage.write(Path(self.folder.journal), "")
 
     def journal(self, start: int = 0) -> list[JournalEntry]:

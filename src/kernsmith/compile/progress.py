@@ -82,7 +82,7 @@ class Progress(Watcher):
             return ""
         if not self._objects and entry.cwd not in self._counts_by_folder:
             self._counts_by_folder[entry.cwd] = ninja.count_objects(Path(entry.cwd, "build.ninja"))
-        name = os.path.basename([*entry.sources, entry.output][0])
+        name = os.path.basename(entry.subject)
         if not really_compiled(entry):
             return f"{self._count()} {name} from the cache\n"
         return f"{self._count()} {name} in {duration(entry.seconds)}{self._time_left()}\n"

@@ -1,13 +1,13 @@
 """Learn what a backend reads: a library in LD_PRELOAD has each of its programs log that.
 
-The compiles that the launcher surveys itself are left out, so tracing costs them nothing.
+The compiles whose inputs the launcher finds itself are left out, so tracing costs them nothing.
 """
 
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,7 +44,6 @@ class Program:
 
     @property
     def name(self) -> str:
-        """The name of its file."""
         return os.path.basename(self.path)
 
 
@@ -112,6 +111,16 @@ class Trace:
         found = (shutil.which(path, path=self.search_path) for path in sorted(silent))
         return [path for path in found if path and not _is_script(path)]
 
+    def opened_files(self, more: Iterable[str]) -> set[str] | None:
+        """Return the files that were read or run, with `more`, or None if the trace can't tell."""
+        if not self.programs or self.untraced():
+            return None
+        opened = set(more)
+        for program in self.programs:
+            if program.name != "git":  # It may compare any file with its index.
+                opened |= program.read | program.started
+        return opened
+
 
 def _is_script(path: str) -> bool:
     if not os.access(path, os.R_OK):
@@ -139,7 +148,8 @@ class Tracer:
         if not self._library.exists():
             paths = {"LOG": self._log, "LIBRARY": self._library}
             defines = [f"-D{name}={_c_string(path)}" for name, path in paths.items()]
-            flags = ["-std=gnu11", "-shared", "-fPIC", "-fno-builtin", *defines]
+            # CC may name a C++ driver.
+            flags = ["-xc", "-std=gnu11", "-shared", "-fPIC", "-fno-builtin", *defines]
             compile = process.program(environment.toolchain.cc.path)[flags, probes.path("tracer.c")]
             with environment.runner.console.mode(hushed=True):
                 environment.runner.run("Build the tracer", compile["-o", self._library, "-ldl"])

@@ -1,7 +1,7 @@
 """Errors that say what went wrong, and what to do about it."""
 
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -45,6 +45,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names)}."
+
+
+def require_known(problem: str, names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse the first name that isn't `known`. The error says `problem`, and then that name."""
+    for name in names:
+        if name not in known:
+            raise SettingError(f"{problem} {name!r}", suggestion(name, known))
 
 
 def from_os_error(error: OSError) -> MachineError:

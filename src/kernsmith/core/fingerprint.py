@@ -33,7 +33,6 @@ def digest(*parts: object) -> str:
 
 
 def digest_of(content: bytes) -> str:
-    """Hash bytes."""
     return blake2b(content, digest_size=12).hexdigest()
 
 
@@ -133,7 +132,6 @@ class Inputs:
         self.folders[folder] = sought_before | sought, found_before | found
 
     def update(self, other: "Inputs") -> None:
-        """Add the files and the folders of `other`."""
         self.files.update(other.files)
         for folder, (sought, found) in other.folders.items():
             self.watch(folder, sought, found)
@@ -186,14 +184,17 @@ class MemoEntry:
         return cls(stored["key"], inputs, stored["result"])
 
     def write(self, path: AnyPath) -> None:
-        """Write a memo's file."""
         os.makedirs(os.path.dirname(path), exist_ok=True)
         stored = {"format": _FORMAT, "key": self.key, "result": self.result}
         save(path, {**stored, "files": self.inputs.files, "folders": self.inputs.folders})
 
 
 class Memo:
-    """A file that keeps one result for as long as its arguments and its inputs stay the same."""
+    """A file that keeps one result for as long as its arguments and its inputs stay the same.
+
+    Call `recall` before the work, and skip that if it gives an entry. Otherwise do the work, and pass
+    the files that it has read to `remember`. The arguments are compared by their repr.
+    """
 
     def __init__(self, path: AnyPath, *arguments: object) -> None:
         self.path = path

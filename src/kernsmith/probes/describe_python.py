@@ -43,7 +43,6 @@ def describe_torch() -> dict[str, Any] | None:
 
 
 def describe_python() -> dict[str, Any]:
-    """Describe this Python."""
     in_venv = sys.prefix != sys.base_prefix
     managed = not in_venv and Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists()
     packages = sysconfig.get_path("purelib")

@@ -77,7 +77,6 @@ def leave() -> None:
 
 
 def main() -> None:
-    """Answer the request."""
     request = json.loads(Path(sys.argv.pop(1)).read_text())
     if "find" in request:
         site.addsitedir(os.getcwd())

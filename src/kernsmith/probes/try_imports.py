@@ -124,7 +124,6 @@ def import_with_second_try(answer: Path, names: list[str], after_torch: list[str
 
 
 def main() -> None:
-    """Answer the request."""
     answer = Path(sys.argv[1])
     request = json.loads(answer.read_text())
     # torch warns without NumPy, which is left out here unless the wheel requires it.

@@ -2,6 +2,16 @@
 
 Every command needs all the builds' names and options, but the code of one at most. So this table
 imports a function only when its build runs, which keeps a build with nothing to do quick.
+
+To add a build:
+
+1. Write its function in a module here. kernels_wheel.py is the shortest example.
+2. Add a class to options.py, whose `command_name` is that function's name.
+3. List both below. That gives it a command, a row in `doctor` and a place in a matrix.
+4. Name it in noxfile.py and tasks.py, for a session and a task.
+5. Run `python tests/unit/test_docs.py`, which puts its flags in docs/options.md.
+
+A build for one's own project needs none of this: see docs/sessions.md.
 """
 
 from dataclasses import dataclass

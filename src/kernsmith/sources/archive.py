@@ -47,7 +47,6 @@ class ArchiveSource(Source):
 
     @property
     def file_name(self) -> str:
-        """The last part of its URL."""
         return unquote(Path(urlsplit(self.url).path).name)
 
     @property
@@ -80,7 +79,6 @@ class ArchiveSource(Source):
     def fetch(
         self, runner: Runner, work: Path, needed: Collection[str] | None = None
     ) -> WorkingCopy:
-        """Copy the unpacked archive."""
         source = FolderSource(self.original(runner, work), top=self._top(runner, work))
         source.keeps_times = self.keeps_times
         return source.fetch(runner, work, needed)

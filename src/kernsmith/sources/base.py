@@ -1,5 +1,6 @@
 """The one type behind which every kind of source lies."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ PRODUCT_TIMES = "a time stamp beside ignored or built files"
 
 @dataclass(frozen=True)
 class SourceState:
-    """What a source is at one moment."""
+    """Tells cheaply whether a source has changed on this machine. `SourceContent` is for any machine."""
 
     state: str  # Changes whenever the source does.
     # Files that were written so lately that only their content would show another edit.
@@ -42,8 +43,16 @@ class WorkingCopy:
     sparse: Collection[str] = ()
     private: Sequence[Path] = ()  # What is hidden, or ignored by git, and so may hold a secret.
 
+    def sparse_among(self, paths: Collection[str] | None) -> list[str]:
+        """Return the names in `sparse` that these absolute paths lead to. None stands for any path."""
+        if paths is None or not self.top:
+            return sorted(self.sparse)
+        top = self.top.resolve()
+        names = {os.path.relpath(os.path.realpath(path), top) for path in paths}
+        return sorted(names.intersection(self.sparse))
+
     def drop_private_files(self) -> None:
-        """Remove those, once the build is over."""
+        """Delete the hidden and the git-ignored files. Call it once the build is over."""
         for path in self.private:
             storage.remove(path)
 
@@ -85,5 +94,5 @@ class Source(ABC):
         """Make a private copy in `work` equal to the source, whatever an earlier build has left.
 
         A caller that can tell which files are read names the large, ignored ones that are `needed`.
-        The others of that kind are left hollow.
+        The others of that kind are left sparse.
         """

@@ -105,7 +105,6 @@ class FolderSource(Source):
         return SourceContent(files, listing.root, os.path.relpath(folder, listing.root), unread)
 
     def original(self, runner: Runner, work: Path) -> Path:
-        """Return the folder itself."""
         return self.folder
 
     def fetch(
@@ -181,5 +180,4 @@ class FetchedSource(FolderSource):
 
     @property
     def origin(self) -> str:
-        """What fetches it again on any machine."""
         return self.fetched_as

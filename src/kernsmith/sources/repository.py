@@ -53,7 +53,7 @@ class GitSource(Source):
 
     @property
     def direct_url(self) -> str:
-        """The same, for a local repository too."""
+        """Its URL at the commit that was fetched, even if it is local."""
         return self.origin or self.url
 
     @property
@@ -115,7 +115,6 @@ class GitSource(Source):
     def fetch(
         self, runner: Runner, work: Path, needed: Collection[str] | None = None
     ) -> WorkingCopy:
-        """Copy the clone."""
         clone = FolderSource(self.original(runner, work), offline=self.offline)
         return clone.fetch(runner, work, needed)
 

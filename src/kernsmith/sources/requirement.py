@@ -62,7 +62,6 @@ class RequirementSource(Source):
         return self._find(runner, work).identity(runner, work)
 
     def content(self, runner: Runner, work: Path) -> SourceContent:
-        """Return that sdist's."""
         return self._find(runner, work).content(runner, work)
 
     def original(self, runner: Runner, work: Path) -> Path:
@@ -78,7 +77,6 @@ class RequirementSource(Source):
     def fetch(
         self, runner: Runner, work: Path, needed: Collection[str] | None = None
     ) -> WorkingCopy:
-        """Copy the unpacked sdist."""
         folder = self.original(runner, work)
         return self._archive.fetch(runner, work, needed) if self._archive else WorkingCopy(folder)
 

@@ -22,7 +22,10 @@ PathFormatter = Callable[[Path], str]  # Writes a path as the command line shoul
 
 @dataclass(frozen=True, kw_only=True)
 class Toolchain:
-    """The host's compilers with no GPU, which is all that a C library needs. Subclasses add one."""
+    """The host's compilers, which is all that a C library needs. Each subclass adds a GPU compiler.
+
+    So the methods here are the answers for a build with no GPU code, and `program` is the C++ compiler.
+    """
 
     cc: Compiler
     cxx: Compiler
@@ -129,7 +132,7 @@ class Toolchain:
         return {"CC": str(self.cc.path), "CXX": str(self.cxx.path)}
 
     def cmake_defines(self) -> dict[str, str]:
-        """Return the same for CMake."""
+        """Return the defines that lead a CMake project to this toolchain and its archs."""
         return {}
 
     def library_path(self) -> list[Path]:

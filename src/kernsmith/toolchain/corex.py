@@ -30,7 +30,6 @@ class Corex(Toolchain):
         return clang["-x", dialect, archs, f"--cuda-path={self.home}", flags, _FLAGS]
 
     def header_flags(self, spell: PathFormatter, *, is_device: bool, for_torch: bool) -> list[str]:
-        """Return the flag for the SDK's headers."""
         return [f"-I{self.home / 'include'}"]
 
     def linker(self, *, for_torch: bool) -> Path:
@@ -42,7 +41,6 @@ class Corex(Toolchain):
         return [self.home / "lib64"]
 
     def runtime(self, *, for_torch: bool) -> tuple[list[Path], list[str]]:
-        """Return the SDK's CUDA runtime."""
         return [self.home / "lib64"], ["cudart"]
 
 

@@ -56,7 +56,6 @@ def has(program: Path) -> bool:
 
 
 def gcc_path(major: int) -> Path:
-    """Return where a downloaded g++ lies."""
     return folder() / f"gcc-{major}/bin/{platform.machine()}-conda-linux-gnu-g++"
 
 
@@ -69,7 +68,6 @@ def gcc(runner: Runner, uv: Uv, major: int) -> None:
 
 
 def ccache_path() -> Path:
-    """Return where a downloaded ccache lies."""
     return folder() / "ccache/bin/ccache"
 
 

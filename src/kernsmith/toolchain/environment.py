@@ -16,7 +16,7 @@ from kernsmith.toolchain.python.virtualenv import Venv, VenvContents
 
 @dataclass(frozen=True)
 class BuildEnvironment:
-    """What a plan has downloaded and set up."""
+    """The tools of one build, downloaded and ready to run. `Plan.prepare` makes it."""
 
     runner: Runner
     options: Options

@@ -76,7 +76,6 @@ class Elf:
 
     @property
     def undefined(self) -> list[str]:
-        """The names of its references."""
         return [reference.name for reference in self.references]
 
     @functools.cached_property
@@ -127,7 +126,6 @@ class Elf:
 
     @property
     def module_inits(self) -> list[str]:
-        """Its PyInit_ functions."""
         if b"PyInit_" not in self.strings:
             return []
         return sorted(name for name in self.exports if name.startswith("PyInit_"))
@@ -177,7 +175,6 @@ def _read(path: Path, _: fingerprint.Signature) -> Elf:
 
 
 def parse(file: BinaryIO, path: Path) -> Elf:
-    """Read an open ELF file."""
     from elftools.elf.elffile import ELFFile
 
     source: Any = ELFFile(file)

@@ -45,7 +45,6 @@ def matching(*patterns: str) -> Callable[[str], bool]:
 
 
 def library_path() -> list[str]:
-    """Return the folders in LD_LIBRARY_PATH."""
     return list(filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
 
 

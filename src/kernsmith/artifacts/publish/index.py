@@ -33,7 +33,7 @@ class Variant(NamedTuple):
         """Read a local version or a folder's name. kernsmith's part comes last, so the last wins."""
         gpus = re.findall(r"cu\d{2,3}|rocm\d+\.\d+", text)
         torches = re.findall(r"torch(\d+\.\d+)", text)
-        return cls(["", *gpus][-1], ["", *torches][-1])
+        return cls(gpus[-1] if gpus else "", torches[-1] if torches else "")
 
     def __str__(self) -> str:
         return "-".join(filter(None, [self.gpu, self.torch and f"torch{self.torch}"])) or "any"
@@ -64,7 +64,7 @@ class IndexedWheel:
 
 @dataclass
 class IndexManifest:
-    """What an index holds."""
+    """The wheels that an index folder holds, as its manifest.json lists them."""
 
     folder: Path
     base_url: str = ""
@@ -89,7 +89,6 @@ class IndexManifest:
         return cls(folder, stored.get("base_url") or _url_on_front_page(folder), wheels)
 
     def save(self) -> None:
-        """Write the manifest."""
         wheels = [asdict(wheel) for wheel in self.wheels]
         stored = {"format": _FORMAT, "base_url": self.base_url, "wheels": wheels}
         storage.write_json(self.folder / _MANIFEST, stored)

@@ -124,14 +124,21 @@ class Store:
         with self._surviving(warn, "the wheel isn't stored in"):
             self._files.upload(_wheel_name(key, entry), wheel)
             try:
-                first_free = self._count(key)
-            except Refused:
-                first_free = 0
-            content = json.dumps(asdict(entry)).encode()
-            for number in range(first_free, first_free + _MOST_ENTRIES_READ):
-                if self._files.create(_entry_name(key, number), content):
-                    return
-            raise Refused("it takes no new entry")
+                self._append_entry(key, entry)
+            except StoreError:
+                self._files.discard(_wheel_name(key, entry))
+                raise
+
+    def _append_entry(self, key: str, entry: StoreEntry) -> None:
+        try:
+            first_free = self._count(key)
+        except Refused:
+            first_free = 0
+        content = json.dumps(asdict(entry)).encode()
+        for number in range(first_free, first_free + _MOST_ENTRIES_READ):
+            if self._files.create(_entry_name(key, number), content):
+                return
+        raise Refused("it takes no new entry")
 
 
 def local_folder() -> Path:

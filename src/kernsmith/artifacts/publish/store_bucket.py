@@ -56,13 +56,11 @@ class BucketFiles:
         return map(bytes, self._bucket.get(name).stream(min_chunk_size=1))
 
     def read(self, name: str) -> bytes | None:
-        """Return a small file's content, or None."""
         with _as_store_errors(), suppress(FileNotFoundError):
             return gather(self._blocks(name))
         return None
 
     def fetch(self, name: str, copy: Path) -> Path | None:
-        """Download a file, or return None."""
         with _as_store_errors(), suppress(FileNotFoundError):
             return save(self._blocks(name), copy)
         return None
@@ -87,6 +85,9 @@ class BucketFiles:
             self._bucket.put(name, content, mode="create")
             return True
         return False
+
+    def discard(self, name: str) -> None:
+        """Leave it: a write whose answer was lost may have arrived, and name this wheel."""
 
 
 @contextmanager

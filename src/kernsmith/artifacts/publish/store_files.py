@@ -49,6 +49,9 @@ class Files(Protocol):
     def create(self, name: str, content: bytes) -> bool:
         """Store a file whole or not at all. Return False if another writer has taken its name."""
 
+    def discard(self, name: str) -> None:
+        """Take back an upload after `create` has failed, if it is certain that nothing was created."""
+
 
 class StoreUrl:
     """A store's URL. As text it lacks its login and its query, so it may be shown anywhere.
@@ -176,3 +179,6 @@ class FolderFiles:
                 return False
             raise Refused(error.strerror) from None
         return True
+
+    def discard(self, name: str) -> None:
+        shutil.rmtree((self.folder / name).parent, ignore_errors=True)

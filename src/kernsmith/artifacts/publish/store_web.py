@@ -50,21 +50,20 @@ class WebFiles:
             raise StoreError(f"the request failed ({reason})") from None
 
     def read(self, name: str) -> bytes | None:
-        """Return a small file's content, or None."""
         with self._opened(name) as response:
             return gather(_blocks(response)) if response else None
 
     def fetch(self, name: str, copy: Path) -> Path | None:
-        """Download a file, or return None."""
         with self._opened(name) as response:
             return save(_blocks(response), copy) if response else None
 
     def upload(self, name: str, file: Path) -> None:
-        """Refuse."""
         raise Refused("it is read-only")
 
     def create(self, name: str, content: bytes) -> bool:
-        """Refuse."""
+        raise Refused("it is read-only")
+
+    def discard(self, name: str) -> None:
         raise Refused("it is read-only")
 
 

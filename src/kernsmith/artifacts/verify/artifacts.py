@@ -86,7 +86,7 @@ def check_wheels(
     expected: Expectations,
     more: Check | None,
 ) -> dict[Path, CheckResult]:
-    """Check wheels that are installed together. The promise is of the first."""
+    """Check wheels that are installed together. `expected` is for the first."""
     wheels = [wheelfile.read(path) for path in paths]
     verdicts: dict[Path, CheckResult] = {}
     with environment.runner.stage("Try the wheels in a clean environment"):

@@ -15,7 +15,7 @@ Check = Callable[[Path], Sequence[str]]
 
 @dataclass(frozen=True)
 class Expectations:
-    """What a file was built to be."""
+    """What a file must hold and export, and what it may leave for its host to supply."""
 
     codes: Sequence[str] = ()  # Its device code.
     needs_code: bool = False  # Otherwise `codes` hold only for a file that has any.

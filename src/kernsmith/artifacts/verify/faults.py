@@ -65,7 +65,7 @@ def _missing_symbols(unresolved: Unresolved, torch: Torch | None) -> Fault:
         example = process.capture(process.program("c++filt")[example]).out.strip() or example
     count = (
         f"{len(unresolved.symbols)} symbols are missing, such as"
-        if unresolved.symbols[1:]
+        if len(unresolved.symbols) > 1
         else "missing"
     )
     detail = f"{count} {example[:200]} (undefined symbol)"

@@ -24,7 +24,6 @@ class ShadowedLibrary(NamedTuple):
 
     @property
     def fix(self) -> str:
-        """What to do."""
         return f"Take {self.taken.parent} out of LD_LIBRARY_PATH."
 
 

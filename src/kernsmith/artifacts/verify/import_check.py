@@ -224,7 +224,7 @@ class ImportCheck:
             f"`import {name}` fails with only the wheel's dependencies", [self.site]
         )
         if excuse:
-            verdict.unchecked.append(f"import {name}: {excuse}; its symbols were resolved instead")
+            verdict.unchecked.append(imports.excused(name, excuse))
         elif self._is_packed_by_accident(name):
             verdict.unchecked.append(f"import {name}: it seems no part of the package")
             verdict.warnings.append(

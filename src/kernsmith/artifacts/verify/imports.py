@@ -1,7 +1,7 @@
 """Import modules for real, each alone in a fresh Python, and read what went wrong."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +62,19 @@ class ImportResult:
             )
             failure.fix = "Put `import torch` first in its __init__.py, or pass --patch."
         return failure
+
+
+def excused(module: str, reason: str) -> str:
+    """Return the entry of `unchecked` for an import that has failed for a reason outside the wheel."""
+    return f"import {module}: {reason}; its symbols were resolved instead"
+
+
+def excused_for_good(unchecked: Iterable[str]) -> list[str]:
+    """Return the modules in these entries that wouldn't import in a whole environment either.
+
+    That leaves out each one whose reason is only a dependency that was missing then.
+    """
+    return re.findall(r"import (\w+):(?! it needs [\w.]+;)", " ".join(unchecked))
 
 
 def try_each(

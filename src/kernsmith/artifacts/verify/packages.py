@@ -108,8 +108,6 @@ class PackageChecker:
 
 
 class _PackageCheck:
-    """Works out the verdict on one package."""
-
     def __init__(self, checker: PackageChecker, files: PackageFiles) -> None:
         self.checker = checker
         self.python = checker.python
@@ -125,20 +123,27 @@ class _PackageCheck:
         helpers = loading.helpers(self.libraries)
         entries = [library for library in self.libraries if library.name not in helpers]
         loads = [self._check(library) for library in entries or self.libraries]
-        some_load = any(not load.faults for load in loads)
-        if not some_load and not any(entry.is_module or entry.elf.links_torch for entry in entries):
-            # Among plain libraries, the one that others need may be the main one, and they its plugins.
-            needed = [library for library in self.libraries if library.name in helpers]
-            lack_libraries = all(fault.kind == "library" for each in loads for fault in each.faults)
-            some_load = lack_libraries and any(
-                not self._check(library).faults for library in needed
-            )
+        has_working_part = self._has_working_part(entries, loads, helpers)
         for load in loads:
-            self._conclude(load, some_load=some_load)
+            self._conclude(load, may_be_optional=has_working_part)
         self._check_gpus()
         if not self.result.faults:
             self._check_torch_requirement()
         return self.result
+
+    def _has_working_part(
+        self, entries: list[Binary], loads: list[LoadResult], helpers: set[str]
+    ) -> bool:
+        """Tell whether some library of the package loads. Only then can another pass for optional."""
+        if any(not load.faults for load in loads):
+            return True
+        if any(entry.is_module or entry.elf.links_torch for entry in entries):
+            return False
+        # Among plain libraries, the one that others need may be the main one, and they its plugins.
+        if any(fault.kind != "library" for load in loads for fault in load.faults):
+            return False
+        needed = (library for library in self.libraries if library.name in helpers)
+        return any(not self._check(library).faults for library in needed)
 
     def _read_source(self, name: str) -> bytes:
         path = self.files.files[name]
@@ -236,12 +241,12 @@ class _PackageCheck:
         is_plain_library = not is_named_as_module and not library.elf.module_inits
         return "" if is_plain_library or self.code.loads_by_hand else problem
 
-    def _conclude(self, load: LoadResult, *, some_load: bool) -> None:
+    def _conclude(self, load: LoadResult, *, may_be_optional: bool) -> None:
         if not load.faults:
             return
         library = load.library
         excuse = self._if_preloaded(load)
-        if not excuse and some_load:
+        if not excuse and may_be_optional:
             excuse = self._if_torch_is_global(library) or self._if_unused(load)
         if excuse:
             self.result.unchecked[library.name] = excuse

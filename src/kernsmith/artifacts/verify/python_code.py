@@ -45,7 +45,6 @@ class PythonCode:
 
     @classmethod
     def of_wheel(cls, wheel: Wheel) -> "PythonCode":
-        """Read the code in a wheel."""
         sources = {installed_name(name): text for name, text in wheel.python_sources().items()}
         return cls([*map(installed_name, wheel.files)], sources.__getitem__)
 

@@ -133,9 +133,8 @@ def _units(stage: Stage, packages: Sequence[Installed]) -> list[str]:
     for path in (path for package in packages for path in package.hashes()):
         top = path.partition("/")[0]
         units.add(path if top in taken else top)
-        if (top in taken or top == path) and path.endswith(
-            ".py"
-        ):  # Its bytecode, which no RECORD lists.
+        if (top in taken or top == path) and path.endswith(".py"):
+            # Its bytecode, which no RECORD lists.
             folder, name = os.path.split(path.removesuffix(".py"))
             units.add(os.path.join(folder, f"__pycache__/{name}.{tag}.pyc"))
     return sorted(unit for unit in units if os.path.lexists(stage.site / unit))

@@ -10,7 +10,7 @@ from kernsmith.artifacts.binaries import contents, loader
 from kernsmith.artifacts.record import BuildRecord
 from kernsmith.artifacts.verify.faults import Fault
 from kernsmith.artifacts.verify.import_check import STRAY_NAMES
-from kernsmith.artifacts.verify.imports import ImportResult
+from kernsmith.artifacts.verify.imports import ImportResult, excused_for_good
 from kernsmith.artifacts.verify.packages import PackageChecker
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.installer.stage import own_sites
@@ -36,7 +36,7 @@ def is_built_here(package: Installed) -> bool:
 
 
 class EnvironmentChecker:
-    """The checks of one command."""
+    """Checks the packages of the stage or of the target, for the GPUs that --arch names."""
 
     def __init__(self, context: BuildContext, options: ThirdPartyOptions) -> None:
         self._context = context
@@ -177,9 +177,7 @@ def _modules_of(package: Installed) -> list[str]:
     ]
     if is_editable:  # Its files are elsewhere.
         names += _editable_modules(package, local_path(url))
-    # What only lacked a dependency there must import here.
-    unchecked = " ".join(package.origin.get("unchecked", ()))
-    excused = re.findall(r"import (\w+):(?! it needs [\w.]+;)", unchecked)
+    excused = excused_for_good(package.origin.get("unchecked", ()))
     wanted = (name for name in dict.fromkeys(names) if name.isidentifier() and name not in excused)
     return [name for name in wanted if not STRAY_NAMES.fullmatch(name)]
 

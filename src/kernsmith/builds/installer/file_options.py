@@ -30,9 +30,8 @@ class FileOptions:
     """What some files say, and those that they include."""
 
     settings: dict[str, str] = field(default_factory=dict)  # As pip's are named.
-    local_pins: dict[str, tuple[str, str]] = field(
-        default_factory=dict
-    )  # Each version's two parts.
+    # By package: its public version, and the local part.
+    local_pins: dict[str, tuple[str, str]] = field(default_factory=dict)
     urls_with_logins: list[str] = field(default_factory=list)
     archives: list[str] = field(default_factory=list)  # The URLs of the named wheels and sdists.
     _seen: set[str] = field(default_factory=set)

@@ -109,9 +109,8 @@ class _Installation:
         self._sound = (
             set() if request.options.dry_run else self._checker.known_sound(request.python)
         )
-        self._seen: set[tuple[str, str, bool]] = (
-            set()
-        )  # Each name and version, and whether it is new.
+        # Each name and version, and whether it is new.
+        self._seen: set[tuple[str, str, bool]] = set()
         self._unedited: set[str] = set()  # Installed local projects whose source is unchanged.
         self._importer: ForkServer | None = None
         self._faults: dict[str, Fault] = {}  # Of the published wheels that have no other source.
@@ -265,9 +264,8 @@ class _Installation:
         prepared = self._prepared
         faults = {name: fault for name, fault in self._faults.items() if name in prepared.published}
         for name, fault in list(faults.items()):
-            if (
-                fault.kind == "gpu"
-            ):  # It may well have a path for the CPU, or be meant for another GPU.
+            if fault.kind == "gpu":
+                # It may well have a path for the CPU, or be meant for another GPU.
                 self._runner.warn(f"{name} has no source to build, and {fault.problem}")
                 del faults[name]
             elif fault.kind != "patch" and prepared.packages:

@@ -58,9 +58,8 @@ class SourcePackage:
     outcome: str = "waiting"  # Then reused, built, checked, unchecked or failed.
     seconds: float = 0.0
     was_built: bool = False  # In this command, though a later step may have reused that.
-    beside: list["SourcePackage"] = field(
-        default_factory=list
-    )  # The sources that it has worked with.
+    # The sources that it has worked with.
+    beside: list["SourcePackage"] = field(default_factory=list)
     wheel: Path | None = None
     origin: dict[str, object] = field(default_factory=dict)  # For its ORIGIN_FILE.
     error: KernsmithError | None = None

@@ -20,13 +20,13 @@ from kernsmith.builds.installer.packages import ReleaseMetadata, SourcePackage
 from kernsmith.builds.installer.repairing import Repair
 from kernsmith.builds.installer.request import InstallRequest
 from kernsmith.builds.installer.resolving import ROUND_SETTING, Additions, Resolution, Resolver
-from kernsmith.builds.installer.schedule import Schedule, Task
+from kernsmith.builds.installer.schedule import RequirementNotBuilt, Schedule, Task
 from kernsmith.builds.installer.stage import Stage
 from kernsmith.builds.reuse import variables
 from kernsmith.builds.wheels import editable
 from kernsmith.builds.wheels.project import Project
 from kernsmith.compile import jobs
-from kernsmith.core.errors import CheckError, KernsmithError
+from kernsmith.core.errors import KernsmithError
 from kernsmith.core.runtime import machine
 from kernsmith.core.settings.indexes import local_path
 from kernsmith.core.settings.projects import ProjectConfig
@@ -38,7 +38,11 @@ _KEPT_FROM_STUB = (direct_url.FILE_NAME, "uv_cache.json", "REQUESTED")
 
 
 class Preparation:
-    """The sources of one request, as they are found, described and built."""
+    """The sources of one request, as they are found, described and built.
+
+    Call `resolve`, then `build_all`, then `put_on_stage`. `resolve` may be called again after a change
+    to `additions`.
+    """
 
     def __init__(
         self,
@@ -68,7 +72,7 @@ class Preparation:
             checks_only,
             repair,
         )
-        self._known: dict[Path, SourcePackage] = {}  # By the key that the stand-in gives each.
+        self._known: dict[Path, SourcePackage] = {}  # By the key that the stub backend gives each.
         self._as_installed = _descriptions_by_folder(stage.before.values())
         self._asked: list[SourcePackage] = []  # In the last round.
         self._stubs: dict[
@@ -230,14 +234,16 @@ class Preparation:
             self._install_wheels(beside, [f"--python={venv.python}"], venv.packages)
             python = self.stage.describe(venv)
         run = self.builder.build if task.builds else self.builder.describe
-        return partial(run, package, python, label=package.name if self._asked[1:] else "")
+        return partial(run, package, python, label=package.name if len(self._asked) > 1 else "")
 
     def _skip_for_want_of(self, package: SourcePackage, required: SourcePackage) -> None:
         """Run no build whose requirement has no wheel: it would get an index's package of that name."""
         problem = f"the build of {package.name} requires {required.name}"
         if required.error:
             details = f"{required.name} has not been built"
-            package.error = CheckError(problem, f"Correct {required.name}.", details=details)
+            package.error = RequirementNotBuilt(
+                problem, f"Correct {required.name}.", details=details
+            )
             package.outcome = "failed"
         else:
             self._runner.say(f"not checked: {problem}, which a check doesn't build")
@@ -247,7 +253,7 @@ class Preparation:
 
     def _show_failure(self, package: SourcePackage) -> None:
         assert package.error
-        if self._asked[1:]:
+        if len(self._asked) > 1:
             self._runner.say(f"== {package.name} has failed", "1")
         self._runner.console.error(package.error, package.log)
 

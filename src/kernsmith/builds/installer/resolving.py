@@ -41,9 +41,10 @@ class Additions:
 
 @dataclass
 class Resolution:
-    """What one run of the request has shown."""
+    """What one run of uv on the request has shown."""
 
-    calls: list[dict[str, Any]] = field(default_factory=list)  # As the stand-in has logged them.
+    # As the stub backend has logged them.
+    calls: list[dict[str, Any]] = field(default_factory=list)
     named: set[str] = field(default_factory=set)  # The packages that the request itself names.
     needed: set[str] = field(default_factory=set)  # Those, with all that they depend on.
     planned: dict[str, str] = field(default_factory=dict)  # The version of each to install.
@@ -73,7 +74,7 @@ class Resolver:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those that uv is run with."""
+        """The environment variables that uv is run with."""
         return dict(os.environ) | process.describe(self._uv)[1]
 
     def cache(self) -> Path:
@@ -234,9 +235,8 @@ class Resolver:
         error.message = "uv can't meet the request"
         error.details = output[start.start() if start else 0 :].strip()
         fixes = [error.fix]
-        if (
-            "Failed to fetch" not in output
-        ):  # Otherwise it is the network, as the usual advice says.
+        if "Failed to fetch" not in output:
+            # Otherwise it is the network, as the usual advice says.
             error.cause = ""
             fixes = ["Correct what uv names."]
         if self._holds_torch and re.search(r"\btorch\b", error.details):

@@ -5,13 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from kernsmith.builds.installer.packages import SourcePackage
+from kernsmith.core.errors import CheckError
 from kernsmith.core.runtime import threads
 
 # A build that ends so may lack only a package that another build of the same command makes.
 _LACKS_A_PACKAGE = re.compile(
     r"No module named|No solution found|ImportError|(Package|Distribution)NotFound"
-    r"|(?i:please install|pip install)|has not been built"
+    r"|(?i:please install|pip install)"
 )
+
+
+class RequirementNotBuilt(CheckError):
+    """A package that wasn't tried, since a source that its build requires has failed."""
 
 
 @dataclass
@@ -36,9 +41,8 @@ class Schedule:
     built: list[SourcePackage] = field(default_factory=list)
     _waiting: dict[SourcePackage, Task] = field(default_factory=dict)
     _running: dict[SourcePackage, Task] = field(default_factory=dict)
-    _lacking: dict[SourcePackage, Task] = field(
-        default_factory=dict
-    )  # Failed for want of a module.
+    # Failed for want of a module.
+    _lacking: dict[SourcePackage, Task] = field(default_factory=dict)
 
     def run(self, packages: Iterable[SourcePackage], *, builds: bool) -> None:
         """Carry out a task for each package, after building whatever that needs."""
@@ -113,7 +117,8 @@ class Schedule:
             return
         if self._waiting.pop(package, None):
             task.builds = True
-        if _LACKS_A_PACKAGE.search(package.error.details):
+        error = package.error
+        if isinstance(error, RequirementNotBuilt) or _LACKS_A_PACKAGE.search(error.details):
             self._lacking[package] = task
             for other in self.sources:
                 self._add(Task(other, builds=True))

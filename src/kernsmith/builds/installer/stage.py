@@ -34,7 +34,11 @@ def own_sites(python: Python) -> list[Path]:
 
 
 class Stage:
-    """The stage of one target."""
+    """A scratch copy of the target environment, for uv to change in its place.
+
+    It has two states. After `for_uv`, the target's packages are only placeholders there. After
+    `python`, they are links to the real ones, so that they can be imported.
+    """
 
     def __init__(
         self, runner: Runner, uv: Uv, target: Python, folder: Path, *, is_fresh: bool
@@ -57,7 +61,7 @@ class Stage:
         self._python: Python | None = None
 
     def reset(self) -> None:
-        """Make it the target as that is now."""
+        """Empty it, so that it stands for the target as that is now."""
         self.remove()
         self.site.mkdir(parents=True)
         self._links = []
@@ -73,7 +77,7 @@ class Stage:
         return [f"--python={self.target.executable}", f"--prefix={self.folder}"]
 
     def note_changes(self) -> None:
-        """Look at what uv has just done."""
+        """Update `kept` after a run of uv, which deletes the placeholder of each package that it replaces."""
         self.kept = {
             name: package
             for name, package in self.kept.items()

@@ -1,4 +1,4 @@
-"""What this machine has now for each input of a record."""
+"""Read the value that each input of a record has on this machine now."""
 
 import os
 import re
@@ -42,7 +42,7 @@ _OF_GIT = {"history": "git's commit, tag or status", "remotes": "git's list of r
 
 
 class InputReader:
-    """Answers for the inputs of one record, under one plan. This may download the plan's tools."""
+    """Reads this machine's value for each input of a record. Making one may download the plan's tools."""
 
     def __init__(self, plan: Plan, tree: str, record: InputRecord, known: KnownFiles) -> None:
         """`tree` is the top of the source. `known` spares reading a file again, and is added to."""
@@ -241,7 +241,7 @@ def _symbols(path: Path) -> str:
 
 
 def described(project_config: ProjectConfig) -> dict[str, object]:
-    """Return the facts with each patch's content in place of its path."""
+    """Return a project's settings with each patch's content in place of its path."""
     paths = project_config.all_patches
     contents = [_content(path) if path.is_file() else MISSING for path in paths]
     return asdict(project_config) | {

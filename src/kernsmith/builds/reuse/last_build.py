@@ -31,7 +31,11 @@ class BuildOutputs:
 
 
 class LastBuild:
-    """One file in a work folder."""
+    """The last build into one output folder, as a file in the work folder remembers it.
+
+    Ask `why_outdated` and then `why_unchecked`. If neither gives a reason, `restore` takes the place of
+    a build. A file that another release has written counts as no build.
+    """
 
     def __init__(self, path: Path, plan: Plan) -> None:
         self.path = path
@@ -44,7 +48,7 @@ class LastBuild:
 
     @staticmethod
     def path_for(context: BuildContext) -> Path:
-        """Return the file of a build."""
+        """Return where it is kept. One work folder may serve several output folders."""
         return context.work / f"last-{storage.digest(context.output_dir)}.record"
 
     @cached_property
@@ -54,7 +58,7 @@ class LastBuild:
 
     @property
     def outcome(self) -> BuildOutputs:
-        """What it has published."""
+        """The files that it has published, and their warnings."""
         artifacts = [Artifact(**fields) for fields in self._saved["artifacts"]]
         return BuildOutputs(artifacts=artifacts, warnings=self._saved["warnings"])
 
@@ -85,7 +89,7 @@ class LastBuild:
         return "the published wheel, or a library that it loads, is gone or has changed"
 
     def restore(self) -> None:
-        """Put its results in the report."""
+        """Put its results in this build's report, as if they had just been made."""
         assert self._remembered
         runner = self._plan.runner
         outcome = self.outcome

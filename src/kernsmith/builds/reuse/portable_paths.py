@@ -79,4 +79,5 @@ class PortablePaths:
             return ""
         top = rest.partition("/")[0]
         holders = (folder for folder in folders if os.path.lexists(f"{folder}/{top}"))
-        return (next(holders, folders[0]) if folders[1:] else folders[0]) + slash + rest
+        folder = next(holders, folders[0]) if len(folders) > 1 else folders[0]
+        return folder + slash + rest

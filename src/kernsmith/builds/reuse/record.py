@@ -22,7 +22,7 @@ class BuildKey:
 
     @property
     def digest(self) -> str:
-        """One for all of it."""
+        """One digest for the whole key, which names its folder in a store."""
         return fingerprint.digest(sorted(self.digests.items()))
 
     def changes_from(self, earlier: "BuildKey") -> list[str]:
@@ -57,7 +57,10 @@ class InputKind(str, Enum):
 
 
 class Input(NamedTuple):
-    """A question that any machine can answer. Its paths are spelled as `Places` does."""
+    """One thing that a build has read, such as a file or a variable.
+
+    A path in `subject` is spelled by `PortablePaths`, so that any machine can look the input up.
+    """
 
     kind: InputKind
     subject: str = ""
@@ -66,7 +69,10 @@ class Input(NamedTuple):
 
 @dataclass
 class InputRecord:
-    """What one build has read beyond its key, with the answer that its machine gave for each."""
+    """The inputs that one build has read beyond its key, each with the value that it had then.
+
+    A value is a digest or another short text from `InputReader.value_of`, never the content itself.
+    """
 
     answers: dict[Input, str] = field(default_factory=dict)
     # Why it may have read more. Each follows the words "its build", and forbids reuse.

@@ -1,4 +1,4 @@
-"""Make a build's record, from what the launcher has surveyed and what the tracer has seen."""
+"""Make a build's record, from what the launcher has recorded and what the tracer has seen."""
 
 import os
 import re
@@ -45,7 +45,7 @@ _CMAKE_SEARCHES = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Observations:
-    """What there is to go by after a build."""
+    """All that is known of a finished build, from which `record` works out its inputs."""
 
     plan: Plan
     environment: BuildEnvironment

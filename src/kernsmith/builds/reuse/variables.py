@@ -55,7 +55,6 @@ def value_of(name: str) -> str | None:
 
 
 def is_python(program: Program) -> bool:
-    """Tell whether a program is a Python."""
     return bool(re.fullmatch(r"python[\d.]*", program.name))
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from kernsmith.artifacts.verify.checks import Check
 from kernsmith.builds.context import BuildContext
 from kernsmith.builds.plan import Needs, Plan
-from kernsmith.builds.targets import checks, selection, stack_growth
+from kernsmith.builds.targets import checks, declarations, selection, stack_growth
 from kernsmith.builds.targets.commands import TargetCommands, TorchUse, built_file, relative_to_root
-from kernsmith.builds.targets.declarations import TORCH_EXTENSION, Target, with_dependencies
 from kernsmith.builds.targets.options import TargetOptions
 from kernsmith.builds.targets.precompiling import Precompiler
+from kernsmith.builds.targets.relations import with_dependencies
+from kernsmith.builds.targets.target import TORCH_EXTENSION, Target
 from kernsmith.builds.targets.workarounds import TargetWorkarounds
 from kernsmith.builds.workarounds import attempts
 from kernsmith.builds.workarounds.attempts import AttemptFailed
@@ -27,9 +28,11 @@ from kernsmith.core.errors import CheckError, KernsmithError
 from kernsmith.core.runtime import process, storage
 from kernsmith.core.runtime.diagnose import CommandError
 from kernsmith.core.settings.options import Options
+from kernsmith.toolchain.base import Toolchain
 from kernsmith.toolchain.cuda.archs import ArchPolicy
 from kernsmith.toolchain.environment import BuildEnvironment
 from kernsmith.toolchain.python import interpreter, requirements
+from kernsmith.toolchain.python.interpreter import Python
 
 ErrorsByTarget = dict[str, KernsmithError]  # By the target's name.
 
@@ -51,7 +54,7 @@ def build_targets(context: BuildContext, options: TargetOptions, wanted: MakeReq
     If any fails, the error names each.
     """
     targets = selection.select(options, wanted.known, wanted.candidates)
-    plan = _plan(context, options, targets, wanted.arch_policy or selection.arch_policy(targets))
+    plan = _plan(context, targets, wanted.arch_policy or selection.arch_policy(targets))
     targets = selection.within_archs(
         context.runner, targets, plan.toolchain, options.target, context.output_dir
     )
@@ -108,28 +111,22 @@ def _compile(
     return builders[-1]
 
 
-def _with_toolkit_of(settled: Options, options: TargetOptions) -> TargetOptions:
-    """A plan may change to the CUDA that suits its torch, and holds only the options of every build."""
-    origins = {**options.origins, "cuda_version": settled.origins["cuda_version"]}
-    return replace(
-        options, cuda_version=settled.cuda_version, cuda_home=settled.cuda_home, origins=origins
-    )
-
-
-def _plan(
-    context: BuildContext, options: TargetOptions, targets: list[Target], policy: ArchPolicy
-) -> Plan:
+def _plan(context: BuildContext, targets: list[Target], policy: ArchPolicy) -> Plan:
     for target in targets:
         for need in target.requires:
             requirements.parse(need)
     uses_torch = any(target.uses_torch for target in targets)
     uses_packages = any(target.requires or target.mentions("package:") for target in targets)
+
+    def toolchain(options: Options, python: Python | None) -> Toolchain:
+        # The plan passes the build's own options back, perhaps with another CUDA in them.
+        assert isinstance(options, TargetOptions)
+        return selection.toolchain_for(context.runner, options, targets, policy, python)
+
     needs = Needs(
-        toolchain=lambda settled, python: selection.toolchain_for(
-            context.runner, _with_toolkit_of(settled, options), targets, policy, python
-        ),
+        toolchain=toolchain,
         disk_gib=2 if uses_torch else 0.05,
-        python=uses_torch or uses_packages,
+        uses_python=uses_torch or uses_packages,
         torch=uses_torch,
         torch_in_place=True,
     )
@@ -169,7 +166,7 @@ class _GraphBuilder:
         self.failures: ErrorsByTarget = {}
         torch = self._torch_use()
         folder_of = partial(selection.folder_of, environment, options)
-        located = {target.name: target.located(folder_of) for target in targets}
+        located = {target.name: declarations.located(target, folder_of) for target in targets}
         for target in located.values():
             tools = environment.toolchain
             tools = tools.restricted_to(target.archs_within(tools))

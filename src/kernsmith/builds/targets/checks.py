@@ -8,7 +8,7 @@ from kernsmith.artifacts.binaries import binary
 from kernsmith.artifacts.publish.publisher import Publisher
 from kernsmith.artifacts.verify.checks import Check, Expectations
 from kernsmith.builds.targets.commands import TargetCommands, built_file
-from kernsmith.builds.targets.declarations import TORCH_EXTENSION, TORCH_LIBRARY
+from kernsmith.builds.targets.target import TORCH_EXTENSION, TORCH_LIBRARY
 from kernsmith.builds.workarounds import header_packages
 from kernsmith.core.errors import CheckError
 from kernsmith.toolchain.environment import BuildEnvironment

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernsmith.builds.targets.declarations import LinkFlag
+from kernsmith.builds.targets.target import LinkFlag
 from kernsmith.compile.launcher.command import ARCH_OPTIONS, Argument, CompilerCommand
 from kernsmith.core import arch
 from kernsmith.core.arch import Arch

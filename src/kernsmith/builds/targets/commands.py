@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernsmith.builds.targets.declarations import (
+from kernsmith.builds.targets.target import (
     CUDA_LIBRARY,
     EXECUTABLE,
     TORCH_EXTENSION,
@@ -121,9 +121,8 @@ class TargetCommands:
         defines += self.torch.defines
         if is_device:
             defines += TORCH_DEVICE_DEFINES
-        users = [
-            flag for flag in users if "_GLIBCXX_USE_CXX11_ABI" not in flag
-        ]  # Only torch's links.
+        # Only torch's links.
+        users = [flag for flag in users if "_GLIBCXX_USE_CXX11_ABI" not in flag]
         return command[[*map(define, defines)], users]
 
     def _compiler(self, source: Path) -> Command:

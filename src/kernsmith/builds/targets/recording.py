@@ -9,11 +9,11 @@ from typing import Any
 from kernsmith.builds import tool
 from kernsmith.builds.targets import declarations
 from kernsmith.builds.targets.command_flags import DEVICE_COMPILERS, LINK_INPUT, SortedFlags
-from kernsmith.builds.targets.declarations import (
+from kernsmith.builds.targets.declarations import FLAG_KEYS
+from kernsmith.builds.targets.target import (
     C_LIBRARY,
     CUDA_LIBRARY,
     EXECUTABLE,
-    FLAG_KEYS,
     KINDS,
     TargetDeclaration,
 )

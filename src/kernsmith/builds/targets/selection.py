@@ -4,8 +4,10 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from kernsmith.builds.targets.declarations import KINDS, Target, check_outputs, with_dependencies
+from kernsmith.builds.targets.declarations import located
 from kernsmith.builds.targets.options import TargetOptions
+from kernsmith.builds.targets.relations import check_outputs, with_dependencies
+from kernsmith.builds.targets.target import KINDS, Target
 from kernsmith.core import arch
 from kernsmith.core.errors import SettingError, suggestion
 from kernsmith.core.runtime.runner import Runner
@@ -45,10 +47,12 @@ def select(
         )
     chosen = with_dependencies(wanted, known)
     check_outputs(known.values())
-    for target in chosen:  # This finds an unset variable before any download.
-        target.located(
-            lambda name: options.root if name in ("cuda", "corex") or ":" in name else None
-        )
+
+    def any_folder(name: str) -> Path | None:
+        return options.root if name in ("cuda", "corex") or ":" in name else None
+
+    for target in chosen:
+        located(target, any_folder)  # This finds an unset variable before any download.
     return chosen
 
 

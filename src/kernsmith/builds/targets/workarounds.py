@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernsmith.builds.targets.declarations import Target
+from kernsmith.builds.targets.target import Target
 from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround
 from kernsmith.builds.workarounds.compile_errors import SuppliedHeaders
 from kernsmith.builds.workarounds.header_packages import SuppliedPackage

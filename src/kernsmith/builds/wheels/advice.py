@@ -31,7 +31,7 @@ def improve(
         if not any((project.folder / path).glob("*"))
     ]
     reads_beside = re.search(r"\.\./.*No such file|No such file.*\.\./", error.details)
-    module = build_tools.missing_module(error.details)
+    table_key = _table_key(project.likely_name or source.name)
     if empty and ("No such file" in error.details or "CMake Error" in error.details):
         error.cause = f"The submodule {', '.join(empty)} is empty, as in a ZIP from a forge."
         error.fix = "Build the repository itself, as git+URL@REF, which fetches its submodules."
@@ -48,17 +48,14 @@ def improve(
     ):
         error.cause = f"The build files name the toolkit {folders[0]}, which isn't this build's."
         error.fix = "Have them read the variable CUDA_HOME in its place."
-    elif "[tool.kernsmith.projects.NAME]" in error.fix:
-        error.fix = error.fix.replace("NAME", _table_key(project.likely_name or source.name))
-        if "Cython" in error.cause:
-            if options.workarounds:
-                error.fix = (
-                    "Correct that line, in a patch for --patch: an older Cython does no better."
-                )
-            return
-        error.fix = (
-            error.fix.replace('"..."', f'"{module}"') + " Its package may have another name."
-        )
+    elif error.cause_name == "cython" and options.workarounds:
+        error.fix = "Correct that line, in a patch for --patch: an older Cython does no better."
+    elif error.cause_name == "cython":
+        error.fix = error.fix.replace("NAME", table_key)
+    elif error.cause_name == "undeclared-import":
+        module = build_tools.missing_module(error.details)
+        error.fix = error.fix.replace("NAME", table_key).replace('"..."', f'"{module}"')
+        error.fix += " Its package may have another name."
     else:
         for_removed_torch_name(error, failure.plan, source, options)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from kernsmith import probes
 from kernsmith.artifacts.publish.metadata import steady_time
 from kernsmith.builds.wheels.project import Project
+from kernsmith.builds.workarounds.build_tools import missing_module
 from kernsmith.core.errors import CheckError, SettingError
 from kernsmith.core.runtime import process, storage, threads
 from kernsmith.core.runtime.diagnose import CommandError, Diagnosis
@@ -107,7 +108,7 @@ class Backend:
         for setting in self.config_settings:
             key, _, value = setting.partition("=")
             values.setdefault(key, []).append(value)
-        return {key: items if items[1:] else items[0] for key, items in values.items()}
+        return {key: items if len(items) > 1 else items[0] for key, items in values.items()}
 
     def _call(self, hook: str, run: RunHook, *folders: Path, **keywords: Any) -> Any:
         """Call a hook. A dry run only shows it, and returns None."""
@@ -130,8 +131,8 @@ class Backend:
                 return call(*map(str, folders), config_settings=settings, **keywords)
         except BackendUnavailable as error:
             # A backend in the project's own tree may import what a workaround can supply.
-            missing = re.search(r"No module named '(\w+)", error.traceback)
-            if missing and missing[1] != re.split(r"\W", self.project.backend)[0]:
+            missing = missing_module(error.traceback)
+            if missing and missing != re.split(r"\W", self.project.backend)[0]:
                 diagnosis = Diagnosis(error.traceback)
                 raise CommandError(
                     f"the build backend {self.project.backend} can't be imported", diagnosis

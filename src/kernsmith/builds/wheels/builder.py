@@ -1,11 +1,24 @@
-"""Build the wheel of one project. The caller checks it and publishes it.
+"""Build the wheel of one project. job.py comes here only if no earlier wheel can be reused.
 
-An attempt runs setup.py, or another backend, up to three times: for its build requirements, for its
-metadata if no standard file has that, and to build. It starts again after a failure that has a
-workaround, and on learning that the project needs torch, or its name and so its entry in the table.
+How often setup.py, or any other backend, runs:
+
+1. `get_requires_for_build_wheel`, once for all attempts.
+2. `prepare_metadata_for_build_wheel`, once for all attempts. It is skipped if pyproject.toml or an
+   sdist's PKG-INFO lists the dependencies, unless the caller wants only the metadata.
+3. `build_wheel`, once in each attempt. compile/run.py repeats it with fewer jobs if memory runs out.
+
+So a build that works at once runs it two or three times. A hook that fails is asked again in the
+next attempt. There is one more attempt after each failure that has a workaround, and each time that
+`StartAgain` is raised here:
+
+- The build imports torch, or the hooks show that it needs torch or another release of it.
+- The metadata gives a name that has settings in the table of projects.
+- The build reads a large git-ignored file that wasn't copied. This also repeats 1 and 2.
+
+An editable project keeps the answers to 1 and 2 until its build files change. `install` passes them
+on in `WheelSpec.discovered`, from the call that asks for metadata to the one that builds.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,13 +27,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from kernsmith.artifacts.verify import torch_usage
-from kernsmith.artifacts.verify.python_code import PythonCode
 from kernsmith.builds.plan import Plan
 from kernsmith.builds.wheels import (
     advice,
     backend_run,
     backend_setup,
     checking,
+    project_plan,
     provenance,
 )
 from kernsmith.builds.wheels.backend import Backend, RunHook
@@ -29,14 +42,11 @@ from kernsmith.builds.wheels.project import Project
 from kernsmith.builds.wheels.spec import BuiltWheel, Discovered, WheelSpec
 from kernsmith.builds.workarounds import (
     attempts,
-    build_tools,
-    compile_errors,
     gpu_answers,
-    toolkit_folder,
 )
 from kernsmith.builds.workarounds.attempts import AttemptFailed, StartAgain
 from kernsmith.builds.workarounds.base import AttemptSetup, Failure, Workaround, announce
-from kernsmith.builds.workarounds.older_cuda import OlderCuda
+from kernsmith.builds.workarounds.registry import WORKAROUNDS
 from kernsmith.compile import reporting
 from kernsmith.compile.failures import FailedCommands
 from kernsmith.compile.launcher.protocol import LauncherSettings
@@ -50,21 +60,13 @@ from kernsmith.core.settings.projects import ProjectConfig
 from kernsmith.sources import patches
 from kernsmith.sources.base import Source, WorkingCopy
 from kernsmith.sources.folder import FolderSource
-from kernsmith.toolchain.cuda import archs
 from kernsmith.toolchain.environment import BuildEnvironment
-from kernsmith.toolchain.python import requirements, target_versions, torch_releases
+from kernsmith.toolchain.python import requirements, target_versions
 from kernsmith.toolchain.python.metadata import Metadata
 from kernsmith.toolchain.tools import cmake, git
 from kernsmith.toolchain.tools.uv import Uv
 
-Answer = TypeVar("Answer")
-_WORKAROUNDS = (
-    *compile_errors.KINDS,
-    *build_tools.KINDS,
-    toolkit_folder.OwnToolkitFolder,
-    OlderCuda,
-    gpu_answers.WithoutAnswers,
-)
+HookResult = TypeVar("HookResult")
 
 
 @contextmanager
@@ -104,7 +106,7 @@ class _Builder:
         self.table = options.project_table
         self.original = source.original(self.runner, self.work)
         self.discovered = spec.discovered or Discovered()
-        self.discovered.wants_torch |= _imports_torch(self.original / "setup.py")
+        self.discovered.wants_torch |= project_plan.imports_torch(self.original / "setup.py")
         self.workarounds: list[Workaround] = []
         # As far as the current attempt has got.
         self._copy = WorkingCopy(self.original)
@@ -129,7 +131,7 @@ class _Builder:
         )
         if self.spec.is_editable and (remembered := memo.recall()):
             vars(self.discovered).update(remembered.result)
-        kinds = _WORKAROUNDS if self.options.workarounds else ()
+        kinds = WORKAROUNDS if self.options.workarounds else ()
         try:
             built = attempts.run(self.runner, self._attempt, kinds, self.workarounds)
         except AttemptFailed as failed:
@@ -153,6 +155,7 @@ class _Builder:
         return self._built
 
     def _attempt(self) -> BuiltWheel:
+        """Run the backend from a fresh copy. Raise StartAgain or AttemptFailed for another attempt."""
         self.runner.do(storage.emptied, self.work / "notes")
         self._environment = None
         try:
@@ -183,18 +186,12 @@ class _Builder:
             raise StartAgain
 
     def _fill_sparse_files(self) -> None:
-        """Throw the attempt away, whatever its end, if it has read a file that the copy left hollow."""
+        """Throw the attempt away, whatever its end, if it has read a file whose content wasn't copied."""
         copy = self._copy
-        if not (copy.sparse and copy.top and self.tracer and self._environment):
+        if not (copy.sparse and self.tracer and self._environment):
             return
-        trace = self.tracer.trace()
-        opened = set(Launcher(self._environment).inputs()[0].files)
-        for program in trace.programs:
-            if program.name != "git":  # It may compare any file with its index.
-                opened |= program.read | program.started
-        names = {os.path.relpath(os.path.realpath(path), copy.top.resolve()) for path in opened}
-        is_unknown = not trace.programs or trace.untraced()
-        needed = sorted(copy.sparse if is_unknown else names.intersection(copy.sparse))
+        compiled = Launcher(self._environment).inputs()[0].files
+        needed = copy.sparse_among(self.tracer.trace().opened_files(compiled))
         if needed:
             self.runner.say(f"The build reads {needed[0]}, so it starts again with a copy of that.")
             self.discovered.large_files += needed
@@ -206,15 +203,14 @@ class _Builder:
         environment = self._environment
         journal = Launcher(environment).journal() if environment else []
         failures = FailedCommands(journal)
-        said = [error.details, error.diagnosis.tail] if error else [""]
+        messages = [error.details, error.diagnosis.tail] if error else [""]
         has_compiled = provenance.compiled_gpu_code(journal)
-        if not has_compiled and not provenance.should_have_gpu_code(
-            project, self._config_of(project)
-        ):
+        project_config = self._config_of(project)
+        if not has_compiled and not provenance.should_have_gpu_code(project, project_config):
             has_compiled = not error or any(entry.is_own for entry in journal)
         return Failure(
-            error=said[0],
-            all_errors="\n".join([*said, *failures.outputs]),
+            error=messages[0],
+            all_errors="\n".join([*messages, *failures.outputs]),
             python=self.plan.target_python,
             cuda=(environment or self._plan).toolchain.cuda,
             build_requires=project.build_requires,
@@ -258,10 +254,10 @@ class _Builder:
                 backend = self._ask(backend, settings, reset_tree)
             environment = self._environment = backend.environment
             project = self._project = backend.project
-            if (
-                self._config_of(project) != project_config
-                or self._plan_for(project, project_config, setup).torch != plan.torch
-            ):
+            # The hooks may have told the project's name, or what it needs of torch.
+            if self._config_of(project) != project_config:
+                raise StartAgain
+            if self._plan_for(project, project_config, setup).torch != plan.torch:
                 raise StartAgain
             path = (
                 None
@@ -299,7 +295,7 @@ class _Builder:
         environment = backend.environment
         for warning in self.table.mistakes(project.name):
             self.runner.warn(warning)
-        self._warn_of_torch_bounds(project, environment)
+        project_plan.warn_of_torch_bounds(self.plan, project, self.discovered, environment.torch)
 
         self.runner.do(
             torch_usage.warn_of_removed_names, environment, project.folder, backend.preloaded
@@ -322,7 +318,7 @@ class _Builder:
         """Ask the backend for its other requirements, and for what the standard files don't say."""
         discovered = self.discovered
 
-        def ask(hook: Callable[[RunHook], Answer], title: str) -> Answer:
+        def ask(hook: Callable[[RunHook], HookResult], title: str) -> HookResult:
             answer = hook(backend_run.hook_runner(backend, settings, title))
             if Launcher(backend.environment).journal():
                 self._fill_sparse_files()
@@ -384,46 +380,11 @@ class _Builder:
         )
         return copy
 
-    def _torch_bounds(self, project: Project) -> str:
-        stated = [*project.build_requires, *(self.discovered.extra_requirements or ())]
-        stated += project.dependencies or ()
-        return requirements.torch_bounds(stated, self.plan.target_python.full_version)
-
     def _plan_for(
         self, project: Project, project_config: ProjectConfig, setup: AttemptSetup
     ) -> Plan:
-        """Check the project against the plan, and choose a torch if its build needs one."""
         plan = self.plan.with_cuda(setup.cuda, "fits the source") if setup.cuda else self.plan
-        project.check_python(plan.target_python.full_version)
-        tools = plan.toolchain
-        if project_config.min_arch:
-            name = project.name or self.source.name
-            archs.require_at_least(tools.archs, tools.arch_source, project_config.min_arch, name)
-        needs = [
-            *project.build_requires,
-            *project_config.requires,
-            *(self.discovered.extra_requirements or ()),
-        ]
-        if self.discovered.wants_torch or any(map(requirements.is_torch, needs)):
-            return plan.with_torch(bounds=self._torch_bounds(project))
-        return replace(plan, torch=None)
-
-    def _warn_of_torch_bounds(self, project: Project, environment: BuildEnvironment) -> None:
-        torch = environment.torch
-        bounds = self._torch_bounds(project)
-        if torch and not torch_releases.allows(bounds, torch.version):
-            self.runner.warn(
-                f"{project.name} asks for torch{bounds}, but is built against {torch}. "
-                "The wheel will require that torch"
-            )
-
-
-def _imports_torch(script: Path) -> bool:
-    """Tell whether a setup.py is sure to import torch, which spares the attempt that would show it."""
-    if not script.is_file():
-        return False
-    imported = PythonCode([script.name], lambda _: script.read_bytes()).certain_imports()
-    return "torch" in imported
+        return project_plan.fitted(plan, project, project_config, self.discovered, self.source.name)
 
 
 def _announce_silent_workarounds(backend: Backend) -> None:

@@ -59,7 +59,7 @@ def plan(
     needs = Needs(
         toolchain=toolchain,
         disk_gib=2,
-        python=python or True,
+        python=python,
         torch=with_torch,
         install=options.install,
         cache=True,

@@ -17,7 +17,7 @@ UNSAFE_FOR_BACKENDS = cmake.UNSAFE + " &|()<>#"
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PackageOptions(Options):
-    """Those of every build that makes wheels."""
+    """The options of every build that makes wheels."""
 
     manylinux: bool = switch("Give the wheel the lowest manylinux tag that is true of it")
     install: bool = switch("Install the wheel into the target Python")
@@ -30,7 +30,7 @@ class PackageOptions(Options):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WheelOptions(PackageOptions):
-    """Those of a build through a project's own backend."""
+    """The options of a build through a project's own backend."""
 
     rocm: bool = switch("Build for AMD GPUs with hipcc")
     cmake_args: tuple[str, ...] = option(
@@ -63,7 +63,7 @@ class WheelOptions(PackageOptions):
 
     @property
     def own_config(self) -> ProjectConfig:
-        """What the flags add to the table's facts on a project."""
+        """What the flags add to a project's settings in the table."""
         cmake_args: Sequence[str] = self.cmake_args
         if not self.from_flag("cmake_args"):
             cmake_args = cmake.without_condas(cmake_args)
@@ -84,7 +84,7 @@ class WheelOptions(PackageOptions):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CMakeOptions(WheelOptions):
-    """Those of a ready-made build of a CMake project."""
+    """The options of a ready-made build of a CMake project."""
 
     unsafe_characters = cmake.UNSAFE
 
@@ -97,7 +97,7 @@ def _path_or_url(text: str) -> Path | str:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ThirdPartyOptions(WheelOptions):
-    """Those of a build of anybody's project."""
+    """The options of `wheel` and `install`, which build projects that kernsmith knows nothing of."""
 
     unsafe_characters = UNSAFE_FOR_BACKENDS
 

@@ -129,7 +129,7 @@ def native_code_warning(wheel: Path, journal: Sequence[JournalEntry]) -> str:
     """Return a warning if any file was compiled for this very processor, and otherwise ""."""
     for entry in journal:
         if any(re.search(r"-m(arch|cpu)=native", word) for word in entry.argv):
-            name = [*entry.sources, entry.output][0]
+            name = entry.subject
             risk = f"{wheel.name} may crash on another processor"
             return f"{name} is compiled with -march=native, so {risk}"
     return ""

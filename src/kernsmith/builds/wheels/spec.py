@@ -22,18 +22,17 @@ class Discovered:
     wants_torch: bool = False
     metadata: bytes = b""
     extra_requirements: list[str] | None = None
-    large_files: list[str] = field(
-        default_factory=list
-    )  # Those of `WorkingCopy.sparse` that it reads.
+    # Those of `WorkingCopy.sparse` that it reads.
+    large_files: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WheelSpec:
-    """How a recipe wants its project built."""
+    """How a caller wants one project built, beyond what the user's options say."""
 
     defines: Mapping[str, str] = field(default_factory=dict)  # For CMake.
     undeclared_imports: Sequence[str] = ()  # The wheel is made to require those that it imports.
-    # It is anybody's project: our archs replace those that it hard-codes, and it is always copied.
+    # It is someone else's project: our archs replace those that it hard-codes, and it is always copied.
     is_third_party: bool = False
     checks_only: bool = False  # Everything but the compiles, and no wheel.
     is_editable: bool = False  # By PEP 660, in the user's own folder.
@@ -46,7 +45,7 @@ class WheelSpec:
     discovered: Discovered | None = None  # Filled in, so that a later call needn't ask again.
 
     def own_config(self, options: WheelOptions) -> ProjectConfig:
-        """Return the facts that hold whatever the table says."""
+        """Return the project's settings that hold whatever the table says."""
         return self.project_config or options.own_config.over(self.extra_config)
 
 

@@ -1,4 +1,4 @@
-"""Anybody's project, from the text that names it."""
+"""A third-party project: its source, its work folder and its default archs."""
 
 from pathlib import Path
 

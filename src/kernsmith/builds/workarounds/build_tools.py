@@ -14,7 +14,7 @@ _BUILD_TOOLS = ("setuptools", "wheel", "packaging", "numpy", "cmake", "ninja")
 
 
 @dataclass(frozen=True)
-class _OlderSetuptools(Workaround):
+class OlderSetuptools(Workaround):
     name = "older-setuptools"
     imported: str
     requirement: str
@@ -43,7 +43,7 @@ class _OlderSetuptools(Workaround):
 
 
 @dataclass(frozen=True)
-class _ToolCaps(Workaround):
+class ToolCaps(Workaround):
     name = "tool-caps"
     capped: tuple[str, ...]
 
@@ -70,7 +70,7 @@ class _ToolCaps(Workaround):
 
 
 @dataclass(frozen=True)
-class _TargetPackages(Workaround):
+class TargetPackages(Workaround):
     name = "target-packages"
     module: str
 
@@ -95,14 +95,14 @@ class _TargetPackages(Workaround):
 
 
 @dataclass(frozen=True)
-class _UndeclaredPackage(Workaround):
+class UndeclaredPackage(Workaround):
     name = "undeclared-packages"
     package: str
 
     @classmethod
     def matches(cls, failure: Failure) -> Iterator[Workaround]:
         package = PACKAGE_FOR_MODULE.get(missing_module(failure.error))
-        if package and not any(_TargetPackages.matches(failure)):
+        if package and not any(TargetPackages.matches(failure)):
             yield cls(package)
 
     def apply(self, setup: AttemptSetup) -> None:
@@ -113,7 +113,7 @@ class _UndeclaredPackage(Workaround):
 
 
 @dataclass(frozen=True)
-class _OwnPip(Workaround):
+class OwnPip(Workaround):
     name = "own-pip"
 
     @classmethod
@@ -129,7 +129,7 @@ class _OwnPip(Workaround):
 
 
 @dataclass(frozen=True)
-class _OlderCython(Workaround):
+class OlderCython(Workaround):
     name = "older-cython"
     is_guess = True
     requirement: str
@@ -149,7 +149,7 @@ class _OlderCython(Workaround):
 
 
 @dataclass(frozen=True)
-class _StaleCythonOutput(Workaround):
+class StaleCythonOutput(Workaround):
     name = "stale-cython-output"
     files: tuple[str, ...]
 
@@ -179,7 +179,7 @@ def _is_from_older_cython(path: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class _OlderCMake(Workaround):
+class OlderCMake(Workaround):
     name = "older-cmake"
     needs_cmake_3: bool
 
@@ -208,15 +208,3 @@ def missing_module(error: str) -> str:
     """Return the top-level module that an error says can't be imported, or ""."""
     missing = re.search(r"No module named '(\w+)", error)
     return missing[1] if missing else ""
-
-
-KINDS = (
-    _OlderSetuptools,
-    _ToolCaps,
-    _TargetPackages,
-    _UndeclaredPackage,
-    _OwnPip,
-    _StaleCythonOutput,
-    _OlderCMake,
-    _OlderCython,
-)

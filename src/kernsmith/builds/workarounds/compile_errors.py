@@ -19,7 +19,7 @@ _REMOVED_FROM_CCCL = (
 
 
 @dataclass(frozen=True)
-class _CudaLibrary(Workaround):
+class MissingCudaLibrary(Workaround):
     name = "cuda-libraries"
     library: str
     cuda: Version
@@ -42,7 +42,7 @@ class _CudaLibrary(Workaround):
 
 
 @dataclass(frozen=True)
-class _DriverStub(Workaround):
+class DriverStub(Workaround):
     name = "driver-stub"
 
     @classmethod
@@ -72,11 +72,9 @@ class SuppliedHeaders(Workaround):
             yield cls(package, failure.target)
 
     def apply(self, setup: AttemptSetup) -> None:
-        """Download the package."""
         setup.supplied.append(header_packages.provide(setup.runner, setup.uv, self.package))
 
     def sentence(self) -> str:
-        """Say where it comes from."""
         package = header_packages.PACKAGES[self.package]
         origin = "PyPI" if package.is_on_pypi else "conda-forge"
         what = "its headers and its library" if package.libraries else "its headers"
@@ -84,7 +82,7 @@ class SuppliedHeaders(Workaround):
 
 
 @dataclass(frozen=True)
-class _SharedTemplateStubs(Workaround):
+class SharedTemplateStubs(Workaround):
     """Lets a kernel template be launched in one file and instantiated in another, as before CUDA 13."""
 
     name = "template-stubs"
@@ -122,12 +120,10 @@ class OlderCccl(Workaround):
             yield cls(cuda)
 
     def apply(self, setup: AttemptSetup) -> None:
-        """Download it."""
         include = cuda_libraries.provide_older_cccl(setup.runner, setup.uv, self.cuda)
         setup.flags_first.append(f"-I{include}")
 
     def sentence(self) -> str:
-        """Say why."""
         return (
             "The source uses parts of CUB or Thrust that this toolkit has dropped, "
             "so it gets an older CCCL."
@@ -140,7 +136,7 @@ def is_too_old_for_cccl(error: str) -> bool:
 
 
 @dataclass(frozen=True)
-class _NewerPybind11(Workaround):
+class NewerPybind11(Workaround):
     """Today's pybind11, ahead of a copy in the tree that doesn't know this Python."""
 
     name = "newer-pybind11"
@@ -162,7 +158,7 @@ class _NewerPybind11(Workaround):
 
 
 @dataclass(frozen=True)
-class _OldNvtx(Workaround):
+class OldNvtx(Workaround):
     name = "old-nvtx"
     cuda: Version
 
@@ -185,7 +181,7 @@ class _OldNvtx(Workaround):
 
 
 @dataclass(frozen=True)
-class _CommonVariables(Workaround):
+class CommonVariables(Workaround):
     name = "common-variables"
 
     @classmethod
@@ -198,15 +194,3 @@ class _CommonVariables(Workaround):
 
     def sentence(self) -> str:
         return "Several files define one variable, as C could before gcc 10, so C gets -fcommon."
-
-
-KINDS = (
-    _CommonVariables,
-    _CudaLibrary,
-    _DriverStub,
-    SuppliedHeaders,
-    _SharedTemplateStubs,
-    OlderCccl,
-    _NewerPybind11,
-    _OldNvtx,
-)

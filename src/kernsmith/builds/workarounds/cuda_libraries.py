@@ -13,8 +13,6 @@ from kernsmith.toolchain.tools.uv import Uv
 
 @dataclass(frozen=True)
 class CudaLibrary:
-    """One of NVIDIA's libraries."""
-
     extra: str  # Its extra of the cuda-toolkit package.
     package: str  # Its own wheel.
     headers: str  # A pattern.
@@ -63,9 +61,8 @@ def missing_in(errors: str) -> list[str]:
 def with_soname(soname: str) -> CudaLibrary | None:
     """Return the library that a soname belongs to, if it is one of these."""
     fitting = (entry for entry in LIBRARIES if re.match(rf"lib({entry.libraries})\.so\.\d", soname))
-    return next(
-        (entry for entry in fitting if entry.extra != "nvml"), None
-    )  # That is the driver's.
+    # That is the driver's.
+    return next((entry for entry in fitting if entry.extra != "nvml"), None)
 
 
 def provide(runner: Runner, uv: Uv, cuda: Version, extra: str) -> Path:

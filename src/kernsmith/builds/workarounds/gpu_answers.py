@@ -59,11 +59,9 @@ class WithoutAnswers(Workaround):
             yield cls()
 
     def apply(self, setup: AttemptSetup) -> None:
-        """Turn the answers off."""
         setup.answers_for_gpus = False
 
     def sentence(self) -> str:
-        """Say why."""
         return (
             "The build has failed after asking about the GPU, so it is tried without our answers."
         )

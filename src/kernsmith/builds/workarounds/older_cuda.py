@@ -73,9 +73,7 @@ class OlderCuda(Workaround):
             yield cls(cuda, reason)
 
     def apply(self, setup: AttemptSetup) -> None:
-        """Change the plan's toolkit."""
         setup.cuda = self.cuda
 
     def sentence(self) -> str:
-        """Say why."""
         return f"{self.reason} So it is built with CUDA {self.cuda}."

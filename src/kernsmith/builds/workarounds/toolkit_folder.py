@@ -42,11 +42,9 @@ class OwnToolkitFolder(Workaround):
             yield cls(tuple(blamed or folders))
 
     def apply(self, setup: AttemptSetup) -> None:
-        """Have each fresh copy edited."""
         setup.moved_toolkits += self.folders
 
     def sentence(self) -> str:
-        """Name the folders."""
         return (
             f"The build files name {', '.join(self.folders)}, "
             "so our copy of them names this build's toolkit instead."

@@ -25,7 +25,6 @@ def listed(flags: Namespace) -> list[Kernel]:
 
 
 def lines(found: list[Kernel]) -> list[str]:
-    """Return the table for people."""
     if not found:
         return ["It has no compiled kernel. PTX gets its registers only when a driver loads it."]
     table = [f"{'arch':8}" + "".join(f"{title:>10}" for title in _FIGURES) + "  kernel"]

@@ -18,7 +18,7 @@ def main(flags: Namespace) -> None:
     for cell in possible_cells(matrix, root):
         named = {"name": cell.name, "session": f"matrix({cell.name})", "build": cell.build}
         include.append({**cell.values, **cell.added, **named, "output": cell.output_dir})
-    for cell in matrix.cells():
+    for cell in matrix.cells:
         if cell.conflict:
             print(f"left out {cell.name}: {cell.conflict}", file=sys.stderr)
     print(json.dumps({"include": redacted(include)}))

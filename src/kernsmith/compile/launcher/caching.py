@@ -42,7 +42,7 @@ class StepInputs:
 
     @classmethod
     def of(cls, step: Step, started_ns: int) -> "StepInputs":
-        """Survey a step that started at that time."""
+        """Find the inputs of a step that started at that time, from its depfile and its command."""
         depfile = os.fsdecode(spawn.read(step.depfile))
         read = parse_depfile(depfile, is_escaped=step.command.compiles)
         folders = [*step.variables.values(), *step.search_path]
@@ -114,7 +114,7 @@ def _read_statistics(path: str) -> tuple[str, str]:
         return "hit", ""
     if "cache_miss" in events or "recache" in events:
         return "miss", ""
-    return "ran", ["", *events][-1]
+    return "ran", events[-1] if events else ""
 
 
 def _blame_the_cache(

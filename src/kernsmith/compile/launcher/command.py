@@ -135,7 +135,8 @@ class CompilerCommand:
 
     def value(self, name: str) -> str:
         """Return the last value of an option, which is the one that counts, or ""."""
-        return ["", *self.values(name)][-1]
+        values = self.values(name)
+        return values[-1] if values else ""
 
     def has(self, *names: str) -> bool:
         """Tell whether any of these options is given."""

@@ -90,9 +90,8 @@ class InputScan:
                 self._note_includes(path, content)
             self._note_computed_includes(contents, defines)
         self._search([os.path.abspath(path) for path in named if os.path.isdir(path)])
-        if (
-            not read
-        ):  # An old linker gives no account, so any library that it may have taken counts.
+        if not read:
+            # An old linker gives no account, so any library that it may have taken counts.
             self._unlisted += self.shadowed
         for path in self._unlisted:
             self._add(path)

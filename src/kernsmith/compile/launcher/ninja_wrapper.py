@@ -72,8 +72,6 @@ def _plain_build(arguments: tuple[str, ...]) -> argparse.Namespace | None:
 
 
 class NinjaFile:
-    """One ninja file."""
-
     def __init__(self, ninja: str, folder: str, file: str) -> None:
         self.folder = folder
         self.ninja = [ninja, "-C", folder, "-f", file]

@@ -222,9 +222,8 @@ class _Run:
         """Write the log and the depfile, and return the exit status and the peak memory."""
         children = [stage.child for stage in self._stages if stage.child]
         last = self._stages[-1]
-        status = (
-            (last.child.status or 0) if last.child else 128 + 15
-        )  # As if nvcc had been stopped.
+        # As if nvcc had been stopped.
+        status = (last.child.status or 0) if last.child else 128 + 15
         with open(log, "wb") as whole:
             whole.write(os.fsencode(self._script.warnings))
             for stage in filter(lambda stage: stage.child, self._stages):

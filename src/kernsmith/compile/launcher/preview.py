@@ -37,7 +37,7 @@ def fixes_for(step: Step, settings: LauncherSettings, log: str) -> dict[str, lis
 
 
 def admit(settings: LauncherSettings) -> None:
-    """Wait for a turn."""
+    """Wait until one more preprocessor may run."""
     Slots(settings.preview_slots, settings.jobs, settings.memory).admit(0)
 
 

@@ -125,6 +125,11 @@ class JournalEntry:
     tags: Sequence[str] = ()  # Which headers it took, and which fixes.
     uncached: str = ""  # Why the cache refused it.
 
+    @property
+    def subject(self) -> str:
+        """The file that a message names it by: its first source or, for a link, its output."""
+        return self.sources[0] if self.sources else self.output
+
 
 class LauncherFolder:
     """The launcher's folder in one work folder.
@@ -161,7 +166,6 @@ class LauncherFolder:
         fingerprint.save(self.settings, {**vars(settings), "archs": archs})
 
     def read_settings(self) -> LauncherSettings:
-        """Read what `write_settings` wrote."""
         fields = fingerprint.load(self.settings)
         fields["archs"] = [RequestedArch(**arch) for arch in fields["archs"]]
         return LauncherSettings(**fields)

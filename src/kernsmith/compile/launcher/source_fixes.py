@@ -1,6 +1,7 @@
 """Flags that let an old source compile with today's toolchain.
 
 A file gets one only after it has failed with the matching error, so no code that compiles changes.
+These are the workarounds that need no new attempt: builds/workarounds/ describes the others.
 """
 
 import os

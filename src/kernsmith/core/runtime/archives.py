@@ -18,8 +18,6 @@ _READ_WHOLE = re.compile(r"\.dist-info/[^/]+$|(^|/)(PKG-INFO|pyproject\.toml|set
 
 
 class DamagedArchive(CheckError):
-    """An archive that can't be read."""
-
     def __init__(self, path: Path, details: object) -> None:
         problem = "is not a readable wheel" if path.suffix == ".whl" else "is damaged"
         super().__init__(f"{path} {problem}", "Build or download it again.", details=str(details))

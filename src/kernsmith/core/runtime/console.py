@@ -24,7 +24,6 @@ _LONGEST_ERROR_LINE = 2000
 
 
 def in_ci() -> bool:
-    """Tell whether a CI service runs this build."""
     flags = (os.environ.get(name, "").lower() for name in ("CI", "GITHUB_ACTIONS"))
     return any(flag not in ("", "0", "false") for flag in flags)
 
@@ -66,7 +65,6 @@ class Console:
         self.log(self._unlogged)
 
     def close(self) -> None:
-        """Close the log."""
         self._screen.hide(self._label)
         if self._log:
             self._log.close()
@@ -91,7 +89,6 @@ class Console:
         self._write(text + "\n", stream)
 
     def success(self, text: str) -> None:
-        """Print a line in green."""
         self.say(text, _GREEN)
 
     def warn(self, text: str) -> None:

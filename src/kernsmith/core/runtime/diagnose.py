@@ -17,6 +17,7 @@ class Cause(NamedTuple):
     seen: str
     text: str
     fix: str
+    name: str = ""
     exhausted: str = ""  # What the machine ran out of.
 
 
@@ -74,6 +75,7 @@ class CommandError(KernsmithError):
         )
         self.diagnosis = diagnosis
         self.status = status
+        self.cause_name = cause.name if cause else ""  # As in causes.toml.
 
     @property
     def is_machines_fault(self) -> bool:

@@ -37,6 +37,28 @@ _LINES_BETWEEN_RUNS = 40  # Errors that lie further apart are taken for those of
 _MOST_IN_A_RUN = 20
 
 
+class _Traceback:
+    """A Python traceback, read line by line after its heading."""
+
+    def __init__(self, indent: int) -> None:
+        self.frame: list[str] = []  # The innermost one of the project's own code, with its source.
+        self._indent = indent
+        self._is_in_own_frame = False
+
+    def read(self, line: str) -> str:
+        """Return the line of the exception once that comes, and until then ""."""
+        text = line.lstrip()
+        if text and len(line) - len(text) <= self._indent:
+            return text
+        if text.startswith('File "'):
+            self._is_in_own_frame = not _LIBRARY_FRAME.match(line)
+            if self._is_in_own_frame:  # setuptools runs setup.py from a string.
+                self.frame = [text.replace('"<string>"', '"setup.py"')]
+        elif self._is_in_own_frame and len(self.frame) == 1:
+            self.frame.append(f"  {text}")
+        return ""
+
+
 class ErrorScanner:
     """Reads a tool's output as it streams by, in bounded memory, for the error that ended it.
 
@@ -48,28 +70,26 @@ class ErrorScanner:
     def __init__(self) -> None:
         self.by_output: dict[str, str] = {}  # Each failed ninja output, and its first error.
         self.tail = ""
-        self._certain: list[str] = []  # Each error is its line, with those that follow it.
-        self._run: list[list[str]] = []
+        # The candidates for the result. An error is its own line, with those that follow it.
+        self._certain: list[str] = []  # The first whose command is known to have failed the build.
+        self._run: list[list[str]] = []  # The last errors that came close together.
         self._exception: list[str] = []  # The last one, after any that it was raised from.
         self._last_words: list[str] = []  # Before the first report that a command has failed.
         self._absent_program: list[str] = []  # The last that a shell or make couldn't start.
+        # Where the reading is.
         self._open: list[str] = []  # The error that takes the next lines.
         self._lines_wanted = 0
         self._lines_since_error = 0
         self._recent: deque[str] = deque(maxlen=_CONTEXT_LINES)
-        self._edge: str | None = None
+        self._edge: str | None = None  # The output that ninja has just called FAILED.
         self._command_follows = False
-        self._traceback_indent: int | None = None
-        self._frame: list[str] = []  # The innermost one of the project's own code.
-        self._is_own_frame = False
+        self._traceback: _Traceback | None = None  # The one that is being read.
         self._is_chained = False
 
     def feed(self, text: str) -> None:
         """Read some whole lines."""
         self.tail = (self.tail + text[-2000:])[-2000:]
-        is_midway = (
-            self._lines_wanted or self._command_follows or self._traceback_indent is not None
-        )
+        is_midway = self._lines_wanted or self._command_follows or self._traceback
         if is_midway or any(hint in text for hint in _HINTS):
             for line in text.splitlines():
                 self._read(line[:_LONGEST_LINE])
@@ -121,12 +141,13 @@ class ErrorScanner:
         if self._lines_wanted:
             self._add_context(line)
         text = line.lstrip()
-        if self._traceback_indent is not None:
-            self._read_traceback(line)
+        if self._traceback:
+            if exception := self._traceback.read(line):
+                self._note_exception(exception, self._traceback.frame)
+                self._traceback = None
             return
         if text.startswith("Traceback (most recent"):
-            self._traceback_indent = len(line) - len(text)
-            self._frame = []
+            self._traceback = _Traceback(indent=len(line) - len(text))
             return
         self._classify(line)
         if not self._last_words:
@@ -161,23 +182,11 @@ class ErrorScanner:
         self._open = error
         self._lines_wanted = _CONTEXT_LINES
 
-    def _read_traceback(self, line: str) -> None:
-        text = line.lstrip()
-        if text and len(line) - len(text) <= (self._traceback_indent or 0):
-            self._traceback_indent = None
-            self._note_exception(text)
-        elif text.startswith('File "'):
-            self._is_own_frame = not _LIBRARY_FRAME.match(line)
-            if self._is_own_frame:  # setuptools runs setup.py from a string.
-                self._frame = [text.replace('"<string>"', '"setup.py"')]
-        elif self._is_own_frame and len(self._frame) == 1:
-            self._frame.append(f"  {text}")
-
-    def _note_exception(self, line: str) -> None:
+    def _note_exception(self, line: str, frame: list[str]) -> None:
         earlier = self._exception if self._is_chained else []
         self._is_chained = False
         if not _ONLY_REPORTS.search(line):
-            self._exception = [*earlier[-2 * _CONTEXT_LINES :], *self._frame, line]
+            self._exception = [*earlier[-2 * _CONTEXT_LINES :], *frame, line]
             self._take_context(self._exception)
         elif not self._exception:  # Otherwise that one is of the Python that this has run.
             self._note_report(line)

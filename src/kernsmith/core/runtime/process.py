@@ -28,23 +28,19 @@ __all__ = ["Command"]
 # Inherited from a git hook, these would aim our git commands at the user's checkout.
 _DROPPED = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"]
 _DROPPED += ["UV_TORCH_BACKEND"]  # kernsmith chooses torch itself.
-_MARK_NAME = "KERNSMITH_RUN"
+_MARK_NAME = "KERNSMITH_BUILD_ID"  # By this variable, the reaper finds a build's processes.
 _LONGEST_LINE = 1 << 20
 _starting = threading.Lock()
 
 
 class CommandResult(NamedTuple):
-    """A tool's exit status, standard output and standard error."""
-
     status: int
     out: str
     err: str
 
 
 def program(name: str | Path) -> Command:
-    """Return a command for a program that need not exist yet. A bare name is looked up when it
-    runs.
-    """
+    """Return a command for a program that need not exist yet. A bare name is looked up when it runs."""
     from plumbum.machines.local import LocalCommand
 
     environment_at_first_use()
@@ -84,7 +80,6 @@ def variables_set_by(command: Any) -> set[str]:
 
 
 def folder_of(command: Command) -> Path:
-    """Return the folder that a command runs in."""
     own = (getattr(part, "cwd", None) for part in _parts_of(command))
     return Path(next(filter(None, own), ".")).absolute()
 
@@ -128,7 +123,10 @@ def start(command: Command, mark: str = "", **popen: Any) -> Any:
 
 
 def capture(command: Command) -> CommandResult:
-    """Ask a tool a question that changes nothing. A missing tool answers with status 127."""
+    """Run a command that changes nothing, in a dry run too, and return its output.
+
+    Nothing is raised: a missing program has the status 127.
+    """
     try:
         process = start(command)
     except (MachineError, OSError) as error:
@@ -138,14 +136,13 @@ def capture(command: Command) -> CommandResult:
 
 
 def capture_once(command: Command) -> CommandResult:
-    """Ask a compiler about itself. The builds of one command share the answer."""
+    """Do as `capture`, but run the same command only once under `threads.caching_calls`."""
     argv, env = describe(command)
     key = repr((argv, env, fingerprint.signature(argv[0])))  # It may just have been downloaded.
     return threads.once(key, lambda: capture(command))
 
 
 def argv_of(command: Command) -> list[str]:
-    """Return a command's program and arguments."""
     return describe(command)[0]
 
 

@@ -50,7 +50,10 @@ class Watcher:
 
 
 class Runner:
-    """Runs a build's commands, and tells the console and the report of them."""
+    """Runs a build's commands, and records them in the console, the log and the report.
+
+    Under --dry-run it is a `DryRunner`. So whatever changes the machine must go through `run` or `do`.
+    """
 
     outcome = "ok"
 
@@ -81,7 +84,10 @@ class Runner:
         self.report.settings[name] = {"value": value, "source": str(source)}
 
     def missing(self, message: str, fix: str) -> None:
-        """Fail because this machine lacks something that the build needs."""
+        """Fail because this machine lacks something that the build needs.
+
+        In a dry run this only warns, and returns. The caller must then go on with a likely value.
+        """
         raise MachineError(message, fix)
 
     def fetching(self, message: str) -> None:
@@ -89,18 +95,18 @@ class Runner:
         self.say(message)
 
     def require_program(self, name: str) -> None:
-        """Fail unless a program is on PATH."""
         if not shutil.which(name):
             self.missing(f"{name} is not on PATH", f"Install {name}.")
 
     def do(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
-        """Call a function that changes files, or reads what an earlier step made. A dry run
-        doesn't, and returns None.
+        """Call a function that changes files, or that reads what an earlier step has made.
+
+        A dry run doesn't call it, and returns None.
         """
         return action(*args, **kwargs)
 
     def show_planned(self, name: str, command: Command) -> None:
-        """Tell of a command that another tool will run. Only a dry run has no better account."""
+        """In a dry run, print a command that another tool would run, as ninja does a compile."""
 
     def run(self, name: str, command: Command, watcher: Watcher | None = None) -> None:
         """Run one step, and raise a CommandError if it fails."""
@@ -209,25 +215,20 @@ class DryRunner(Runner):
         self.problems: list[KernsmithError] = []
 
     def missing(self, message: str, fix: str) -> None:
-        """Warn, and go on."""
         if all(message != problem.message for problem in self.problems):
             self.problems.append(MachineError(message, fix))
         self.warn(f"{message}. {fix}")
 
     def fetching(self, message: str) -> None:
-        """Warn that a real build would download."""
         self.warn(message)
 
     def do(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> None:
-        """Do nothing."""
         return None
 
     def show_planned(self, name: str, command: Command) -> None:
-        """Print the command."""
         self._add_step(name, command, self.say)
 
     def run(self, name: str, command: Command, watcher: Watcher | None = None) -> None:
-        """Print the command."""
         with self.stage(name):
             self.show_planned(name, command)
 

@@ -93,5 +93,4 @@ def as_url(text: str, base: Path) -> str:
 
 
 def local_path(url: str) -> Path:
-    """Return the path in a file: URL."""
     return Path(unquote(urlsplit(url).path))

@@ -20,7 +20,7 @@ PLACEHOLDERS = ("archs", "numbers")
 
 @dataclass(frozen=True)
 class ProjectConfig:
-    """What no rule can know of one project. docs/wheels.md describes the keys."""
+    """The settings that one project needs, and that no rule can find out. docs/wheels.md has the keys."""
 
     env: dict[str, str] = field(default_factory=dict)
     requires: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class ProjectConfig:
         return [*self.patches, *(path for paths in self.sdist_patches.values() for path in paths)]
 
     def over(self, weaker: "ProjectConfig") -> "ProjectConfig":
-        """Combine two sets of facts. Lists add up, and otherwise these win."""
+        """Combine two sets of settings. Lists add up, and otherwise these win."""
         return ProjectConfig(
             env=weaker.env | self.env,
             requires=weaker.requires + self.requires,
@@ -100,7 +100,7 @@ def _read(value: object, where: str, base: Path) -> ProjectConfig:
 
 
 class ProjectTable:
-    """The facts on every known project."""
+    """The settings for every known project: kernsmith's own from projects.toml, and the user's."""
 
     def __init__(self, users: object, root: Path) -> None:
         """Read `[tool.kernsmith.projects]`, whose paths start in `root`."""
@@ -114,7 +114,7 @@ class ProjectTable:
         }
 
     def config_for(self, *names: str) -> ProjectConfig:
-        """Return the user's facts over ours, each under the first of these names that has any."""
+        """Return the user's settings over ours, each under the first of these names that has any."""
         known = list(map(normal_name, names))
         users, ours = (
             next((table[name] for name in known if name in table), ProjectConfig())

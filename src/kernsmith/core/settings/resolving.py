@@ -9,7 +9,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from kernsmith.core.errors import SettingError, origin, suggestion
+from kernsmith.core.errors import SettingError, origin, require_known
 from kernsmith.core.settings import config
 from kernsmith.core.settings.fields import declared, required, restated_defaults, word_for
 from kernsmith.core.settings.options import (
@@ -51,7 +51,7 @@ def find_root(flag: str | Path | None, cwd: Path) -> Path:
 
 @dataclass(frozen=True)
 class Invocation:
-    """What a front door was asked for."""
+    """The flags, the folder and the keywords that a build was started with."""
 
     flags: Mapping[str, Any]
     cwd: Path  # Where the user stands. Paths in flags and variables start here.
@@ -178,8 +178,7 @@ def as_typed(spec: Option, value: Any) -> Any:
 def from_keywords(options: type[Options], keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Turn the API's keywords into flags."""
     known = declared(options)
-    for name in keywords.keys() - known.keys():
-        raise SettingError(f"there is no option {name!r}", suggestion(name, known))
+    require_known("there is no option", keywords, known)
     return {name: as_typed(known[name], value) for name, value in keywords.items()}
 
 

@@ -64,7 +64,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def watch() -> None:
-    """Start to tell."""
+    """From now on, log each variable, library and missing module that this Python asks for."""
     _note("e", "PYTHONPATH")
     os.environ.__class__ = _Watched
     os.environb.__class__ = _Watched

@@ -29,9 +29,7 @@ class Shard(NamedTuple):
         return cls(int(match[1]), int(match[2]))
 
     def holds(self, target: str) -> bool:
-        """Go by the name alone, so that jobs agree even if PyTorch gains a file between their
-        clones.
-        """
+        """Go by the name alone, so that jobs agree even if PyTorch gains a file between their clones."""
         return zlib.crc32(target.encode()) % self.total == self.number - 1
 
     def __str__(self) -> str:

@@ -34,7 +34,6 @@ class NinjaFolder:
 
     @property
     def ninja(self) -> Command:
-        """The ninja for this folder."""
         return self.environment.venv.program("ninja")["-C", self.folder].with_env(**self.env)
 
     def ask(self, *arguments: str) -> str:

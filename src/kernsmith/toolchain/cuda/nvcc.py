@@ -54,7 +54,6 @@ class Nvcc(Toolchain):
         return wrappers
 
     def device_link(self) -> Command:
-        """Return `nvcc -dlink`."""
         return self.device_compiler()["-dlink"]
 
     def check_available(self, runner: Runner, uv: Uv) -> None:
@@ -78,7 +77,6 @@ class Nvcc(Toolchain):
         return replace(self, private=home)
 
     def restricted_to(self, archs: Sequence[Arch]) -> "Nvcc":
-        """Return it with these archs."""
         return replace(self, archs=archs)
 
     def choose_torch(
@@ -145,7 +143,6 @@ class Nvcc(Toolchain):
         return variables
 
     def cmake_defines(self) -> dict[str, str]:
-        """Return the toolkit's place and the archs."""
         return {
             "GPU_BACKEND": "CUDA",
             "CMAKE_CUDA_ARCHITECTURES": arch.spell(self.archs, "cmake"),

@@ -46,7 +46,6 @@ class Toolkit:
 
     @property
     def include(self) -> Path:
-        """The folder of its headers."""
         # The last but one is Debian's: /usr/include, from /usr/lib/nvidia-cuda-toolkit.
         folders = (f"targets/{TARGET}/include", "include", "../../include", "include")
         return self._holder("cuda_runtime.h", *folders)
@@ -58,7 +57,6 @@ class Toolkit:
 
     @property
     def lib(self) -> Path:
-        """The folder of its libraries."""
         return self._holder("libcudart*", f"targets/{TARGET}/lib", "lib64", "lib", "lib64")
 
     @property

@@ -33,7 +33,6 @@ class Installed:
 
     @cached_property
     def metadata(self) -> Metadata:
-        """Its core metadata."""
         files = (self.info / "METADATA", self.info / "PKG-INFO", self.info)
         return Metadata(next((file.read_bytes() for file in files if file.is_file()), b""))
 

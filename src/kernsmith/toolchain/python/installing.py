@@ -26,7 +26,6 @@ def check_installable(runner: Runner, python: Python) -> None:
 
 
 def install_command(uv: Uv, python: Python) -> Command:
-    """Return `uv pip install` for that Python."""
     command = uv.pip("install")["--python", python.executable]
     return command["--break-system-packages"] if _may_break_system() else command
 

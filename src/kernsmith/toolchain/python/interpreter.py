@@ -28,8 +28,6 @@ _OLDEST = Version(3, 8)  # That of uv too.
 
 @dataclass(frozen=True)
 class Torch:
-    """An installed torch."""
-
     folder: Path
     version: str
     commit: str | None
@@ -45,7 +43,6 @@ class Torch:
 
     @property
     def includes(self) -> list[Path]:
-        """The folders that hold its C++ headers."""
         return [self.folder / "include", self.folder / "include/torch/csrc/api/include"]
 
     @property

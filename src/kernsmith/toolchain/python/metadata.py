@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Metadata:
-    """The text of such a file."""
+    """A package's core metadata. A field that is absent reads as empty."""
 
     text: bytes
 
@@ -48,7 +48,7 @@ class Metadata:
 
     def get(self, name: str) -> str:
         """Return a field's value, or ""."""
-        return [*self.all(name), ""][0]
+        return str(self._fields.get(name, ""))
 
     @property
     def requires(self) -> list[str]:

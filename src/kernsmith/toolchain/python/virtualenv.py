@@ -70,12 +70,10 @@ class Venv:
 
     @property
     def python(self) -> Path:
-        """Its interpreter."""
         return self.path / "bin/python"
 
     @property
     def packages(self) -> Path:
-        """Its site-packages."""
         usual = self.path / f"lib/python{self.version}/site-packages"
         return next(self.path.glob("lib/python*/site-packages"), usual)
 

@@ -10,7 +10,7 @@ from kernsmith.core.runtime.runner import Runner
 
 
 def query(folder: Path, *arguments: str) -> str:
-    """Return git's answer about a checkout, or "" if it has none."""
+    """Return what a git command prints about a checkout, or "" if it fails."""
     answer = process.capture(process.program("git")["--no-optional-locks", "-C", folder, arguments])
     return answer.out.rstrip("\n") if answer.status == 0 else ""
 

@@ -30,7 +30,7 @@ def discover(folder: Path, prefix: str = "") -> Indexes:
 
 
 def of_uv(folder: Path) -> Indexes:
-    """Return those that uv reads by itself."""
+    """Return the index settings that uv reads by itself, from its variables and its files."""
     found = _uv_variables(folder)
     for path, table in _uv_files(folder):
         found = found.over(_uv_table(table, path.parent))

@@ -23,7 +23,6 @@ class LockedFile:
 
     @property
     def file_name(self) -> str:
-        """The last part of its URL."""
         return unquote(os.path.basename(urlsplit(self.url).path))
 
 

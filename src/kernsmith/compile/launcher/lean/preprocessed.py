@@ -47,7 +47,6 @@ class File:
 
     @cached_property
     def digest(self) -> str:
-        """That of its code."""
         return fingerprint.digest_of(self.code.encode(errors="surrogateescape"))
 
 

@@ -22,6 +22,8 @@ from kernsmith.compile.launcher.lean.mentions import Mentions
 from kernsmith.compile.launcher.lean.preprocessed import File, TranslationUnit
 from kernsmith.compile.launcher.protocol import UMBRELLAS
 
+Namespace = tuple[str, ...]
+
 _ALWAYS_IN_SCOPE = {"at", "c10", "torch", "std"}
 _CALLED_BY_TEMPLATES = {"swap", "begin", "end", "hash_value", "format_as"}  # Unqualified.
 _KNOWS_OF_TORCH = re.compile(
@@ -55,41 +57,25 @@ class Roots:
         return name in UMBRELLAS
 
 
-class Selection:
-    """The headers to keep of one translation unit."""
+class Headers:
+    """The files of one translation unit, by whose they are, with what torch's declare."""
 
-    def __init__(
-        self, unit: TranslationUnit, roots: Roots, *, is_cuda: bool, index_file: str = ""
-    ) -> None:
+    def __init__(self, unit: TranslationUnit, roots: Roots, index_file: str = "") -> None:
         self.unit = unit
         self.roots = roots
         files = list(unit.files.values())
         self.droppable = {file for file in files if roots.is_droppable(file)}
         self.umbrellas = set(filter(roots.is_umbrella, self.droppable))
-        self.users = [file for file in files if self._is_users(file)]
-        self.kept: set[File] = set()  # Their code is compiled.
-        self.reached: set[File] = set()  # Those, and the umbrellas that something kept includes.
-        self._declarations = index.declarations_of(self.droppable, index_file)
-        self._macros = {file: {name for name, _ in file.macros} for file in self.droppable}
-        self._kept_names: set[str] = set()
-        self._kept_functions: set[tuple[tuple[str, ...], str]] = set()
-        self._kept_namespaces: set[tuple[str, ...]] = set()  # Those with a kept type.
-        self._kept_types: set[tuple[tuple[str, ...], str]] = set()
-        self._kept_heads: set[tuple[tuple[str, ...], str]] = set()
-        self._kept_aliases: set[str] = set()
-        self._in_scope = set(_ALWAYS_IN_SCOPE)
-        self._clients: list[tuple[set[str], set[File]]] = []  # Words, and where they may lead.
-        self._types: dict[str, set[tuple[str, ...]]] = {}  # The namespaces that define each.
-        for declared in self._declarations.values():
+        self.declarations = index.declarations_of(self.droppable, index_file)
+        self.macros = {file: {name for name, _ in file.macros} for file in self.droppable}
+        self.mentions = Mentions(list(filter(self._is_users, files)), files)
+        self.types: dict[str, set[Namespace]] = {}  # The namespaces that define each.
+        for declared in self.declarations.values():
             for declaration in declared:
                 if declaration.kind == kinds.TYPE:
-                    self._types.setdefault(declaration.name, set()).add(declaration.namespace)
-        self._mentions = Mentions(self.users, files)
-        self._namespaces = {
-            part for homes in self._types.values() for home in homes for part in home
-        }
-        self._namespaces -= {"std"}
-        self._select(is_cuda=is_cuda)
+                    self.types.setdefault(declaration.name, set()).add(declaration.namespace)
+        parts = {part for homes in self.types.values() for home in homes for part in home}
+        self.namespaces = parts - {"std"}
 
     def _is_users(self, file: File) -> bool:
         if file in self.droppable or not os.path.isfile(file.path):
@@ -100,57 +86,12 @@ class Selection:
         includes_torch = any(other.path.startswith(self.roots.torch) for other in file.includes)
         return includes_torch or bool(_KNOWS_OF_TORCH.search(spawn.read(file.path)))
 
-    def _select(self, *, is_cuda: bool) -> None:
-        self._in_scope |= self._mentions.words
-        for file in self.unit.files.values():
-            # What a header declares only in the device's passes wasn't seen.
-            is_unseen = is_cuda and b"__CUDA_ARCH__" in spawn.read(file.path)
-            if file not in self.droppable or is_unseen:
-                self._keep(file)
-        kept_before = 0
-        while len(self.kept) > kept_before:  # Each kept header may make others matter.
-            kept_before = len(self.kept)
-            for file in self._in_order(self.droppable - self.kept):
-                if self._is_named_by_user(file):
-                    self._keep(file)
-            while self._clients:
-                self._keep_named(*self._clients.pop())
-            for file in self._in_order(self.droppable - self.kept):
-                if any(map(self._acts_unnamed, self._declarations[file])):
-                    self._keep(file)
-
-    def _in_order(self, files: set[File]) -> list[File]:
+    def in_order(self, files: set[File]) -> list[File]:
         """Sort by first inclusion, so that the same source always gets the same headers."""
         return [file for file in self.unit.files.values() if file in files]
 
-    def _keep_named(self, words: set[str], candidates: set[File]) -> None:
-        for file in self._in_order(candidates - self.kept):
-            if self._is_named(file, words):
-                self._keep(file)
-
-    def _keep(self, first: File) -> None:
-        pending = [first]
-        while pending:
-            file = pending.pop()
-            if file in self.kept:
-                continue
-            self.kept.add(file)
-            self.reached.add(file)
-            self._learn(self._declarations.get(file, []), is_c=self.roots.is_pythons(file))
-            if file.parent and not (file.entered_by and file.entered_by.is_portable):
-                pending.append(file.parent)  # Only its own parent can include it.
-            umbrellas = (
-                [file] if file in self.umbrellas else self.umbrellas.intersection(file.includes)
-            )
-            self.reached.update(umbrellas)
-            if umbrellas and file in self.droppable:  # It relies on an umbrella, as a user does.
-                words = words_in_source(file.code)
-                words |= words_in_source(spawn.read(file.path).decode(errors="replace"))
-                self._clients.append((words, self._all_included_by(umbrellas)))
-            if file not in self.umbrellas:
-                pending += [other for other in file.includes if other not in self.umbrellas]
-
-    def _all_included_by(self, umbrellas: Iterable[File]) -> set[File]:
+    def included_by(self, umbrellas: Iterable[File]) -> set[File]:
+        """Return the umbrellas with every droppable header that they lead to."""
         found = set(umbrellas)
         pending = list(found)
         for file in pending:
@@ -159,25 +100,110 @@ class Selection:
             pending += new
         return found
 
-    def _learn(self, declared: list[Declaration], *, is_c: bool) -> None:
+
+class _Symbols:
+    """What the headers that are kept so far declare."""
+
+    def __init__(self, users_words: set[str]) -> None:
+        self.names: set[str] = set()
+        self.functions: set[tuple[Namespace, str]] = set()
+        self.signatures: set[tuple[Namespace, str]] = set()
+        self.types: set[tuple[Namespace, str]] = set()
+        self.namespaces: set[Namespace] = set()  # Those with a kept type.
+        self.aliases: set[str] = set()  # Of namespaces.
+        self.in_scope = _ALWAYS_IN_SCOPE | users_words  # The words that may name a namespace.
+
+    def add(self, declared: list[Declaration], *, is_c: bool) -> None:
         for declaration in declared:
             if declaration.kind == kinds.USING_NAMESPACE:
-                self._in_scope.update(WORD.findall(declaration.head))
-                self._kept_aliases.add(declaration.name)
+                self.in_scope.update(WORD.findall(declaration.head))
+                self.aliases.add(declaration.name)
             elif declaration.kind != kinds.EXTENSION:
-                self._kept_names.add(declaration.name)
+                self.names.add(declaration.name)
             if declaration.kind == kinds.FUNCTION and not is_c:  # No template calls one of C's.
-                self._kept_functions.add((declaration.namespace, declaration.name))
-                self._kept_heads.add((declaration.namespace, _words_of(declaration)))
+                self.functions.add((declaration.namespace, declaration.name))
+                self.signatures.add((declaration.namespace, _words_of(declaration)))
             elif declaration.kind == kinds.TYPE:
-                self._kept_namespaces.add(declaration.namespace)
-                self._kept_types.add((declaration.namespace, declaration.name))
+                self.namespaces.add(declaration.namespace)
+                self.types.add((declaration.namespace, declaration.name))
+
+
+def select(headers: Headers, *, is_cuda: bool) -> "Selection":
+    """Return the headers to keep, by the rules at the top of this file."""
+    selection = Selection(headers)
+    for file in headers.unit.files.values():
+        # What a header declares only in the device's passes wasn't seen.
+        is_unseen = is_cuda and b"__CUDA_ARCH__" in spawn.read(file.path)
+        if file not in headers.droppable or is_unseen:
+            selection.keep(file)
+    kept_before = 0
+    while len(selection.kept) > kept_before:  # Each kept header may make others matter.
+        kept_before = len(selection.kept)
+        selection.keep_what_matters()
+    return selection
+
+
+class Selection:
+    """The headers that are kept of one translation unit. `select` fills it."""
+
+    def __init__(self, headers: Headers) -> None:
+        self.headers = headers
+        self.kept: set[File] = set()  # Their code is compiled.
+        self.reached: set[File] = set()  # Those, and the umbrellas that something kept includes.
+        self._symbols = _Symbols(headers.mentions.words)
+        # For each kept header that includes an umbrella: its words, and where they may lead.
+        self._clients: list[tuple[set[str], set[File]]] = []
+
+    def keep_what_matters(self) -> None:
+        """Go once through the headers that are still dropped."""
+        headers = self.headers
+        for file in headers.in_order(headers.droppable - self.kept):
+            if self._is_named_by_user(file):
+                self.keep(file)
+        while self._clients:
+            self._keep_named(*self._clients.pop())
+        for file in headers.in_order(headers.droppable - self.kept):
+            if any(map(self._acts_unnamed, headers.declarations[file])):
+                self.keep(file)
+
+    def _keep_named(self, words: set[str], candidates: set[File]) -> None:
+        for file in self.headers.in_order(candidates - self.kept):
+            if self._is_named(file, words):
+                self.keep(file)
+
+    def keep(self, first: File) -> None:
+        """Keep a header, with all that it includes other than through an umbrella."""
+        pending = [first]
+        while pending:
+            file = pending.pop()
+            if file in self.kept:
+                continue
+            self.kept.add(file)
+            self.reached.add(file)
+            self._symbols.add(
+                self.headers.declarations.get(file, []), is_c=self.headers.roots.is_pythons(file)
+            )
+            if file.parent and not (file.entered_by and file.entered_by.is_portable):
+                pending.append(file.parent)  # Only its own parent can include it.
+            umbrellas = (
+                [file]
+                if file in self.headers.umbrellas
+                else self.headers.umbrellas.intersection(file.includes)
+            )
+            self.reached.update(umbrellas)
+            if umbrellas and file in self.headers.droppable:
+                # It relies on an umbrella, as a user does.
+                words = words_in_source(file.code)
+                words |= words_in_source(spawn.read(file.path).decode(errors="replace"))
+                self._clients.append((words, self.headers.included_by(umbrellas)))
+            if file not in self.headers.umbrellas:
+                pending += [other for other in file.includes if other not in self.headers.umbrellas]
 
     def _is_named_by_user(self, file: File) -> bool:
-        mentions = self._mentions
-        if not mentions.words.isdisjoint(self._macros[file]):
+        mentions = self.headers.mentions
+        if not mentions.words.isdisjoint(self.headers.macros[file]):
             return True
-        for declaration in self._declarations[file]:
+        for declaration in self.headers.declarations[file]:
             name = declaration.name
             if name not in mentions.words and name not in _CALLED_BY_TEMPLATES:
                 continue
@@ -187,49 +213,55 @@ class Selection:
             is_indirect = declaration.kind == kinds.FUNCTION and name not in mentions.written
             if is_indirect and self._is_about_dropped_type(declaration):
                 continue
-            if name in _CALLED_BY_TEMPLATES or mentions.may_mean(declaration, self._namespaces):
+            if name in _CALLED_BY_TEMPLATES or mentions.may_mean(
+                declaration, self.headers.namespaces
+            ):
                 return True
         return False
 
     def _is_named(self, file: File, words: set[str]) -> bool:
-        if not words.isdisjoint(self._macros[file]):
+        if not words.isdisjoint(self.headers.macros[file]):
             return True
         named = (
-            declaration for declaration in self._declarations[file] if declaration.name in words
+            declaration
+            for declaration in self.headers.declarations[file]
+            if declaration.name in words
         )
         return any(self._is_new(found) and self._can_be_found(found, words) for found in named)
 
     def _is_new(self, declaration: Declaration) -> bool:
         """Tell whether a declaration gives its name a meaning, and doesn't only repeat one."""
         if declaration.kind == kinds.USING_NAMESPACE:
-            return declaration.name != "namespace" and declaration.name not in self._kept_aliases
-        if (
-            declaration.kind == kinds.USING
-        ):  # Without another name for a type, a source can only fail.
-            return declaration.name not in self._types
+            return declaration.name != "namespace" and declaration.name not in self._symbols.aliases
+        if declaration.kind == kinds.USING:
+            # Without another name for a type, a source can only fail.
+            return declaration.name not in self.headers.types
         return declaration.kind not in (kinds.EXTENSION, kinds.OPERATOR)
 
     def _can_be_found(self, declaration: Declaration, words: set[str]) -> bool:
         """Tell whether name lookup can reach it: by its namespace's name, or by an argument's type."""
-        if all(part in self._in_scope or part in words for part in declaration.namespace):
+        if all(part in self._symbols.in_scope or part in words for part in declaration.namespace):
             return True
         is_callable = declaration.kind in (kinds.FUNCTION, kinds.USING, kinds.OPERATOR)
-        return is_callable and declaration.namespace in self._kept_namespaces
+        return is_callable and declaration.namespace in self._symbols.namespaces
 
     def _acts_unnamed(self, declaration: Declaration) -> bool:
         kind = declaration.kind
         if kind == kinds.EXTENSION and declaration.name == "hash":
             # A type without one can't be hashed at all, so only a test for that could differ.
-            applies = any("hash" in word.lower() for word in self._mentions.words)
+            applies = any("hash" in word.lower() for word in self.headers.mentions.words)
         elif kind == kinds.EXTENSION:
             # What torch doesn't define is the standard library's, and so is kept.
-            applies = declaration.name in self._kept_names or "std" in (
+            applies = declaration.name in self._symbols.names or "std" in (
                 declaration.name,
                 *declaration.namespace,
             )
         elif kind in (kinds.FUNCTION, kinds.USING):
-            applies = (declaration.namespace, declaration.name) in self._kept_functions
-            is_repeated = (declaration.namespace, _words_of(declaration)) in self._kept_heads
+            applies = (declaration.namespace, declaration.name) in self._symbols.functions
+            is_repeated = (
+                declaration.namespace,
+                _words_of(declaration),
+            ) in self._symbols.signatures
             applies = applies and (declaration.has_body or not is_repeated)
         elif kind == kinds.USING_NAMESPACE:
             applies = declaration.name == "namespace" and self._can_be_found(declaration, set())
@@ -243,13 +275,13 @@ class Selection:
         """Tell whether its head names a type that is dropped, so that nothing kept can match it."""
         own_parameters = set(re.findall(r"\b(?:class|typename)\s+(\w+)\s*[,>=]", declaration.head))
         for qualifier, word in re.findall(_QUALIFIED_WORD, declaration.head):
-            homes = self._types.get(word, ()) if word not in own_parameters else ()
+            homes = self.headers.types.get(word, ()) if word not in own_parameters else ()
             if qualifier:
                 meant = [home for home in homes if home[-1:] == (qualifier,)]
             else:  # The innermost of the namespaces around it.
                 around = [home for home in homes if declaration.namespace[: len(home)] == home]
                 meant = sorted(around, key=len)[-1:]
-            if meant and not any((home, word) in self._kept_types for home in meant):
+            if meant and not any((home, word) in self._symbols.types for home in meant):
                 return True
         return False
 

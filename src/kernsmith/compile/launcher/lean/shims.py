@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from kernsmith.compile.launcher import spawn
 from kernsmith.compile.launcher.command import CompilerCommand
 from kernsmith.compile.launcher.lean.preprocessed import File, TranslationUnit, real_path
-from kernsmith.compile.launcher.lean.selection import Roots, Selection
+from kernsmith.compile.launcher.lean.selection import Headers, Roots, Selection, select
 from kernsmith.core import fingerprint
 
 # gcc spends a tenth of its time collecting garbage that a lean file has room for. This is in KiB.
@@ -37,8 +37,8 @@ class LeanHeaders:
 
     def __init__(self, command: CompilerCommand, folder: str, selection: Selection) -> None:
         self.folder = folder
-        self.is_for_clang = "#define __clang__ " in selection.unit.text
-        self.embeds_files = ".incbin" in selection.unit.text
+        self.is_for_clang = "#define __clang__ " in selection.headers.unit.text
+        self.embeds_files = ".incbin" in selection.headers.unit.text
         self._command = command
         self._selection = selection
         self._files = _umbrellas(selection) | ({_FOR_CLANG: ""} if self.is_for_clang else {})
@@ -47,7 +47,7 @@ class LeanHeaders:
     def code_digest(self) -> str:
         """Return a digest of all the code that is compiled with them."""
         selection = self._selection
-        files = (file for file in selection.unit.files.values() if file in selection.kept)
+        files = (file for file in selection.headers.unit.files.values() if file in selection.kept)
         parts = [
             (file.spelled, file.is_system_header, file.first_lines, file.digest)
             for file in files
@@ -56,7 +56,6 @@ class LeanHeaders:
         return fingerprint.digest(self.digest, parts)
 
     def write(self) -> None:
-        """Put them in their folder."""
         spawn.remove(f"{self.folder}/{_DIGEST}")
         shutil.rmtree(self.folder, ignore_errors=True)
         for name, text in (*self._files.items(), (_DIGEST, self.digest)):
@@ -82,16 +81,18 @@ class LeanHeaders:
         if a pass for the device has read code of the user's that the selection never saw.
         """
         selection = self._selection
-        roots = selection.roots
+        roots = selection.headers.roots
         read = self.without_shims(read)
         paths = set(map(real_path, read))
-        unseen = paths - selection.unit.files.keys()
+        unseen = paths - selection.headers.unit.files.keys()
         if not all(path.startswith((roots.torch, *roots.system)) for path in unseen):
             return None
         dropped = [
             file.spelled
-            for file in selection.unit.files.values()
-            if file in selection.droppable and file.path not in paths and not roots.is_pythons(file)
+            for file in selection.headers.unit.files.values()
+            if file in selection.headers.droppable
+            and file.path not in paths
+            and not roots.is_pythons(file)
         ]
         return read + dropped
 
@@ -109,8 +110,8 @@ def choose(
         raise NeedsFullHeaders("it doesn't preprocess")
     if not any(map(roots.is_umbrella, full.files.values())):
         return None
-    selection = Selection(full, roots, is_cuda=command.is_cuda, index_file=index_file)
-    if selection.droppable <= selection.reached:
+    selection = select(Headers(full, roots, index_file), is_cuda=command.is_cuda)
+    if selection.headers.droppable <= selection.reached:
         raise NeedsFullHeaders("it uses all of them")
     return LeanHeaders(command, folder, selection)
 
@@ -129,11 +130,11 @@ def _preprocess(argv: list[str], output: str, flags: list[str]) -> TranslationUn
 
 def _umbrellas(selection: Selection) -> dict[str, str]:
     """Return each new file's text. An umbrella includes the kept headers that it first led to."""
-    reached = selection.umbrellas & selection.reached
+    reached = selection.headers.umbrellas & selection.reached
     lines: dict[File, list[str]] = {
-        file: [] for file in selection.unit.files.values() if file in reached
+        file: [] for file in selection.headers.unit.files.values() if file in reached
     }
-    for file in selection.unit.files.values():
+    for file in selection.headers.unit.files.values():
         holder = file.parent
         while holder and holder not in selection.reached:
             holder = holder.parent
@@ -150,9 +151,9 @@ def _umbrellas(selection: Selection) -> dict[str, str]:
             own_code = _INCLUDE_LINE.sub("", os.fsdecode(spawn.read(umbrella.path)))
             text += [f'#line 1 "{umbrella.spelled}"', own_code]
         files[f"kernsmith-{number}.h"] = "\n".join(text) + "\n"
-        names = {name for name, file in selection.unit.by_name.items() if file is umbrella}
+        names = {name for name, file in selection.headers.unit.by_name.items() if file is umbrella}
         names.add(
-            umbrella.path.removeprefix(selection.roots.torch).removeprefix(
+            umbrella.path.removeprefix(selection.headers.roots.torch).removeprefix(
                 "torch/csrc/api/include/"
             )
         )
@@ -163,10 +164,10 @@ def _umbrellas(selection: Selection) -> dict[str, str]:
 def _difference(selection: Selection, lean: TranslationUnit, folder: str) -> str:
     """Name a file whose code isn't the same with the lean umbrellas, or return ""."""
     shims = os.path.realpath(folder)
-    for path in lean.files.keys() - selection.unit.files.keys():
-        if not path.startswith(shims) and not _has_identical_copy(path, selection.unit):
+    for path in lean.files.keys() - selection.headers.unit.files.keys():
+        if not path.startswith(shims) and not _has_identical_copy(path, selection.headers.unit):
             return f"{path} would be read too"
-    for file in selection.unit.files.values():
+    for file in selection.headers.unit.files.values():
         if file not in selection.kept or not os.path.isfile(file.path):
             continue
         other = lean.files.get(file.path)

@@ -35,7 +35,7 @@ def run_api(user, body, **options):
     return user.run("timeout", "60", sys.executable, "-c", code)
 
 
-def test_a_library_that_a_linked_one_needs_is_deleted(user, tmp_path):
+def test_a_check_runs_again_once_an_indirect_library_is_gone(user, tmp_path):
     libraries = chain(tmp_path / "lib")
     flags = f'flags.link = ["-L{libraries}", "-Wl,-rpath,{libraries}"]\nlibraries = ["foo"]'
     declare(
@@ -47,7 +47,7 @@ def test_a_library_that_a_linked_one_needs_is_deleted(user, tmp_path):
 
 
 @slow
-def test_a_library_that_manylinux_bundles_for_another_changes(user, tmp_path):
+def test_a_changed_library_that_manylinux_bundles_causes_a_new_wheel(user, tmp_path):
     cmake = f"gpu_library(gpu 80)\nlibrary(own a.c)\ntarget_link_libraries(own {tmp_path}/lib/libfoo.so)"
     write(user.cwd, cmake_project(cmake, {"a.c": "int foo(void); int a(void) { return foo(); }"}))
     bundled = set()
@@ -90,7 +90,7 @@ def build(user, tmp_path, files, python=None, **more):
 
 
 @slow
-def test_a_package_that_imports_its_extension_before_torch(user, tmp_path):
+def test_a_package_that_imports_its_extension_before_torch_is_refused(user, tmp_path):
     code = "import torch\nos.environ['LDFLAGS'] = f'-L{torch.__path__[0]}/lib -Wl,--no-as-needed'"
     more = {"before": code, "libraries": ["c10"], "requires": ["torch"]}
     files = {"mine/__init__.py": "from . import _C\nimport torch"}
@@ -209,7 +209,7 @@ def test_a_string_for_a_list_of_patterns_is_one_pattern(user):
     assert "gone" in run_api(user, "build.publish('a.so', provided='host_*')").err
 
 
-def test_one_name_for_two_wheels(user):
+def test_one_name_for_two_wheels_is_refused(user):
     one, two = (pure_wheel(user.cwd, name).name for name in ("one", "two"))
     failed = run_api(user, f"build.publish({one!r}, name={one!r}, beside=[{two!r}])")
     assert "can't name 2 wheels" in failed.err and not (user.cwd / "build").exists()

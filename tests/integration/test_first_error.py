@@ -93,7 +93,7 @@ build_ext = Forgiving
         pytest.param("install -e", "k.cu", marks=pytest.mark.slow),
     ],
 )
-def test_an_error_that_setup_py_swallows(user, tmp_path, command, source):
+def test_an_error_that_setup_py_swallows_still_fails_the_build(user, tmp_path, command, source):
     files = {source: "int a = ;\n"}
     setup_project(user.cwd / "mine", {"mine/__init__.py": "", **files}, before=SWALLOWS)
     failed = user(
@@ -124,7 +124,7 @@ def warnings(megabytes):
 
 
 @pytest.mark.parametrize("way", ["wheel", "build"])
-def test_one_error_among_megabytes_of_warnings(user, way):
+def test_one_error_among_megabytes_of_warnings_comes_first(user, way):
     # The preprocessor's messages keep their order, and are quick to make.
     source = warnings(2) + "#error the only one\n" + warnings(1)
     if way == "wheel":

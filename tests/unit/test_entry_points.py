@@ -40,7 +40,7 @@ def flags_for(name, spec, default):
 
 
 @pytest.mark.parametrize("build", RECIPES)
-def test_every_option_gives_the_same_settings_through_every_door(user, build):
+def test_every_option_means_the_same_to_the_command_nox_and_invoke(user, build):
     (user.cwd / "tree").mkdir()
     script(user.cwd / "cuda home/bin/nvcc", "echo 'release 12.8, V12.8.0'")
     kind = RECIPES[build].options
