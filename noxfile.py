@@ -18,7 +18,7 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "types", "tests"]
 
 
-# The five scripts. Each session imports its own recipe, so that it can be copied whole.
+# The five ready-made builds. Each session imports its own recipe, so that it can be copied whole.
 
 
 @nox.session

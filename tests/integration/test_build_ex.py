@@ -292,3 +292,9 @@ def test_a_factor_that_the_registry_would_refuse_is_not_published(
         build_with(number, result).fails("ex_factor_2.so", words, "factor_id is 2")
     assert not (tree / "ex_engine/build/ex_factor_2.so").exists()
     assert "factor 2" in build_with("2", "&factor").ok().report["artifacts"][0]["checks"]
+
+
+def test_a_dry_run_takes_no_published_file_for_a_leftover(user, tree):
+    user("build-ex", "--target=ex_registry").ok()
+    assert (tree / "ex_engine/build/ex_engine.h").is_file()
+    assert "any more" not in user("build-ex", "--target=ex_registry", "--dry-run").ok().err

@@ -1,5 +1,6 @@
 """A wheel is reused only if its build would read the same again, and a rebuild says what has changed."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -405,3 +406,15 @@ def test_bytecode_that_appears_beside_a_module_builds_nothing(user, tmp_path):
     user("wheel", "mine", "--arch=8.9").ok()
     cache.mkdir()
     assert "Nothing to build" in user("wheel", "mine", "--arch=8.9").ok().out
+
+
+def test_a_wheel_for_this_very_processor_is_not_taken_on_another(user, tmp_path, shared):
+    c_project(user.cwd / "mine", "flags += ['-march=native', '-DVALUE=1']")
+    build(user)
+    # There is only one processor here, so the stored record is given another.
+    [file] = (tmp_path / "store").rglob("entry.json")
+    entry = json.loads(file.read_text())
+    [processor] = [each for each in entry["record"]["answers"] if each[0] == "processor"]
+    processor[-1] = "another"
+    file.write_text(json.dumps(entry))
+    assert "but the processor differs here" in as_a_colleague(user, tmp_path).out

@@ -84,8 +84,8 @@ def test_a_cap_is_dropped_only_if_torch_is_why_it_cant_be_met():
 def test_our_answers_about_the_gpu_are_blamed_only_if_they_can_be_the_cause():
     asked = {"asked-about-gpu"}
     assert called_for("KeyError: 89", notes=asked) == ["no-gpu-answers"]
-    assert called_for("error: x", notes=asked, is_compilers=True) == []
-    assert called_for("error: x", notes={*asked, "made-up-gpu"}, is_compilers=True) != []
+    assert called_for("error: x", notes=asked, compile_failed=True) == []
+    assert called_for("error: x", notes={*asked, "made-up-gpu"}, compile_failed=True) != []
 
 
 def test_an_authors_toolkit_is_replaced_only_if_the_error_concerns_cuda(tmp_path):

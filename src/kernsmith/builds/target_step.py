@@ -88,6 +88,8 @@ class RecordedTargets:
     def warn_of_orphans(self) -> None:
         """Warn of each file in the output folder that an earlier run made, and nothing now does."""
         context = self._context
+        if context.options.dry_run:
+            return  # It publishes nothing, so a file that a step only copies would seem left over.
         if not context.options.command_name:
             return  # A session may publish other files in another block, or with other options.
         current = self._outputs | {Path(artifact.path) for artifact in context.report.artifacts}

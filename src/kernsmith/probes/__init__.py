@@ -1,4 +1,7 @@
-"""Files that run or compile outside kernsmith's own process. The scripts import nothing of it."""
+"""Files that run or compile outside kernsmith's own process. The scripts import nothing of it.
+
+Elsewhere in the code, a "probe" may also be a project's own trial compile, as of a configure script.
+"""
 
 from pathlib import Path
 

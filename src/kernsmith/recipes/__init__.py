@@ -1,14 +1,20 @@
 """The ready-made builds. Each is a function that takes a `Build`, and a class of its options.
 
+Five of them replace the shell scripts of other projects, and keep those scripts' variables and output
+folders. docs/migrating.md lists them.
+
 Every command needs all the builds' names and options, but the code of one at most. So this table
 imports a function only when its build runs, which keeps a build with nothing to do quick.
 
 To add a build:
 
-1. Write its function in a module here. kernels_wheel.py is the shortest example.
-2. Add a class to options.py, whose `command_name` is that function's name.
+1. Write its function in a module here. `ex_engine.xllm_kernels` is an example that compiles, and
+   `fastvideo.fastvideo_kernel` one that builds a wheel. `doctor` calls it as a dry run, so it must write
+   files only through the methods of `Build`.
+2. Add a class to options.py, whose `command_name` is that function's name. Derive it from
+   `TargetOptions` if it records targets, from `WheelOptions` if it builds a wheel, or else from `Options`.
 3. List both below. That gives it a command, a row in `doctor` and a place in a matrix.
-4. Name it in noxfile.py and tasks.py, for a session and a task.
+4. Name it in noxfile.py and tasks.py, for a session and a task, and in `EXAMPLES` in cli/parser.py.
 5. Run `python tests/unit/test_docs.py`, which puts its flags in docs/options.md.
 
 A build for one's own project needs none of this: see docs/sessions.md.

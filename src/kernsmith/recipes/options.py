@@ -93,7 +93,7 @@ class AllTargetsOptions(TargetOptions):
         return bool(self.pyproject.get("targets")) and not (self.root / "ex_engine").is_dir()
 
     def output_folder(self, work: Path) -> Path:
-        """Return build/, in ex_engine/ as its script had it unless the layout is the user's own."""
+        """Return ex_engine/build/, or plain build/ for a project with its own layout."""
         usual = "build" if self.has_own_layout else "ex_engine/build"
         return self.output_dir or self.root / usual
 
@@ -150,7 +150,7 @@ class FlashInferOptions(PackageOptions):
     )
 
     def usual_work_folder(self) -> Path:
-        """Return a folder in the user's cache: the script left nothing in the tree but its wheels."""
+        """Return a folder in the user's cache, so that only the wheels land in the tree."""
         return storage.cached_work(self.root) / "flashinfer_wheel"
 
     def output_folder(self, work: Path) -> Path:

@@ -24,7 +24,7 @@ def wheel(build: Build[AnyWheelOptions]) -> None:
         _build_many(context, options)
         return
     if not options.source:
-        fix = "Name a folder, an sdist, git+URL@ref or a requirement."
+        fix = f"Name {naming.FORMS}."
         raise SettingError("no project is named", fix)
     with origin(options.origins["source"]):
         source = third_party.source_named(

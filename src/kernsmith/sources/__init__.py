@@ -4,7 +4,10 @@ Each kind of source is a subclass of `base.Source`: `folder`, `archive`, `reposi
 `requirement`. The last three download or unpack, and then leave the copying to `folder`.
 
 To add a kind, write such a subclass, and have `naming.parse` return it for the text that names it.
-`kernsmith wheel SOURCE` and `Build.wheel` then take it. Two callers don't go through `naming.parse`
-for everything: builds/fetching.py, since `Build.fetch` takes any URL but an archive's for a git
-repository; and `kernsmith install`, where uv fetches each source and hands over a folder.
+Add that form to `naming.FORMS` and, if it has no `://`, to `naming.project_key`, which chooses the work
+folder. `kernsmith wheel SOURCE` and `Build.wheel` then take it. These don't:
+
+- `Build.fetch`, which takes any URL but an archive's for a git repository. See builds/fetching.py.
+- `kernsmith install`, and `kernsmith wheel` with several sources or -r. There uv fetches each source
+  and hands over a folder, so only uv's own kinds work.
 """

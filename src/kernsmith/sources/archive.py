@@ -50,7 +50,7 @@ class ArchiveSource(Source):
         return unquote(Path(urlsplit(self.url).path).name)
 
     @property
-    def origin(self) -> str:
+    def portable_origin(self) -> str:
         """Its URL, unless that is local or holds a login."""
         parts = urlsplit(self.url)
         return "" if parts.scheme == "file" or parts.username or parts.query else self.url
@@ -61,25 +61,25 @@ class ArchiveSource(Source):
         fragment = f"#subdirectory={self.subfolder}" if self.subfolder != "." else ""
         return redact(self.url) + fragment
 
-    def identity(self, runner: Runner, work: Path) -> SourceState:
+    def current_state(self, runner: Runner, work: Path) -> SourceState:
         """Return the archive's hash."""
         return SourceState(f"{self._unpack(runner, work).name}/{self.subfolder}")
 
     def content(self, runner: Runner, work: Path) -> SourceContent:
         """Read its files, so that it is the same source when uv has unpacked it."""
-        folder = self.original(runner, work)
+        folder = self.original_folder(runner, work)
         return FolderSource(folder, top=self._top(runner, work), is_unpacked=True).content(
             runner, work
         )
 
-    def original(self, runner: Runner, work: Path) -> Path:
+    def original_folder(self, runner: Runner, work: Path) -> Path:
         """Return the project's folder in the cache."""
         return (self._top(runner, work) or work / "source" / self.name) / self.subfolder
 
     def fetch(
         self, runner: Runner, work: Path, needed: Collection[str] | None = None
     ) -> WorkingCopy:
-        source = FolderSource(self.original(runner, work), top=self._top(runner, work))
+        source = FolderSource(self.original_folder(runner, work), top=self._top(runner, work))
         source.keeps_times = self.keeps_times
         return source.fetch(runner, work, needed)
 

@@ -66,17 +66,17 @@ class Source(ABC):
     keeps_times = True
 
     @property
-    def origin(self) -> str:
+    def portable_origin(self) -> str:
         """What fetches it again on any machine: a requirement or a URL. Empty for a local one."""
         return ""
 
     @property
     def direct_url(self) -> str:
         """Its URL as pip would record it, local or not. Empty for one from an index."""
-        return self.origin
+        return self.portable_origin
 
     @abstractmethod
-    def identity(self, runner: Runner, work: Path) -> SourceState | None:
+    def current_state(self, runner: Runner, work: Path) -> SourceState | None:
         """Return what it is now, as cheaply as can be. Return None if that can't be told."""
 
     @abstractmethod
@@ -84,7 +84,7 @@ class Source(ABC):
         """Download it if need be, and read its files."""
 
     @abstractmethod
-    def original(self, runner: Runner, work: Path) -> Path:
+    def original_folder(self, runner: Runner, work: Path) -> Path:
         """Download it if need be, and return the project's folder, which must not be written to."""
 
     @abstractmethod

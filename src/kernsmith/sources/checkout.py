@@ -56,7 +56,7 @@ def check_out(
         runner.run("git clean", command["clean", "-qffdx"])
         return runner.do(git.query, folder, "rev-parse", "HEAD")
 
-    with runner.stage(f"Fetch {name} at {ref}"), runner.console.mode(spinner=False):
+    with runner.section(f"Fetch {name} at {ref}"), runner.console.mode(spinner=False):
         runner.do(_recover, folder, whole)
         runner.run("git init", command["init", "--quiet"])
         runner.run("git config", command["config", "remote.origin.url", url])

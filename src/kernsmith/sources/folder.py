@@ -69,7 +69,7 @@ class FolderSource(Source):
         _drop_empty(listing, [f"{folder}/dist", *own_files])
         return listing
 
-    def identity(self, runner: Runner, work: Path) -> SourceState:
+    def current_state(self, runner: Runner, work: Path) -> SourceState:
         """Return the state of each file, and of git's data."""
         listing = self.listing()
         history = [git_data.state(Path(folder)) for folder in listing.checkouts]
@@ -104,7 +104,7 @@ class FolderSource(Source):
         unread = [os.path.relpath(path, folder) for path in large & own]
         return SourceContent(files, listing.root, os.path.relpath(folder, listing.root), unread)
 
-    def original(self, runner: Runner, work: Path) -> Path:
+    def original_folder(self, runner: Runner, work: Path) -> Path:
         return self.folder
 
     def fetch(
@@ -179,5 +179,5 @@ class FetchedSource(FolderSource):
     fetched_as: str = ""  # A requirement or a URL. Empty for a local archive or repository.
 
     @property
-    def origin(self) -> str:
+    def portable_origin(self) -> str:
         return self.fetched_as

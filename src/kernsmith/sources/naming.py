@@ -18,7 +18,7 @@ from kernsmith.toolchain.python import requirements
 from kernsmith.toolchain.tools.uv import Uv
 
 _URL = re.compile(r"git\+|[a-z][a-z0-9+]*://|file:")
-_FORMS = "Name a folder, an sdist, git+URL@ref or a requirement."
+FORMS = "a folder, an sdist, git+URL@ref or a requirement"
 
 
 def existing_path(text: str, base: Path) -> Path | None:
@@ -53,7 +53,7 @@ def parse(text: str, base: Path, uv: Uv, python_version: str, skip: Sequence[Pat
         or before_url.endswith((*archives.SDIST_SUFFIXES, ".whl"))
         or text.startswith(".")
     ):
-        problem = f"{text} is not a folder, an sdist, a git+ URL or a requirement"
+        problem = f"{text} is not {FORMS}"
         raise SettingError(problem, "Check its path. A repository's URL starts with git+.")
 
     requirement = requirements.parse(text)
@@ -74,7 +74,7 @@ def _from_path(path: Path, uv: Uv, skip: Sequence[Path]) -> Source:
         return ArchiveSource(path.as_uri(), uv)
     if path.suffix == ".whl":
         raise SettingError(f"{path} is a wheel already", "Name the project's source instead.")
-    fix = f"If it lists requirements, pass it with -r. Otherwise: {_FORMS}"
+    fix = f"If it lists requirements, pass it with -r. Otherwise name {FORMS}."
     raise SettingError(f"{path} is a file, but not an sdist", fix)
 
 
@@ -86,7 +86,7 @@ def _from_url(text: str, uv: Uv, skip: Sequence[Path]) -> Source:
         return FolderSource(local_path(url) / subdirectory(fragment), skip, uv.offline)
     is_archive = url.partition("?")[0].endswith(archives.SDIST_SUFFIXES)
     if not is_archive or not url.startswith(("file:", "http://", "https://")):
-        problem = f"{text} is not a folder, an sdist, a git+ URL or a requirement"
+        problem = f"{text} is not {FORMS}"
         raise SettingError(problem, "Check its path. A repository's URL starts with git+.")
     sha256s = tuple(re.findall(r"(?:^|&)sha256=(\w+)", fragment))
     return ArchiveSource(url, uv, sha256s, subdirectory(fragment))

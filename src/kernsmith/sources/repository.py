@@ -45,7 +45,7 @@ class GitSource(Source):
         return cls(location(host + path), git_ref(ref or "HEAD"), subdirectory(fragment), offline)
 
     @property
-    def origin(self) -> str:
+    def portable_origin(self) -> str:
         """Its URL at the commit that was fetched, without any login."""
         if not checkout.is_remote(self.repo):
             return ""
@@ -54,7 +54,7 @@ class GitSource(Source):
     @property
     def direct_url(self) -> str:
         """Its URL at the commit that was fetched, even if it is local."""
-        return self.origin or self.url
+        return self.portable_origin or self.url
 
     @property
     def url(self) -> str:
@@ -63,7 +63,7 @@ class GitSource(Source):
         fragment = f"#subdirectory={self.subfolder}" if self.subfolder != "." else ""
         return f"git+{repo}@{self._commit or self.ref}{fragment}"
 
-    def identity(self, runner: Runner, work: Path) -> SourceState | None:
+    def current_state(self, runner: Runner, work: Path) -> SourceState | None:
         """Ask the repository what the ref and the tags are now. Offline, ask the clone."""
         if self.offline and checkout.is_remote(self.repo):
             state = git.query(work / "clone", "show-ref", "--head")
@@ -77,9 +77,9 @@ class GitSource(Source):
 
     def content(self, runner: Runner, work: Path) -> SourceContent:
         """Read the project's folder in the clone."""
-        return FolderSource(self.original(runner, work)).content(runner, work)
+        return FolderSource(self.original_folder(runner, work)).content(runner, work)
 
-    def original(self, runner: Runner, work: Path) -> Path:
+    def original_folder(self, runner: Runner, work: Path) -> Path:
         """Clone it, once in a build."""
         return self.clone_into(runner, self._clone or work / "clone")
 
@@ -115,7 +115,7 @@ class GitSource(Source):
     def fetch(
         self, runner: Runner, work: Path, needed: Collection[str] | None = None
     ) -> WorkingCopy:
-        clone = FolderSource(self.original(runner, work), offline=self.offline)
+        clone = FolderSource(self.original_folder(runner, work), offline=self.offline)
         return clone.fetch(runner, work, needed)
 
 

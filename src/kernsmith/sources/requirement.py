@@ -35,7 +35,6 @@ class RequirementSource(Source):
     requirement: str  # A name, with any version specifiers.
     python_version: str
     uv: Uv
-    may_be_pure: bool = False
     _archive: ArchiveSource | None = field(default=None, init=False)
     _version: str = field(default="", init=False)
 
@@ -43,7 +42,7 @@ class RequirementSource(Source):
         self.name = requirements.name_of(self.requirement)
 
     @property
-    def origin(self) -> str:
+    def portable_origin(self) -> str:
         """The requirement for exactly this release."""
         return f"{self.name}=={self._version}"
 
@@ -52,32 +51,26 @@ class RequirementSource(Source):
         """Nothing: it comes from an index."""
         return ""
 
-    def settle(self, sdist: ArchiveSource, version: str) -> None:
-        """Take an sdist that a resolver has found already."""
-        self._archive = sdist
-        self._version = version
-
-    def identity(self, runner: Runner, work: Path) -> SourceState:
+    def current_state(self, runner: Runner, work: Path) -> SourceState:
         """Return the hash of the sdist that the requirement means now."""
-        return self._find(runner, work).identity(runner, work)
+        return self._find(runner, work).current_state(runner, work)
 
     def content(self, runner: Runner, work: Path) -> SourceContent:
         return self._find(runner, work).content(runner, work)
 
-    def original(self, runner: Runner, work: Path) -> Path:
+    def original_folder(self, runner: Runner, work: Path) -> Path:
         """Return the unpacked sdist, unless it has nothing to compile."""
         found = runner.do(self._find, runner, work)
         if not found:
             return work / "source" / self.name
-        folder = found.original(runner, work)
-        if not self.may_be_pure:
-            require_native_sources(folder)
+        folder = found.original_folder(runner, work)
+        require_native_sources(folder)
         return folder
 
     def fetch(
         self, runner: Runner, work: Path, needed: Collection[str] | None = None
     ) -> WorkingCopy:
-        folder = self.original(runner, work)
+        folder = self.original_folder(runner, work)
         return self._archive.fetch(runner, work, needed) if self._archive else WorkingCopy(folder)
 
     def _find(self, runner: Runner, work: Path) -> ArchiveSource:

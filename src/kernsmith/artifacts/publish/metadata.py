@@ -81,7 +81,7 @@ def amend(environment: BuildEnvironment, built: Path, amendments: Amendments) ->
     runner = environment.runner
     folder = storage.emptied(environment.work / "finished" / built.name)
     tool = process.program(sys.executable)["-m", "wheel"]
-    with runner.stage(f"Amend the metadata of {built.name}"), runner.console.mode(hushed=True):
+    with runner.section(f"Amend the metadata of {built.name}"), runner.console.mode(hushed=True):
         _unpack(built, folder / "unpacked")
         [info] = folder.glob("*/*.dist-info")
         text = wheel.metadata.text.decode(errors="surrogateescape")

@@ -89,7 +89,7 @@ def check_wheels(
     """Check wheels that are installed together. `expected` is for the first."""
     wheels = [wheelfile.read(path) for path in paths]
     verdicts: dict[Path, CheckResult] = {}
-    with environment.runner.stage("Try the wheels in a clean environment"):
+    with environment.runner.section("Try the wheels in a clean environment"):
         trial = ImportCheck.set_up(environment, python, wheels)
         for wheel in wheels:
             names = set(map(binary.installed_name, wheel.files))

@@ -234,7 +234,12 @@ class ImportCheck:
             raise error
 
     def _is_packed_by_accident(self, name: str) -> bool:
-        """Tell whether a name holds no library, while another bears the project's name."""
+        """Tell whether a folder holds no library, while another bears the project's name.
+
+        That is what a careless find_packages() gives. A lone module is packed only if it is named.
+        """
+        if not (self.site / name).is_dir():
+            return False
         tops = {
             re.split(r"[/.]", binary.installed_name(path))[0]
             for wheel in self.wheels

@@ -58,7 +58,7 @@ def apply(runner: Runner, stage: Stage) -> bool:
     if not new and not old:
         return False
     folder = target.packages / _FOLDER
-    with runner.stage(f"Install into {target.executable}"), _locked(runner, target):
+    with runner.section(f"Install into {target.executable}"), _locked(runner, target):
         if packages_in(own_sites(target)) != stage.before:
             raise CheckError(f"{target} has been changed meanwhile", "Run the command again.")
         arriving = _units(stage, list(new.values()))

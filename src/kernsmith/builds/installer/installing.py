@@ -310,7 +310,7 @@ class _Installation:
             self._prepared.add_what_wheels_need()
         needed = self._prepared.round.needed
         if stage.new or stage.removed:
-            with self._runner.stage("Check the new environment"):
+            with self._runner.section("Check the new environment"):
                 self._check()
         self._prepared.freeze()
         if not changing.apply(self._runner, stage):

@@ -39,7 +39,7 @@ class CommandsReuse:
         self._last = LastBuild(LastBuild.path_for(context), plan)
         # Taken before the build, so that an edit in the middle of it shows next time.
         builds = not (context.options.dry_run or getattr(context.options, "check", False))
-        self._identity = source.identity(context.runner, context.work) if builds else None
+        self._source_state = source.current_state(context.runner, context.work) if builds else None
         self._earlier_artifacts = len(context.report.artifacts)
 
     @property
@@ -48,9 +48,9 @@ class CommandsReuse:
         return self._context.report.artifacts[self._earlier_artifacts :]
 
     def _key(self) -> BuildKey:
-        assert self._identity
+        assert self._source_state
         settings = {
-            "the source": self._identity.state,
+            "the source": self._source_state.state,
             "the archs": self._plan.toolchain.arch_names,
             "the Python": self._plan.python,
             "the session": self._context.workspace.session,
@@ -59,7 +59,7 @@ class CommandsReuse:
 
     def restore(self) -> bool:
         """Put the last build's results in the report, and return True, if they are still right."""
-        if not self._identity:
+        if not self._source_state:
             return False
         reason = self._last.why_outdated(self._key()) or self._last.why_unchecked()
         if reason:
@@ -72,14 +72,14 @@ class CommandsReuse:
         """Record the build that has just been published."""
         from kernsmith.builds.reuse import recording
 
-        if not self._identity:
+        if not self._source_state:
             return
         content = SourceContent({}, str(self._context.work / "source"))
         observed = recording.Observations(
             plan=self._plan,
             environment=publisher.environment,
             content=content,
-            more_files=[*publisher.bundled, *self._identity.recent.files],
+            more_files=[*publisher.bundled, *self._source_state.recent.files],
         )
         record = recording.record(observed, self._last.known_files)
         outcome = BuildOutputs(

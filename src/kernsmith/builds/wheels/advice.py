@@ -103,7 +103,7 @@ def _command(
     more: Sequence[str] = (),
 ) -> str:
     """Return the command for this build again, with another torch and `more` flags."""
-    named = source.direct_url or source.origin or source.name
+    named = source.direct_url or source.portable_origin or source.name
     if named.startswith("file:") and "#" not in named:
         named = str(local_path(named))
     words = ["kernsmith", "wheel", getattr(options, "source", None) or named]

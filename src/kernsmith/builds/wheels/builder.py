@@ -16,7 +16,9 @@ next attempt. There is one more attempt after each failure that has a workaround
 - The build reads a large git-ignored file that wasn't copied. This also repeats 1 and 2.
 
 An editable project keeps the answers to 1 and 2 until its build files change. `install` passes them
-on in `WheelSpec.discovered`, from the call that asks for metadata to the one that builds.
+on in `WheelSpec.discovered`, from the call that asks for metadata to the one that builds. It
+passes on no workaround, since the environment may have changed in between: one that both calls need
+costs a failed run in each.
 """
 
 import re
@@ -104,7 +106,7 @@ class _Builder:
         self.runner = plan.runner
         self.work = plan.workspace.folder
         self.table = options.project_table
-        self.original = source.original(self.runner, self.work)
+        self.original = source.original_folder(self.runner, self.work)
         self.discovered = spec.discovered or Discovered()
         self.discovered.wants_torch |= project_plan.imports_torch(self.original / "setup.py")
         self.workarounds: list[Workaround] = []
@@ -219,7 +221,7 @@ class _Builder:
             tree=self._copy.folder if self._copy.top else None,
             notes={path.name for path in self.work.glob("notes/*")},
             in_force=tuple(self.workarounds),
-            is_compilers=bool(failures.unrecovered),
+            compile_failed=bool(failures.unrecovered),
             has_compiled=has_compiled,
         )
 

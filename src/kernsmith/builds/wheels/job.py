@@ -189,7 +189,7 @@ def _required_codes(
     if not spec.is_third_party and held:
         return wanted
     if any(library.codes or library.has_unread_device_code for library in libraries):
-        original = source.original(environment.runner, environment.work)
+        original = source.original_folder(environment.runner, environment.work)
         provenance.require_compiled_here(
             built.path, libraries, journal, built.project, original, options.provided
         )
@@ -233,7 +233,7 @@ def record_of(source: Source, built: BuiltWheel) -> BuildRecord:
     assert built.path
     stated = wheelfile.read(built.path)
     return BuildRecord(
-        source=source.origin,
+        source=source.portable_origin,
         gpu=metadata.gpu_label(environment.toolchain),
         torch=str(environment.torch.release) if environment.torch else "",
         archs=list(environment.toolchain.arch_names),

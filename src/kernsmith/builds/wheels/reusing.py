@@ -62,7 +62,7 @@ class WheelReuse:
     def _read_source(self) -> SourceContent:
         """Return the source's content, which is read again only if the source may have changed."""
         work = self._context.work
-        identity = self._source.identity(self._runner, work)
+        identity = self._source.current_state(self._runner, work)
         memo = Memo(work / "content.memo", identity and identity.state)
         remembered = memo.recall() if identity else None
         if remembered and Path(remembered.result["top"]).is_dir():

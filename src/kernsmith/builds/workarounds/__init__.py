@@ -12,6 +12,9 @@ a new one goes depends on how much of the build must run again:
 - The finished wheel needs a requirement or a RUNPATH. Add a method to `in_the_wheel.WheelFixes`,
   and call it from `publish` in wheels/job.py.
 
+The first kind reaches wheels, `Build.run` and `kernsmith run`. The other two reach only wheels. Declared
+targets are the user's own code, so they get only `compile_errors.SuppliedHeaders`.
+
 Then add its row to docs/workarounds.md, and a line of the real error to
 tests/unit/test_workaround_matching.py. What holds for only one project is no workaround: it goes in
 core/settings/projects.toml.

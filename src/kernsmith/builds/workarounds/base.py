@@ -21,8 +21,12 @@ from kernsmith.toolchain.tools.uv import Uv
 class Failure:
     """What went wrong in one attempt at a wheel, or at one declared target."""
 
-    error: str  # The one that ended it.
-    all_errors: str = ""  # With the output of each compile and link that failed, a probe's too.
+    error: (
+        str  # The few lines that `ErrorScanner` takes for the cause. It may pick an earlier error.
+    )
+    # Those, the end of the output, and all that each failed compile or link has printed, a trial
+    # compile's too. Match this only for a message that can't be harmless.
+    all_errors: str = ""
     target: str = ""
     python: Python | None = None
     cuda: Version | None = None
@@ -32,8 +36,8 @@ class Failure:
     tree: Path | None = None  # The project's folder, if that is a copy of ours.
     notes: Collection[str] = ()  # What probes/backend_site has seen the build do.
     in_force: Sequence["Workaround"] = ()
-    is_compilers: bool = False  # A compile or a link of the project's own has failed.
-    has_compiled: bool = False  # It has come as far as its GPU sources, or any if it has none.
+    compile_failed: bool = False  # A compile or a link of the project's own has failed.
+    has_compiled: bool = False  # A GPU source or, in a project that has none, any source.
     has_wheel: bool = False  # The backend has ended well, but left something out.
 
 

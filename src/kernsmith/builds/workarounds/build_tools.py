@@ -156,7 +156,7 @@ class StaleCythonOutput(Workaround):
     @classmethod
     def matches(cls, failure: Failure) -> Iterator[Workaround]:
         tree = failure.tree
-        if not (tree and failure.is_compilers):
+        if not (tree and failure.compile_failed):
             return
         beside = (pyx.with_suffix(end) for pyx in tree.rglob("*.pyx") for end in (".c", ".cpp"))
         generated = sorted(filter(_is_from_older_cython, beside))

@@ -54,7 +54,7 @@ class WithoutAnswers(Workaround):
     @classmethod
     def matches(cls, failure: Failure) -> Iterator[Workaround]:
         """Yield one, unless a compile has failed that only true answers have gone into."""
-        may_be_ours = "made-up-gpu" in failure.notes or not failure.is_compilers
+        may_be_ours = "made-up-gpu" in failure.notes or not failure.compile_failed
         if "asked-about-gpu" in failure.notes and may_be_ours:
             yield cls()
 

@@ -75,8 +75,9 @@ _RENAMED_IN_CUDA = {
 
 
 class SourceFix:
-    """The flags for a compile that has a line which matches `error`.
+    """The flags for a compile that has failed with one kind of error.
 
+    The pattern `error` is searched in each line from the word "error" on, so it sees no file name.
     `with_torch` limits it to the builds that have torch, or to those that don't.
     """
 

@@ -62,7 +62,7 @@ class Runner:
         self.report = report
         self.say = console.say
         self._mark = os.urandom(8).hex()
-        self._in_stage = False
+        self._in_section = False
         self._said: set[str] = set()
 
     def say_once(self, text: str) -> None:
@@ -118,7 +118,7 @@ class Runner:
             status = watcher.status() if self.console.live else ""
             self.console.tool_output(text + watcher.news(), hide=watcher.hide, status=status)
 
-        with self.stage(name):
+        with self.section(name):
             step = self._add_step(name, command, lambda line: self.console.log(line + "\n"))
             step.status = "failed"
             began = time.monotonic()
@@ -153,15 +153,15 @@ class Runner:
         return step
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        """Open one fold of the log. Stages inside it don't open their own."""
-        was_inside = self._in_stage
-        self._in_stage = True
+    def section(self, name: str) -> Iterator[None]:
+        """Open one fold of the log. Sections inside it don't open their own."""
+        was_inside = self._in_section
+        self._in_section = True
         try:
             with nullcontext() if was_inside else self.console.fold(name):
                 yield
         finally:
-            self._in_stage = was_inside
+            self._in_section = was_inside
 
     @contextmanager
     def reporting_apart(self) -> Iterator[None]:
@@ -229,7 +229,7 @@ class DryRunner(Runner):
         self._add_step(name, command, self.say)
 
     def run(self, name: str, command: Command, watcher: Watcher | None = None) -> None:
-        with self.stage(name):
+        with self.section(name):
             self.show_planned(name, command)
 
     def lock(self, folder: Path, holder: str) -> AbstractContextManager[int]:

@@ -45,7 +45,7 @@ def fetch_history(build: Build[CcclOptions], cccl: str | Path) -> Span | None:
         own = isinstance(cccl, Path) and git.query(
             cccl, "rev-parse", "--verify", f"{name}^{{commit}}"
         )
-        with runner.stage(f"Fetch {name}"), runner.console.mode(spinner=False):
+        with runner.section(f"Fetch {name}"), runner.console.mode(spinner=False):
             commit = fetch_ref(runner, command, clone, cccl, own or name, with_history=True)
             runner.run("git update-ref", command["update-ref", f"refs/ends/{side}", commit])
         commits.append(commit)

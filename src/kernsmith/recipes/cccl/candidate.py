@@ -189,7 +189,7 @@ def prove(ninja: NinjaFolder, compiles: Compiles) -> None:
     listing = environment.work / "proof.d"
     nvcc, *flags = CompilerCommand(process.argv_of(command)).without("-gencode")
     command = process.program(nvcc)[flags, "-M", PROOF_SOURCE, "-o", listing]
-    with runner.stage("Prove that the compiler uses this CCCL"):
+    with runner.section("Prove that the compiler uses this CCCL"):
         runner.run("List the headers", command.with_env(**environment.variables()).with_cwd(folder))
         paths = parse_depfile(listing.read_text())
         for header in _PROOF_HEADERS:

@@ -110,7 +110,7 @@ def complete(
         (home / "no-driver/libcuda.so.1").symlink_to(stub)
         memo.remember()
 
-    with runner.stage(f"Lay out a private toolkit in {home}"):
+    with runner.section(f"Lay out a private toolkit in {home}"):
         runner.do(lay_out)
 
 

@@ -139,7 +139,7 @@ class Venv:
         if remembered and self.python.exists() and self._added() <= self.installed():
             return list(remembered.result["unmet"])
 
-        with runner.stage("Prepare the virtualenv"):
+        with runner.section("Prepare the virtualenv"):
             runner.do(memo.forget)
             runner.do(storage.remove, self.path / ".kernsmith-more")
             if self.is_ours and not self.is_base:
