@@ -1,4 +1,4 @@
-"""Try kernsmith on real sdists, unaided, and print the table that docs/wheels.md shows."""
+"""Try kernsmith on real sdists, unaided, and print the table behind docs/projects.md."""
 
 import argparse
 import json

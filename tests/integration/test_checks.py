@@ -110,6 +110,14 @@ def test_an_undeclared_pynvml_is_no_lack_of_a_gpu(user, tmp_path):
 
 
 @slow
+def test_an_import_that_needs_a_dependency_that_cannot_be_had_is_named_as_untried(user, tmp_path):
+    files = {"mine/__init__.py": "import six"}
+    built = build(user, tmp_path, files, requires=["six>=999"]).ok()
+    [wheel] = built.report["artifacts"]
+    assert "six" in built.text and "six" in str(wheel["unchecked"])
+
+
+@slow
 def test_a_dependency_that_cannot_be_had_excuses_no_other_module(user, tmp_path):
     files = {"mine/__init__.py": "import mine.gone"}
     build(user, tmp_path, files, requires=["six>=999"]).fails("mine.gone")

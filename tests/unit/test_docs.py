@@ -50,13 +50,19 @@ def test_the_option_tables_are_current():
 
 
 def test_each_link_leads_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / (path or page.name)
             assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
                 assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_each_test_that_the_guarantee_names_exists():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantee.md").read_text()))
+    code = "".join(path.read_text() for path in ROOT.glob("tests/integration/**/test_*.py"))
+    assert named and named <= set(re.findall(r"(?m)^def (test_\w+)", code))
 
 
 if __name__ == "__main__":

@@ -171,7 +171,7 @@ class Options:
     )
     headers: str = option(
         "KIND",
-        "lean compiles only the parts of torch's umbrella headers that a file uses; full, all",
+        "lean: compile only those of torch's headers that a file uses. full: all of them",
         one_of("lean", "full"),
         "lean",
         env=("KERNSMITH_HEADERS",),
