@@ -116,3 +116,18 @@ def test_nox_runs_ones_own_session_for_each_cell_and_keeps_the_longer_names(user
 def test_a_token_in_a_stores_url_is_no_part_of_a_cells_name(tmp_path):
     table = 'builds = ["wheel"]\nstore = ["https://localhost/wheels?t=hunter2hunter2"]'
     assert list(cells_of(tmp_path, table)) == ["wheel-storehttps_localhost_wheels"]
+
+
+def test_a_cell_is_impossible_if_only_another_cuda_has_its_arch(tmp_path):
+    table = 'builds = ["wheel"]\ncuda = [12.8, 13.0]\narch = ["7.0", "9.0a", "native", "8.8.8"]'
+    conflicts = {name: cell.conflict for name, cell in cells_of(tmp_path, table).items()}
+    assert {name: why for name, why in conflicts.items() if why} == {
+        "wheel-cuda13.0-arch7.0": "CUDA 13.0 can't compile for 7.0"
+    }
+
+
+def test_a_flag_that_replaces_an_axis_is_noticed(tmp_path):
+    table = 'builds = ["wheel"]\ncuda = [13.0]\ncompress = [true]'
+    [cell] = cells_of(tmp_path, table).values()
+    assert cell.overridden_by(["--cuda-version=12.8", "--no-compress"]) == ["cuda", "compress"]
+    assert cell.overridden_by(["--arch", "8.9"]) == []

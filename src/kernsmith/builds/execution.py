@@ -1,5 +1,6 @@
 """Run a build from its request to its report, whether the command, nox or invoke starts it."""
 
+import shlex
 import signal
 import sys
 import threading
@@ -101,6 +102,8 @@ def _ending_a_dry_run(build: Build[Any], caller: Caller) -> Iterator[None]:
         ):
             raise
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        if argv := getattr(error, "argv", None):  # plumbum's first line has only the status.
+            reason = f"`{shlex.join(map(str, argv))}` has failed"
         build.warn(
             f"the dry run ends here, as the session's own code may need what it has skipped: {reason}"
         )

@@ -37,8 +37,10 @@ def _summarise_plan(console: Console, report: Report) -> None:
     if not report.settings["dry_run"]["value"]:
         console.success(f"{report.command}: prepared, and nothing built.")
         return
-    if "packages" in report.results:
+    if report.results.get("packages"):
         console.say("\n".join(["The packages that would change:", *report.advice]))
+    elif "packages" in report.results:
+        console.say("No package would change.")
     console.say("Settings:")
     for name, setting in report.settings.items():
         value = setting["value"]

@@ -54,6 +54,12 @@ def _add_longer_name(project: Path, cell: Cell) -> None:
 
 
 def _run(project: Path, cell: Cell, session: "nox.Session") -> None:
+    if not has_flag(session.posargs, "output-dir"):
+        for axis in cell.overridden_by(session.posargs):
+            Console().warn(
+                f"a flag replaces this cell's {axis}, so {cell.output_dir} won't hold what its "
+                "name says. To run some of the cells, name them with nox's -s or -k"
+            )
     if cell.is_session:
         _run_users_session(project, cell, session)
         return

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from kernsmith.core import arch
 from kernsmith.core.arch import Version
 from kernsmith.core.errors import SettingError, origin, suggestion
 from kernsmith.core.runtime import storage
@@ -51,10 +52,20 @@ class Cell:
 
     @property
     def conflict(self) -> str | None:
-        """Why its versions can't go together, or None if they can."""
+        """Why its versions and its archs can't go together, or None if they can."""
         given = self.values | self.added
         cuda, torch, python = (_minor_release(given.get(key, "")) for key in _VERSIONS)
+        if cuda and (lacking := _arch_lacking_in(cuda, given.get("arch", ""))):
+            return f"CUDA {cuda} can't compile for {lacking.dotted}"
         return torch_releases.conflict(torch, cuda, python) if torch else None
+
+    def overridden_by(self, typed: Sequence[str]) -> list[str]:
+        """Return the axes in its name for which the `typed` words give a value of their own."""
+        return [
+            key
+            for key in self.values
+            if has_flag(typed, _option_for(key)) or has_flag(typed, f"no-{key}")
+        ]
 
     def arguments(self, root: Path, typed: Sequence[str] = ()) -> list[str]:
         """Return the flags that give it its values, and an output folder of its own.
@@ -65,7 +76,7 @@ class Cell:
         specs = declared(Options if self.is_session else RECIPES[self.build].options)
         words = ["--no-install"] if "install" in specs else []  # A cell only borrows its Python.
         for key, value in (self.values | self.added).items():
-            option = "cuda-version" if key == "cuda" else key
+            option = _option_for(key)
             if key != _RUNNER and not has_flag(typed, option):
                 words += _flags(option, value, specs.get(option.replace("-", "_")), root)
         work = re.sub(r"-python[^-]+", "", self.name)
@@ -81,6 +92,20 @@ class Cell:
 def has_flag(words: Sequence[str], option: str) -> bool:
     """Tell whether a command line gives an option, as `--option VALUE` or as `--option=VALUE`."""
     return any(word.partition("=")[0] == f"--{option}" for word in words)
+
+
+def _option_for(key: str) -> str:
+    return "cuda-version" if key == "cuda" else key
+
+
+def _arch_lacking_in(cuda: Version, value: Value) -> arch.Arch | None:
+    """Return an arch that only other CUDA versions have. A misspelt one is left to fail its cell."""
+    try:
+        archs = arch.parse(" ".join(value) if isinstance(value, tuple) else str(value))
+    except SettingError:
+        return None
+    others = arch.SUPPORT.keys() - arch.available_in(cuda)
+    return next((each for each in archs if each.name in others), None)
 
 
 def _flags(option: str, value: Value, spec: Option | None, root: Path) -> list[str]:

@@ -80,6 +80,8 @@ class _FlagsTask(Task[Any]):
             text = flags.describe(spec)
             if spec.metavar:
                 kind = list if spec.repeats else str
+                if spec.repeats:  # invoke's help shows no value for a list.
+                    text = f"Takes {spec.metavar}. {text}"
                 arguments.append(_argument(name, names, kind=kind, help=text))
                 continue
             arguments.append(_switch(name, text))

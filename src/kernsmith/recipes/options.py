@@ -43,6 +43,7 @@ class InstallOptions(UvOptions):
     system: bool = switch("Install into the Python on PATH, and not a virtualenv", in_config=False)
     prefer_binary: bool = switch("Take an older wheel before a newer sdist", in_config=False)
     no_build_isolation: bool = switch("Let builds import the target's packages", in_config=False)
+    local_version: bool = switch("Add CUDA and torch to the version, as in +cu130torch2.16")
     install: bool = no_flag(default=False)  # No wheel is installed until all are ready.
     check: bool = no_flag(default=False)
 

@@ -151,8 +151,8 @@ def test_scripts_bytecode_and_removals_end_as_uv_leaves_them(user, tmp_path, ind
     install = "echo ks_b | kernsmith install -r - --python first"
     user.run("sh", "-c", install).ok()
     exact = ["install", "ks_a", "--exact", "--python=first"]
-    for flags in (["--dry-run"], []):
-        assert re.search("ks-b 1.0 +removed", user(*exact, *flags, UV_COMPILE_BYTECODE=1).ok().out)
+    for flags, word in ((["--dry-run"], "to remove"), ([], "removed")):
+        assert re.search(f"ks-b 1.0 +{word}", user(*exact, *flags, UV_COMPILE_BYTECODE=1).ok().out)
     moved = (user.cwd / "first").rename(tmp_path / "moved")
     assert list(moved.rglob("ks_a.*.pyc")) and user.run(moved / "bin/ks-a").ok().out == "ran\n"
 

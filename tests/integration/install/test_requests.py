@@ -2,6 +2,7 @@
 
 import hashlib
 import http.server
+import re
 import shutil
 import sys
 
@@ -67,6 +68,37 @@ def test_no_code_runs_in_a_dry_run_or_where_builds_are_forbidden(
     outcome = user("install", "ks_app", *flags)
     assert outcome.status == status and "ks-dep" in outcome.text
     assert not trap[1].exists() and target.frozen() == []
+
+
+def test_a_dry_run_tells_sources_from_wheels(user, tmp_path, index, target):
+    index.wheel("ks_a")
+    index.sdist("ks_b")
+    local = '[project]\nname = "ks_local"\nversion = "1.0"'
+    write(user.cwd, {"local/pyproject.toml": local})
+    wheel = pure_wheel(tmp_path, "ks_file")
+    out = user("install", "ks_a", "ks_b", "./local", wheel, "--dry-run").ok().out
+    planned = dict(re.findall(r"(?m)^  (ks-\w+) .*to (build|install)", out))
+    assert planned == {
+        "ks-a": "install",
+        "ks-b": "build",
+        "ks-local": "build",
+        "ks-file": "install",
+    }
+
+
+@slow
+def test_a_dry_run_foresees_what_is_built_again(user, tmp_path, target):
+    project = setup_project(tmp_path / "ks_tiny")
+    install = ["install", project, "--arch=8.9"]
+    user(*install).ok()
+    assert "No package would change" in user(*install, "--dry-run").ok().out
+    for flag in ("--arch=9.0", "--local-version"):
+        assert re.search("ks-tiny .*to build", user(*install, flag, "--dry-run").ok().out)
+    assert user(*install, "--local-version").ok().compiled == []
+    assert [info.name for info in target.site.glob("ks_tiny-*")] == ["ks_tiny-1.0+cu130.dist-info"]
+    assert "Nothing to do" in user(*install, "--local-version").ok().out
+    write(project, {"added.txt": ""})
+    assert re.search("ks-tiny .*to build", user(*install, "--dry-run").ok().out)
 
 
 def test_only_binary_is_an_exception_to_no_binary(user, index, target, trap):

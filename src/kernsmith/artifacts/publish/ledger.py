@@ -97,8 +97,9 @@ class Ledger:
         if theirs != sha256:
             raise SettingError(
                 f"{place} has just been published by the session {owner}, and this build's differs",
-                'Give each its own folder, as in building(session, output_dir=f"build/{arch}"), '
-                "or run them one at a time with another --output-dir.",
+                'Give each its own folder, as in building(session, output_dir=f"build/{arch}"). '
+                "--output-dir and a matrix's cell override that keyword: run the variants one at a "
+                "time, or make their parameter an axis of the matrix.",
             )
         earlier, theirs = self._sources.get(place, (built, sha256))
         if earlier != built and theirs != sha256:

@@ -195,6 +195,8 @@ class PackageBuilder:
             output_dir=self.parent.output_dir,
             work_dir=None,
             install=False,
+            # The wheel is the one that `kernsmith wheel` would store. Installing it drops the suffix.
+            local_version=options.local_version or not options.is_given("local_version"),
             patch=options.patch if self.is_patched(package.name) else (),
             indexes=self.request.indexes,
             target_is_complete=True,

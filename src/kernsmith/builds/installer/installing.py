@@ -86,11 +86,13 @@ def _preparing(
         prepared = Preparation(
             context, request, stage, scratch, checks_only=options.check, repair=repair
         )
+        has_failed = True
         try:
             with prepared.held:
                 yield prepared
+            has_failed = False
         finally:
-            summary.describe(context.report, prepared)
+            summary.describe(context.report, prepared, dry_run=options.dry_run, failed=has_failed)
             stage.remove()
 
 
@@ -120,11 +122,12 @@ class _Installation:
         prepared = self._prepared
         while True:
             prepared.resolve()
-            if self._options.dry_run or prepared.round.error:
+            if prepared.round.error:
                 return
             again = self._not_good_enough()
             unusable = self._unusable_wheels()
-            if again or self._stage.new or self._stage.removed:
+            is_changing = again or self._stage.new or self._stage.removed
+            if is_changing and not self._options.dry_run:
                 # A project may be built from what is about to change. Its own build will tell.
                 again |= dict.fromkeys(self._unedited & self._kept().keys(), "named by its source")
                 self._unedited.clear()
@@ -146,7 +149,8 @@ class _Installation:
                     prepared.additions = wanted
                     prepared.reasons[name] = reason
                     self._faults.pop(name, None)
-        self._require_usable()
+        if not self._options.dry_run:  # It has downloaded no wheel to judge.
+            self._require_usable()
 
     def _unseen(self, packages: dict[str, Installed], *, are_new: bool) -> dict[str, Installed]:
         unseen = {
@@ -160,6 +164,8 @@ class _Installation:
     def _kept(self) -> dict[str, Installed]:
         """Return the target's own packages that the request comes to, and that uv leaves alone."""
         names = self._prepared.round.needed & self._stage.kept.keys() & self._stage.before.keys()
+        if self._options.dry_run:  # Its stage shows no change.
+            names -= self._prepared.round.planned.keys()
         return {name: self._stage.kept[name] for name in sorted(names)}
 
     def _not_good_enough(self) -> dict[str, str]:
@@ -181,10 +187,10 @@ class _Installation:
             for name in doubtful
             if name not in {*reasons, *self._sound} and is_built_here(kept[name])
         ]
-        # Where a dependency is about to arrive, the last check will tell.
-        for name, error in self._checker.import_errors(
-            self._target, [] if self._stage.new else ours
-        ).items():
+        # Where a dependency is about to arrive, the last check will tell. A dry run runs no package.
+        if self._stage.new or self._options.dry_run:
+            return reasons
+        for name, error in self._checker.import_errors(self._target, ours).items():
             reasons[name] = f"what is installed won't do: {error.message}"
         return reasons
 
@@ -227,6 +233,10 @@ class _Installation:
                 return patch.name
         if not record:
             return ""
+        if self._options.local_version and package.version == record.stated_version:
+            table = self._options.project_table.config_for(package.name)
+            if table.local_version is not False and not _is_pure(package):
+                return "a local version"
         had = [*record.cmake_args, *record.config_settings, *record.setup_args]
         had += [f"{name}={value}" for name, value in record.env.items()]
         asked = [*wanted.cmake_args, *wanted.config_settings, *wanted.setup_args]

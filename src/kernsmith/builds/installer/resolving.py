@@ -26,6 +26,9 @@ from kernsmith.sources.requirement import warn_of_unreadable_bounds
 ROUND_SETTING = "kernsmith-round"
 _FROM_PYTORCHS_INDEX = re.compile("torch(vision|audio|codec|rec|ao)?|xformers|fbgemm.gpu|triton")
 
+# uv's log names the file that it takes from an index, and its list of changes names each URL.
+_CHOSEN_FILE = re.compile(r"(?m)(?:Selecting: |^ \+ )([\w.-]+)(?:==\S+ \[\w+\] \((\S+)\)| @ (\S+))")
+
 
 @dataclass(frozen=True)
 class Additions:
@@ -49,6 +52,7 @@ class Resolution:
     needed: set[str] = field(default_factory=set)  # Those, with all that they depend on.
     planned: dict[str, str] = field(default_factory=dict)  # The version of each to install.
     removed: set[str] = field(default_factory=set)  # In a dry run, those that would go.
+    unbuilt: set[str] = field(default_factory=set)  # In a dry run, those that come as sources.
     error: CommandError | None = None
 
 
@@ -146,8 +150,8 @@ class Resolver:
         done.needed |= stage.new.keys()
         if not named and not done.error:
             done.named = done.needed
-        if "--exact" in self._arguments and is_dry:
-            done.removed = stage.before.keys() - done.needed
+        if is_dry:
+            self._foresee(done, mark, additions)
         done.calls = list(map(json.loads, (self._scratch / "calls").read_bytes().splitlines()))
         return done
 
@@ -173,6 +177,20 @@ class Resolver:
             if change["action"] in ("installed", "reinstalled")
         }
         return (self._stage.kept.keys() - removed) | added.keys(), added
+
+    def _foresee(self, done: Resolution, mark: str, additions: Additions) -> None:
+        """Add to a dry run's resolution what a real run would see on the stage."""
+        if "--exact" in self._arguments:
+            done.removed = self._stage.before.keys() - done.needed
+        if not done.planned:
+            return
+        # A dry run doesn't call the stub backend for a source with static metadata.
+        command = self._command(mark, additions, "--dry-run")
+        log = self._ask(command.with_env(RUST_LOG="uv_resolver=debug")).err
+        chosen = {name: file or url for name, file, url in _CHOSEN_FILE.findall(log)}
+        done.unbuilt = {
+            name for name, place in chosen.items() if not re.search(r"\.whl($|[#?])", place)
+        }
 
     def _command(self, mark: str, additions: Additions, *flags: str) -> Command:
         arguments = [*self._arguments, *flags, *self._stage.for_uv()]

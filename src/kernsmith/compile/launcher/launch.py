@@ -171,6 +171,7 @@ def _run(step: Step, settings: LauncherSettings, entry: JournalEntry, stop_file:
     if not step_inputs and _is_stopped(stop_file) and not logs.blames_the_source(step.log):
         entry.status = 1
         entry.how = "stopped"
+        print("kernsmith: stopped, since another file doesn't compile.", file=sys.stderr)
         return
     sys.stderr.buffer.write(caching.without_stamp(logs.excerpt(step.log)))
     if not step_inputs and step.command.compiles and "KERNSMITH_TRACE" in os.environ:

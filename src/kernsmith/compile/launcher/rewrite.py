@@ -134,8 +134,10 @@ def set_archs(
     chosen = _names(" ".join(codes))
     if is_gpu_specific and chosen != [arch.name for arch in wanted]:
         return argv, [f"kept its own archs: {' '.join(chosen)}"]
+    if not own:
+        return argv, [f"got the archs {' '.join(chosen)}"]
     if chosen != own:
-        return argv, [f"archs {' '.join(own) or 'none'} became {' '.join(chosen)}"]
+        return argv, [f"archs {' '.join(own)} became {' '.join(chosen)}"]
     return argv, []
 
 

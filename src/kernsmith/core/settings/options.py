@@ -177,7 +177,7 @@ class Options:
         env=("KERNSMITH_HEADERS",),
     )
     workarounds: bool = switch("Work around known kinds of breakage, and say so", default=True)
-    compress: bool = switch("Compress GPU code harder; takes CUDA 12.8, and driver 550 to load")
+    compress: bool = switch("Compress GPU code harder; needs CUDA 12.8 or later, and driver 550")
     provided: tuple[str, ...] = option(
         "NAMES", "Symbols, libraries and modules that the host supplies", names, (), repeats=True
     )

@@ -202,7 +202,8 @@ def _parse_text(spec: Option, text: str) -> Any:
     try:
         return spec.parse(text)
     except ValueError as error:  # From int, or from a parser of the user's.
-        raise SettingError(f"can't read {text!r}: {error}", f"Give it as {spec.metavar}.") from None
+        form = {"N": "a whole number", "X": "a number"}.get(spec.metavar, spec.metavar)
+        raise SettingError(f"can't read {text!r}: {error}", f"Give it as {form}.") from None
 
 
 def _located(value: Any, base: Path) -> Any:
