@@ -16,7 +16,7 @@ def build(user, *flags, **env):
 def test_two_defines_in_one_string_are_refused(user):
     source = "int entry(void) { return A + B; }"
     declare(user.cwd, {"a.c": source}, kind="c-library", more='defines = "A B"')
-    user("build-ex").fails("defines", "A B")
+    user("build-ex").fails("'A B' is not one define")
 
 
 def test_a_malformed_requirement_is_refused(user):
@@ -89,11 +89,19 @@ def test_a_library_that_cmake_does_not_install_is_named_with_the_fix(user):
 
 @slow
 def test_a_probe_that_failed_earlier_is_not_blamed(user):
-    probe = "subprocess.run('$CC -c probe.c', shell=True)"
-    files = {"probe.c": "#include <nccl.h>\n"}
-    setup_project(user.cwd / "mine", files, before=probe, libraries=["nowhere"])
+    probe = "open('probe.c', 'w').write('#include <nccl.h>'); os.system('$CC -c probe.c')"
+    setup_project(user.cwd / "mine", before=probe, libraries=["nowhere"])
     error = build(user).fails("-lnowhere").report["error"]
     assert "nccl" not in str(error) and "headers" not in str(error)
+
+
+@slow
+def test_an_ignored_error_in_the_projects_own_file_hides_no_later_one(user):
+    ignored = "os.system('$CC -c extra.c')"
+    files = {"extra.c": "#include <nccl.h>\n"}
+    setup_project(user.cwd / "mine", files, before=ignored, libraries=["nowhere"])
+    details = build(user).fails().report["error"]["details"]
+    assert "nccl.h" in details and "-lnowhere" in details
 
 
 @slow

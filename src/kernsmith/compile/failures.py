@@ -30,6 +30,19 @@ class FailedCommands:
         """What each failed command has printed, a probe's too."""
         return [output_of(entry) for entry in (*self.unrecovered, *self.recovered)]
 
+    @property
+    def suspects(self) -> list[JournalEntry]:
+        """The first that lasts and, unless it only lacks that one's output, the last.
+
+        If a build has gone on after an error, nothing tells whether that led to the later one, as an
+        ignored make does, or was a probe that the project keeps among its files.
+        """
+        if len(self.unrecovered) < 2:
+            return self.unrecovered
+        first, *_, last = self.unrecovered
+        follows = os.path.basename(first.output) in map(os.path.basename, last.argv)
+        return [first] if follows else [first, last]
+
     def swallowed(self) -> CommandError | None:
         """Return the error of the first that lasts, for a build that has ended as if none had."""
         if not self.unrecovered:

@@ -70,11 +70,10 @@ class Progress(Watcher):
         return f"{self._count()}{self._time_left()} compiling {', '.join(names)}" if names else ""
 
     def explain(self, diagnosis: Diagnosis) -> None:
-        """Blame the first of the project's own commands that has failed, and no probe."""
+        """Blame the project's own failed commands, and no probe."""
         failures = FailedCommands(self._launcher.journal())
         diagnosis.disregard(map(output_of, failures.recovered))
-        for entry in failures.unrecovered[:1]:
-            diagnosis.blame(output_of(entry))
+        diagnosis.blame(*map(output_of, failures.suspects))
 
     def _finished(self, entry: JournalEntry) -> str:
         self._done.append(entry)

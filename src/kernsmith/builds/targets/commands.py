@@ -121,7 +121,7 @@ class TargetCommands:
         defines += self.torch.defines
         if is_device:
             defines += TORCH_DEVICE_DEFINES
-        # Only torch's links.
+        # Only torch's own ABI can link with torch.
         users = [flag for flag in users if "_GLIBCXX_USE_CXX11_ABI" not in flag]
         return command[[*map(define, defines)], users]
 

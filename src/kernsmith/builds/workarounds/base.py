@@ -21,9 +21,8 @@ from kernsmith.toolchain.tools.uv import Uv
 class Failure:
     """What went wrong in one attempt at a wheel, or at one declared target."""
 
-    error: (
-        str  # The few lines that `ErrorScanner` takes for the cause. It may pick an earlier error.
-    )
+    # The few lines that `ErrorScanner` takes for the cause. It may pick an earlier error.
+    error: str
     # Those, the end of the output, and all that each failed compile or link has printed, a trial
     # compile's too. Match this only for a message that can't be harmless.
     all_errors: str = ""

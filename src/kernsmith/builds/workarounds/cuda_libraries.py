@@ -61,7 +61,7 @@ def missing_in(errors: str) -> list[str]:
 def with_soname(soname: str) -> CudaLibrary | None:
     """Return the library that a soname belongs to, if it is one of these."""
     fitting = (entry for entry in LIBRARIES if re.match(rf"lib({entry.libraries})\.so\.\d", soname))
-    # That is the driver's.
+    # NVML comes with the driver.
     return next((entry for entry in fitting if entry.extra != "nvml"), None)
 
 

@@ -97,10 +97,11 @@ class ErrorScanner:
             self._lines_since_error += text.count("\n")
             self._recent += filter(str.strip, text[-_LONGEST_LINE:].splitlines())
 
-    def blame(self, output: str) -> None:
-        """Take the first error in the output of the one command that is known to have failed."""
+    def blame(self, *outputs: str) -> None:
+        """Take the first error in the output of each command that may have failed the build."""
         if not self._certain:
-            self._certain = _first_error_in(output)
+            errors = dict.fromkeys(tuple(_first_error_in(output)) for output in outputs)
+            self._certain = [line for error in errors for line in error]
 
     def disregard(self, outputs: Iterable[str]) -> None:
         """Forget the errors of the commands that seem to be probes, unless the build ended on one."""
