@@ -17,7 +17,7 @@ from projects import (
     setup_project,
     value_in,
 )
-from support import KERNSMITH, python_with_torch, virtualenv, write
+from support import KERNSMITH, needs, python_with_torch, virtualenv, write
 
 WHEEL = ("wheel", "mine", "--arch=8.9")
 CLOCK_RATE = KERNEL + "int rate(cudaDeviceProp p) { return p.clockRate; }\n"
@@ -173,6 +173,7 @@ setup(name="mine", version="1", ext_modules=[Extension("mine", ["m.c"], extra_ob
     return write(folder, {"setup.py": setup, "m.c": module("mine"), **files})
 
 
+@needs("make")
 def test_a_makefile_that_names_its_authors_toolkit_gets_ours(user):
     tree = make_project(user.cwd / "mine", "/usr/local/cuda-9.2")
     user(*WHEEL, "--no-workarounds").fails("/usr/local/cuda-9.2/bin/nvcc", "CUDA_HOME")
@@ -237,9 +238,9 @@ def test_nvtoolsext_is_supplied_by_nvtx_3(user):
 
 @pytest.mark.slow
 def test_a_wheel_that_links_nvtx_3_requires_a_release_that_exists(user, tmp_path):
-    needs = "os.environ['LDFLAGS'] = '-Wl,--no-as-needed'"
+    before = "os.environ['LDFLAGS'] = '-Wl,--no-as-needed'"
     source = "#include <nvtx3/nvToolsExt.h>\n" + KERNEL
-    setup_project(user.cwd / "mine", {"k.cu": source}, before=needs, libraries=["nvtx3interop"])
+    setup_project(user.cwd / "mine", {"k.cu": source}, before=before, libraries=["nvtx3interop"])
     python = virtualenv(tmp_path / "venv")
     built = user(*WHEEL, f"--python={python}", "--install").ok()
     assert "nvidia-nvtx==13.*" in requires(built.wheel)
