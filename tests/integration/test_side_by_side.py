@@ -172,6 +172,8 @@ install(FILES value.txt DESTINATION ${SKBUILD_PLATLIB_DIR}/small)
 """
     files = {"a.c": "int a;", "value.txt": "1", "k.cu": KERNEL}
     write(user.cwd, cmake_project(cmake, files))
+    # Another test's hard link to uv's copy of CMake would move its ctime, which counts as a change.
+    user.env["UV_LINK_MODE"] = "copy"
 
     def install(**variables):
         done = user("install", "-e", ".", "--arch=8.0", **variables).ok()
