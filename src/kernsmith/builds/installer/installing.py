@@ -201,6 +201,8 @@ class _Installation:
             return "it is editable" if is_named else ""
         if setting := self._lacking_setting(package):
             return f"what is installed lacks {setting}"
+        if self._lacks_local_version(package):
+            return "what is installed lacks a local version"
         folder = local_path(url) if url.startswith("file:") else None
         if not is_named or not folder or not folder.is_dir():
             return ""
@@ -212,6 +214,16 @@ class _Installation:
         if is_same:
             self._unedited.add(package.name)
         return "" if is_same else "named by its source"
+
+    def _lacks_local_version(self, package: Installed) -> bool:
+        """Tell whether --local-version would change a package that an earlier `install` has built."""
+        if not (self._options.local_version and package.origin) or _is_pure(package):
+            return False
+        record = BuildRecord.of_installed(package)
+        may_have_one = self._options.project_table.config_for(package.name).local_version
+        return (
+            bool(record and record.stated_version == package.version) and may_have_one is not False
+        )
 
     def _wanted_config(self, name: str) -> ProjectConfig:
         project_config = self._options.project_table.users.get(name, ProjectConfig())
@@ -233,10 +245,6 @@ class _Installation:
                 return patch.name
         if not record:
             return ""
-        if self._options.local_version and package.version == record.stated_version:
-            table = self._options.project_table.config_for(package.name)
-            if table.local_version is not False and not _is_pure(package):
-                return "a local version"
         had = [*record.cmake_args, *record.config_settings, *record.setup_args]
         had += [f"{name}={value}" for name, value in record.env.items()]
         asked = [*wanted.cmake_args, *wanted.config_settings, *wanted.setup_args]
