@@ -32,10 +32,11 @@ class FailedCommands:
 
     @property
     def suspects(self) -> list[JournalEntry]:
-        """The first that lasts and, unless it only lacks that one's output, the last.
+        """The failed commands whose errors the user must see: the first and the last.
 
-        If a build has gone on after an error, nothing tells whether that led to the later one, as an
-        ignored make does, or was a probe that the project keeps among its files.
+        When a build goes on after an error and then fails again, either may be the real fault. The
+        first may come from a make whose status was ignored, or from a harmless feature test. The last
+        is left out if it takes the first one's output, since it is then only a consequence.
         """
         if len(self.unrecovered) < 2:
             return self.unrecovered

@@ -220,10 +220,10 @@ class _Installation:
         if not (self._options.local_version and package.origin) or _is_pure(package):
             return False
         record = BuildRecord.of_installed(package)
-        may_have_one = self._options.project_table.config_for(package.name).local_version
-        return (
-            bool(record and record.stated_version == package.version) and may_have_one is not False
-        )
+        if not record or record.stated_version != package.version:
+            return False
+        project_config = self._options.project_table.config_for(package.name)
+        return project_config.local_version is not False
 
     def _wanted_config(self, name: str) -> ProjectConfig:
         project_config = self._options.project_table.users.get(name, ProjectConfig())
